@@ -146,9 +146,8 @@ typedef struct LockstepPlugin {
    * may be NULL. */
 
   /* `count` elements, aligned to their size. `send` is `receive` or doesn't overlap it. All ranks get the same bits. */
-  LockstepCode (*all_reduce)(LockstepComm* comm, const void* send, void* receive, uint64_t count,
-                             LockstepDataType type, LockstepReduceOp op, const LockstepCall* call,
-                             LockstepError* error);
+  LockstepCode (*all_reduce)(LockstepComm* comm, const void* send, void* receive, uint64_t count, LockstepDataType type,
+                             LockstepReduceOp op, const LockstepCall* call, LockstepError* error);
   LockstepCode (*broadcast)(LockstepComm* comm, void* buffer, uint64_t bytes, int32_t root, const LockstepCall* call,
                             LockstepError* error);
   /* Rank r's `bytes` land at receive + r * bytes. `send` is this rank's place there, or doesn't overlap `receive`. */
