@@ -1,0 +1,98 @@
+#ifndef COMM_COMMUNICATOR_H_
+#define COMM_COMMUNICATOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "comm/plugin.h"
+
+namespace lockstep::comm {
+
+enum class DataType { kUint8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64 };
+enum class ReduceOp { kSum, kProduct, kMin, kMax };
+
+constexpr size_t SizeOf(DataType dtype) {
+  constexpr size_t kSizes[] = {1, 4, 8, 2, 2, 4, 8};
+  return kSizes[static_cast<int>(dtype)];
+}
+
+// The caller's memory: on the communicator's GPU if it has one, else on the host.
+struct Buffer {
+  void* data = nullptr;
+  size_t count = 0;
+  DataType dtype = DataType::kUint8;
+
+  size_t bytes() const { return count * SizeOf(dtype); }
+};
+
+// A run of a buffer's elements.
+struct Slice {
+  size_t offset = 0;
+  size_t count = 0;
+};
+
+struct CallOptions {
+  void* stream = nullptr;  // The cudaStream_t, if the communicator has a GPU.
+  std::string_view label;  // Names the collective in errors, such as "gradient bucket 3". Copied.
+  // Whether `stream` is being captured into a CUDA graph. Capture in thread-local mode: the watchdog queries events.
+  bool capturing = false;
+};
+
+// A collective that was started. It holds nothing and may be dropped, but its buffers are in use until it is finished.
+struct Work {
+  uint64_t sequence = 0;
+};
+
+// Collectives over all ranks of a Job, which makes and owns it. Every rank must issue the same ones in the same order.
+// Any thread may call, but never two at once, Abort aside.
+//
+// A failed collective fails the whole job and returns the job's root cause, as does every later call. The library may
+// touch its buffers until Job::Fail has returned.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+  virtual int cuda_device() const = 0;  // -1 with host memory.
+  virtual const PluginInfo& plugin() const = 0;
+
+  // With host memory these block, on the caller's thread. With a GPU they enqueue on options.stream and return; an
+  // error that comes later fails the job.
+  virtual absl::Status AllReduce(Buffer buffer, ReduceOp op = ReduceOp::kSum, const CallOptions& options = {}) = 0;
+  virtual absl::Status Broadcast(Buffer buffer, int root = 0, const CallOptions& options = {}) = 0;
+  // `receive` holds size() times `send`, which is either this rank's place in it or apart from it.
+  virtual absl::Status AllGather(Buffer send, Buffer receive, const CallOptions& options = {}) = 0;
+  // Slice to[r] of `send` goes to rank r, and slice from[r] of `receive` comes from it. Slices may be empty, and those
+  // in `to` may overlap each other. The two buffers may be one if no slice in `from` overlaps another slice.
+  virtual absl::Status AllToAll(Buffer send, std::span<const Slice> to, Buffer receive, std::span<const Slice> from,
+                                const CallOptions& options = {}) = 0;
+  virtual absl::Status Barrier(const CallOptions& options = {}) = 0;
+
+  // The same, but they wait for no peer. Collectives finish in the order they were started.
+  virtual absl::StatusOr<Work> StartAllReduce(Buffer buffer, ReduceOp op = ReduceOp::kSum,
+                                              const CallOptions& options = {}) = 0;
+  virtual absl::StatusOr<Work> StartBroadcast(Buffer buffer, int root = 0, const CallOptions& options = {}) = 0;
+  virtual absl::StatusOr<Work> StartAllGather(Buffer send, Buffer receive, const CallOptions& options = {}) = 0;
+  virtual absl::StatusOr<Work> StartAllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
+                                             std::span<const Slice> from, const CallOptions& options = {}) = 0;
+  virtual absl::StatusOr<Work> StartBarrier(const CallOptions& options = {}) = 0;
+
+  // Whether `work` has finished, on the GPU too.
+  virtual absl::StatusOr<bool> Test(Work work) = 0;
+  // Blocks until it has.
+  virtual absl::Status Wait(Work work) = 0;
+  // Makes what is later enqueued on `stream` wait for `work`. With host memory it is Wait.
+  virtual absl::Status StreamWait(Work work, void* stream) = 0;
+
+  // Fails the job with `why`, which ends a call that another thread is blocked in.
+  virtual void Abort(const absl::Status& why) = 0;
+};
+
+}  // namespace lockstep::comm
+
+#endif  // COMM_COMMUNICATOR_H_

@@ -1,0 +1,92 @@
+#ifndef COMM_JOB_H_
+#define COMM_JOB_H_
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "comm/communicator.h"
+#include "comm/launch_environment.h"
+#include "comm/plugin.h"
+
+namespace lockstep::comm {
+
+struct JobOptions {
+  // The network interface for the plugins. Empty means the one that routes to rank 0, or loopback on one host.
+  std::string interface;
+  // How long ranks wait for each other to join, and the time within which a frozen rank or a cut link ends the job.
+  // A rank that is only slow never runs into it. Once the ranks have met, rank 0's counts for all.
+  std::chrono::duration<double> timeout = std::chrono::seconds(60);
+  // Runs on another thread when the job has failed and this process doesn't react within seconds, as it is busy or
+  // stuck in a library. Empty means ExitWithError.
+  std::function<void(const absl::Status&)> last_resort;
+  // Gets the report of a long wait, on any thread. Empty means PrintWarning.
+  std::function<void(const std::string&)> warn;
+};
+
+// This process's membership in a group of ranks. Threads in the background watch the other ranks: when one dies,
+// freezes or fails, the job fails on all ranks with one root cause, which every call from then on returns.
+//
+// Lost ranks and links give kUnavailable, ranks that are out of step kFailedPrecondition, and a wrong set-up
+// kInvalidArgument. An error given to Agree or Fail keeps its code.
+class Job {
+ public:
+  // Blocks until all ranks have come. With no environment this process is a job of one, and opens no port.
+  static absl::StatusOr<std::unique_ptr<Job>> Join(const std::optional<LaunchEnvironment>& environment,
+                                                   JobOptions options = {});
+
+  // Leaves, unless that was done or the job has failed.
+  ~Job();
+
+  int rank() const;
+  int size() const;
+  int local_rank() const;
+  int local_size() const;
+  const std::vector<std::string>& hosts() const;  // By rank.
+  const std::string& interface() const;
+
+  // All ranks must make the following calls in the same order, from one thread at a time. They need no plugin, carry
+  // hundreds of megabytes, and wait for a slow rank without limit.
+
+  // Every rank's value, by rank.
+  absl::StatusOr<std::vector<std::string>> AllGather(std::string value);
+  // Rank 0's value.
+  absl::StatusOr<std::string> Broadcast(std::string value);
+  // Every rank's value on rank 0, and an empty vector on the others.
+  absl::StatusOr<std::vector<std::string>> Gather(std::string value);
+  // The error of the lowest rank that has one, after its rank and host unless all failed alike. The job goes on.
+  absl::Status Agree(const absl::Status& status);
+  // Fails on all ranks unless they pass equal maps, and names what differs and where. The job goes on.
+  absl::Status RequireSame(const std::map<std::string, std::string>& facts);
+  // A communicator for buffers on GPU `cuda_device`, or with -1 in host memory. It works until Leave.
+  absl::StatusOr<Communicator*> Connect(const Plugin& plugin, int cuda_device = -1);
+  // Waits until all ranks leave, then shuts the plugins down. A rank that instead starts another collective fails the
+  // job, with an error that names both sides.
+  absl::Status Leave();
+
+  // Fails the job on all ranks and closes this rank's communicators, so that their buffers may be freed. Returns the
+  // root cause, which may be another rank's. Any thread may call it, any number of times.
+  absl::Status Fail(const absl::Status& error);
+
+ private:
+  struct State;
+  explicit Job(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+// Prints `error`, unless it came from Join, a Job or a Communicator and another rank of this node prints the same.
+void PrintErrorOnce(const absl::Status& error);
+
+// Calls PrintErrorOnce and ends the process at once, with status 1.
+[[noreturn]] void ExitWithError(const absl::Status& error);
+
+}  // namespace lockstep::comm
+
+#endif  // COMM_JOB_H_

@@ -1,0 +1,19 @@
+#ifndef TOOLS_LAUNCHER_PINNING_H_
+#define TOOLS_LAUNCHER_PINNING_H_
+
+#include <optional>
+#include <string>
+
+#include "comm/launch_environment.h"
+
+namespace lockstep::tools {
+
+// The cores that this process may run on.
+int AllowedCores();
+
+// A warning with the way out, if `launcher` has pinned a process to fewer cores than it has `threads`.
+std::optional<std::string> PinningWarning(comm::Launcher launcher, int threads, int allowed_cores = AllowedCores());
+
+}  // namespace lockstep::tools
+
+#endif  // TOOLS_LAUNCHER_PINNING_H_
