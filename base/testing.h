@@ -11,15 +11,15 @@
 
 namespace lockstep {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
 // Matches a failed Status or StatusOr whose message holds `text`.
 MATCHER_P(FailsWith, text, "") {
-  const absl::Status& status = StatusOf(arg);
+  const absl::Status status = StatusOf(arg);
   *result_listener << status;
   return !status.ok() && status.message().find(text) != std::string::npos;
 }
@@ -33,8 +33,8 @@ inline std::filesystem::path ScratchFolder() {
 
 }  // namespace lockstep
 
-#define ASSERT_OK(...) ASSERT_EQ(absl::Status(::lockstep::StatusOf(__VA_ARGS__)), absl::OkStatus())
-#define EXPECT_OK(...) EXPECT_EQ(absl::Status(::lockstep::StatusOf(__VA_ARGS__)), absl::OkStatus())
+#define ASSERT_OK(...) ASSERT_EQ(::lockstep::StatusOf(__VA_ARGS__), absl::OkStatus())
+#define EXPECT_OK(...) EXPECT_EQ(::lockstep::StatusOf(__VA_ARGS__), absl::OkStatus())
 #define LOCKSTEP_ASSERT_OK_AND_ASSIGN(result, target, ...) \
   auto result = (__VA_ARGS__);                             \
   ASSERT_OK(result);                                       \

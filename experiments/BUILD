@@ -1,0 +1,5 @@
+filegroup(
+    name = "pinned",
+    srcs = glob(["*.toml"]),
+    visibility = ["//visibility:public"],
+)

@@ -1,0 +1,47 @@
+#include "base/testing.h"
+#include "experiments/config/config_file.h"
+#include "experiments/config/settings.h"
+
+namespace lockstep::experiments {
+namespace {
+
+absl::StatusOr<Config> Parse(std::string_view text) { return ParseConfig(text, "a.toml"); }
+
+TEST(Config, ComesBackFromItsOwnToml) {
+  const Config config{
+      .name = "a \"b\"\\\n\tü", .seed = 4294967295, .lr = 0.1 + 0.2, .epsilon = 1e-30, .scale_lr = true};
+  ASSERT_OK_AND_ASSIGN(const Config parsed, Parse(ToToml(config)));
+  EXPECT_EQ(parsed, config);
+}
+
+TEST(Config, ReadsFilesAsEditorsSaveThem) {
+  ASSERT_OK_AND_ASSIGN(const Config config, Parse("\xEF\xBB\xBF"
+                                                  "batch-size = 8\r\nlr = 1\r\nepochs = 2.0\r\nseed = '7'"));
+  EXPECT_EQ(config, (Config{.batch_size = 8, .epochs = 2, .seed = 7, .lr = 1}));
+}
+
+TEST(Config, ErrorsGiveTheLineAndTheCause) {
+  EXPECT_THAT(Parse("\nepohcs = 3"), FailsWith("a.toml:2: there is no setting 'epohcs'. Did you mean 'epochs'?"));
+  EXPECT_THAT(Parse("epochs = 0"), FailsWith("a.toml:1: epochs must be at least 1, not 0."));
+  EXPECT_THAT(Parse("epochs = 1.5"), FailsWith("must be a whole number"));
+  EXPECT_THAT(Parse("lr = nan"), FailsWith("lr must be a number"));
+  EXPECT_THAT(Parse("lr = inf"), FailsWith("lr must be at most"));
+  EXPECT_THAT(Parse("lr = [1]"), FailsWith("must be a single number"));
+  EXPECT_THAT(Parse("strategy = 'horovd'"), FailsWith("Did you mean 'horovod'?"));
+  EXPECT_THAT(Parse("lr = 0,1"), FailsWith("a.toml:1: this is not valid TOML"));
+  EXPECT_THAT(Parse("batch_size = 1\nbatch-size = 2"), FailsWith("set twice"));
+  EXPECT_THAT(Parse("[model]\nx = 1"), FailsWith("has no sections"));
+  EXPECT_THAT(Parse(""), FailsWith("holds no settings"));
+}
+
+TEST(Config, RefusesCombinationsThatCannotWork) {
+  EXPECT_OK(Validate({}));
+  EXPECT_THAT(Validate({.processes = 5}), FailsWith("5 processes are more than the experiment's 4 replicas"));
+  EXPECT_THAT(Validate({.sync_batchnorm = true, .processes = 2}), FailsWith("one replica a process"));
+  EXPECT_THAT(Validate({.nesterov = true}), FailsWith("needs momentum"));
+  EXPECT_THAT(Validate({.optimizer = "adamw", .momentum = 0.9}), FailsWith("belong to SGD"));
+  EXPECT_THAT(Validate({.strategy = "horovod", .cuda_graph = true}), FailsWith("needs the ddp strategy"));
+}
+
+}  // namespace
+}  // namespace lockstep::experiments

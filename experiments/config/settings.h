@@ -1,0 +1,52 @@
+#ifndef EXPERIMENTS_CONFIG_SETTINGS_H_
+#define EXPERIMENTS_CONFIG_SETTINGS_H_
+
+#include <limits>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "experiments/config/config.h"
+
+namespace lockstep::experiments {
+
+enum class Role {
+  kMathematics,  // Changes the result.
+  kLength,       // Changes only where the run ends.
+  kPlacement,    // Changes how the work is spread and carried; under the `ordered` reduction, not the result.
+  kLocal,        // Names, paths and bookkeeping. May differ between hosts.
+};
+
+// One row of the table behind the TOML keys, the flags and --help.
+struct Setting {
+  std::string key;
+  std::variant<bool Config::*, int64_t Config::*, double Config::*, std::string Config::*> field;
+  Role role;
+  std::string value_name;  // For --help. Empty for a switch; "a|b" lists the only choices.
+  std::string help;
+  double least = 0;
+  double most = std::numeric_limits<int32_t>::max();
+  std::string group;
+
+  std::string flag() const;  // The key in kebab-case.
+  std::string Text(const Config& config) const;
+  // Parses and checks `text`. The error does not name the key, which the caller knows as the user spelled it.
+  absl::Status Set(Config& config, std::string_view text) const;
+};
+
+const std::vector<Setting>& Settings();
+
+// Takes a key in either spelling. The error suggests the nearest one.
+absl::StatusOr<const Setting*> FindSetting(std::string_view key);
+
+// The settings whose values differ.
+std::vector<const Setting*> Differences(const Config& a, const Config& b);
+
+// Refuses combinations that can't work, or in which a setting would be ignored.
+absl::Status Validate(const Config& config);
+
+}  // namespace lockstep::experiments
+
+#endif  // EXPERIMENTS_CONFIG_SETTINGS_H_

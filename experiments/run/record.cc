@@ -1,0 +1,139 @@
+#include "experiments/run/record.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "experiments/config/config_file.h"
+
+namespace lockstep::experiments {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+void ForEachField(auto& summary, auto visit) {
+  visit("status", summary.status);
+  visit("error", summary.error);
+  visit("weights_sha256", summary.weights_sha256);
+  visit("data_digest", summary.data_digest);
+  visit("replayable", summary.replayable);
+  visit("startup_seconds", summary.startup_seconds);
+  visit("environment", summary.environment);
+  visit("plugin", summary.plugin);
+  visit("interface", summary.interface);
+  visit("hosts", summary.hosts);
+  visit("devices", summary.devices);
+  visit("variables", summary.variables);
+  visit("automatic", summary.automatic);
+  visit("launch", summary.launch);
+}
+
+absl::StatusOr<Summary> ReadSummary(const fs::path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  try {
+    const Json json = Json::parse(text);
+    if (const int version = json.at("format_version"); version > kRunFormatVersion) {
+      return Invalid(path.string(), " has format version ", version, ", and this Lockstep reads up to ",
+                     kRunFormatVersion, ".\nUse the newer Lockstep that wrote it.");
+    }
+    Summary summary;
+    ForEachField(summary, [&json](const char* key, auto& field) {
+      if (json.contains(key)) json[key].get_to(field);
+    });
+    return summary;
+  } catch (const Json::exception& error) {
+    return Invalid(path.string(), " is damaged: ", error.what());
+  }
+}
+
+absl::Status ForEachLine(const fs::path& path, absl::FunctionRef<void(const Json&)> take) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  int64_t number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    if (absl::StripAsciiWhitespace(line).empty()) continue;
+    try {
+      take(Json::parse(line));
+    } catch (const Json::exception& error) {
+      const bool cut_short = line.data() + line.size() == text.data() + text.size();
+      if (!cut_short) return Invalid(path.string(), ":", number, " is damaged: ", error.what());
+    }
+  }
+  return absl::OkStatus();
+}
+
+// JSON has no NaN or infinity, so they are written as null.
+double Number(const Json& value) { return value.is_null() ? NAN : value.get<double>(); }
+
+EpochRecord ToEpoch(const Json& json) {
+  EpochRecord epoch{.epoch = json.at("epoch"),
+                    .steps = json.at("steps"),
+                    .loss = Number(json.at("loss")),
+                    .seconds = json.at("seconds"),
+                    .wait_seconds = json.value("wait_seconds", 0.0),
+                    .samples_per_second = json.at("samples_per_second"),
+                    .lr = json.value("lr", 0.0)};
+  if (json.contains("test_loss")) epoch.test_loss = Number(json["test_loss"]);
+  if (json.contains("test_accuracy")) epoch.test_accuracy = Number(json["test_accuracy"]);
+  return epoch;
+}
+
+}  // namespace
+
+bool IsRunFolder(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / kSummaryFile, ignored);
+}
+
+absl::StatusOr<RunRecord> ReadRun(const fs::path& folder) {
+  if (!IsRunFolder(folder)) {
+    std::error_code ignored;
+    return absl::NotFoundError(absl::StrCat(
+        folder.string(),
+        " is not a run folder: ", fs::exists(folder, ignored) ? "it has no summary.json." : "it does not exist."));
+  }
+  RunRecord run{.folder = folder};
+  ASSIGN_OR_RETURN(run.summary, ReadSummary(folder / kSummaryFile));
+  ASSIGN_OR_RETURN(run.config, ReadConfig(folder / kConfigFile));
+  RETURN_IF_ERROR(
+      ForEachLine(folder / kMetricsFile, [&run](const Json& line) { run.epochs.push_back(ToEpoch(line)); }));
+  return run;
+}
+
+absl::StatusOr<std::vector<double>> ReadStepLosses(const fs::path& folder) {
+  std::vector<double> losses;
+  RETURN_IF_ERROR(
+      ForEachLine(folder / kStepsFile, [&](const Json& line) { losses.push_back(Number(line.at("loss"))); }));
+  return losses;
+}
+
+std::string SummaryJson(const Summary& summary) {
+  Json json = {{"format_version", kRunFormatVersion}};
+  ForEachField(summary, [&json](const char* key, const auto& field) { json[key] = field; });
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string EpochLine(const EpochRecord& epoch) {
+  Json json = {{"epoch", epoch.epoch},
+               {"steps", epoch.steps},
+               {"loss", epoch.loss},
+               {"seconds", epoch.seconds},
+               {"wait_seconds", epoch.wait_seconds},
+               {"samples_per_second", epoch.samples_per_second},
+               {"lr", epoch.lr}};
+  if (epoch.test_loss) json["test_loss"] = *epoch.test_loss;
+  if (epoch.test_accuracy) json["test_accuracy"] = *epoch.test_accuracy;
+  return json.dump() + "\n";
+}
+
+std::string StepLine(int64_t step, double loss) {
+  return absl::StrCat("{\"step\":", step, ",\"loss\":", std::isfinite(loss) ? ExactText(loss) : "null", "}\n");
+}
+
+}  // namespace lockstep::experiments

@@ -1,0 +1,74 @@
+#ifndef EXPERIMENTS_RUN_RECORD_H_
+#define EXPERIMENTS_RUN_RECORD_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "experiments/config/config.h"
+
+// What a run folder's text files hold, and how they are written and read.
+namespace lockstep::experiments {
+
+inline constexpr int kRunFormatVersion = 1;
+inline constexpr char kConfigFile[] = "config.toml";
+inline constexpr char kSummaryFile[] = "summary.json";
+inline constexpr char kMetricsFile[] = "metrics.jsonl";
+inline constexpr char kStepsFile[] = "steps.jsonl";
+inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kCheckpointFolder[] = "checkpoints";
+
+struct EpochRecord {
+  int64_t epoch = 0;  // From 1.
+  int64_t steps = 0;
+  double loss = 0;
+  double seconds = 0;       // Training only.
+  double wait_seconds = 0;  // The part of `seconds` in which rank 0 waited for communication.
+  double samples_per_second = 0;
+  double lr = 0;  // Of the epoch's last step.
+  std::optional<double> test_loss;
+  std::optional<double> test_accuracy;
+};
+
+struct Summary {
+  std::string status;  // "running" (or killed), "finished", "interrupted" or "failed".
+  std::string error;
+  std::string weights_sha256;  // Once finished.
+  std::string data_digest;
+  bool replayable = true;  // Whether any placement gives these bits.
+  double startup_seconds = 0;
+  // What the same bits take: lockstep, libtorch, device, threads.
+  std::map<std::string, std::string> environment;
+  std::string plugin;  // With its library's version.
+  std::string interface;
+  std::vector<std::string> hosts;                // By rank.
+  std::vector<std::string> devices;              // By rank.
+  std::map<std::string, std::string> variables;  // NCCL_*, OMPI_MCA_* and their kin.
+  std::vector<std::string> automatic;            // The settings that Lockstep chose, and a resume chooses anew.
+  std::string launch;                            // Lets restarted workers find their run.
+};
+
+struct RunRecord {
+  std::filesystem::path folder;
+  Config config;
+  Summary summary;
+  std::vector<EpochRecord> epochs;
+};
+
+bool IsRunFolder(const std::filesystem::path& folder);
+
+// A last line that a crash cut short is left out.
+absl::StatusOr<RunRecord> ReadRun(const std::filesystem::path& folder);
+absl::StatusOr<std::vector<double>> ReadStepLosses(const std::filesystem::path& folder);
+
+std::string SummaryJson(const Summary& summary);
+std::string EpochLine(const EpochRecord& epoch);
+std::string StepLine(int64_t step, double loss);
+
+}  // namespace lockstep::experiments
+
+#endif  // EXPERIMENTS_RUN_RECORD_H_
