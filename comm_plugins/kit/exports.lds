@@ -1,0 +1,4 @@
+{
+  global: lockstep_comm_plugin;
+  local: *;
+};
