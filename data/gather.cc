@@ -1,0 +1,71 @@
+#include "data/gather.h"
+
+#include <algorithm>
+
+namespace lockstep::data {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+
+// Both divide, as PyTorch does on the CPU: multiplying by the reciprocal gives other bits.
+__attribute__((target_clones("avx2", "default"))) void Scale(const uint8_t* __restrict in, int64_t size,
+                                                             float* __restrict out) {
+  for (int64_t i = 0; i < size; ++i) out[i] = in[i] / 255.0F;
+}
+
+__attribute__((target_clones("avx2", "default"))) void Normalize(const float* mean, const float* deviation,
+                                                                 int64_t size, float* __restrict values) {
+  for (int64_t i = 0; i < size; ++i) values[i] = (values[i] - mean[i]) / deviation[i];
+}
+
+const uint8_t* PixelsOf(const Split& split, const Draw& draw) {
+  return split.pixels.data() + draw.image * split.image_bytes();
+}
+
+}  // namespace
+
+Gatherer::Gatherer(const Split& like, const Statistics& statistics) : augmented_(like.image_bytes()) {
+  for (int64_t pixel = 0; pixel < like.height * like.width; ++pixel) {
+    mean_.insert(mean_.end(), statistics.mean.begin(), statistics.mean.end());
+    deviation_.insert(deviation_.end(), statistics.deviation.begin(), statistics.deviation.end());
+  }
+}
+
+void Gatherer::Gather(const Split& split, std::span<const Draw> draws, float* images, int64_t* labels) {
+  const int64_t size = split.image_bytes();
+  for (size_t i = 0; i < draws.size(); ++i) labels[i] = split.labels[draws[i].image];
+  for (size_t i = 0; i < draws.size(); ++i, images += size) {
+    if (i + 1 < draws.size()) {  // The hardware can't guess where a shuffled image starts.
+      const uint8_t* next = PixelsOf(split, draws[i + 1]);
+      for (int64_t byte = 0; byte < std::min(size, 16 * kCacheLine); byte += kCacheLine)
+        __builtin_prefetch(next + byte);
+    }
+    Scale(Augmented(split, draws[i]), size, images);
+    if (!mean_.empty()) Normalize(mean_.data(), deviation_.data(), size, images);
+  }
+}
+
+const uint8_t* Gatherer::Augmented(const Split& split, const Draw& draw) {
+  const uint8_t* image = PixelsOf(split, draw);
+  if (draw.top == 0 && draw.left == 0 && !draw.flip) return image;
+  std::ranges::fill(augmented_, 0);
+  const int64_t width = split.width;
+  const int64_t channels = split.channels;
+  const int64_t begin = std::max(0, -draw.left);
+  const int64_t end = std::min(width, width - draw.left);
+  for (int64_t y = std::max(0, -draw.top); begin < end && y < std::min(split.height, split.height - draw.top); ++y) {
+    const uint8_t* in = image + ((y + draw.top) * width + begin + draw.left) * channels;
+    uint8_t* row = augmented_.data() + y * width * channels;
+    if (!draw.flip) {
+      std::copy_n(in, (end - begin) * channels, row + begin * channels);
+      continue;
+    }
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      for (int64_t x = begin; x < end; ++x)
+        row[(width - 1 - x) * channels + channel] = in[(x - begin) * channels + channel];
+    }
+  }
+  return augmented_.data();
+}
+
+}  // namespace lockstep::data

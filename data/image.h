@@ -1,0 +1,17 @@
+#ifndef DATA_IMAGE_H_
+#define DATA_IMAGE_H_
+
+#include "absl/status/statusor.h"
+#include "data/dataset.h"
+#include "data/size_limit.h"
+#include "data/unpack.h"
+
+namespace lockstep::data {
+
+// Decodes a PNG or a JPEG, told by content, into a split of one RGB image with no label. As in torchvision, grey is
+// repeated, transparency is dropped, and colour profiles and EXIF rotation are not applied.
+absl::StatusOr<Split> DecodeImage(const Blob& blob, const SizeLimit& limit);
+
+}  // namespace lockstep::data
+
+#endif  // DATA_IMAGE_H_

@@ -1,0 +1,18 @@
+#ifndef DATA_NUMPY_DATA_H_
+#define DATA_NUMPY_DATA_H_
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "data/dataset.h"
+#include "data/size_limit.h"
+
+namespace lockstep::data {
+
+// Reads x_train and y_train, and x_test and y_test if they are there, from an .npz file, a folder with one, or a folder
+// of .npy files. Sets all but the digest.
+absl::StatusOr<Dataset> ReadNumpyData(const std::filesystem::path& place, const SizeLimit& limit);
+
+}  // namespace lockstep::data
+
+#endif  // DATA_NUMPY_DATA_H_
