@@ -1,13 +1,6 @@
 package(default_visibility = ["//comm:__subpackages__"])
 
 cc_library(
-    name = "plugin",
-    hdrs = ["plugin.h"],
-    visibility = ["//visibility:public"],
-    deps = ["@deps//:absl"],
-)
-
-cc_library(
     name = "communicator",
     hdrs = ["communicator.h"],
     visibility = ["//visibility:public"],
@@ -18,20 +11,200 @@ cc_library(
 )
 
 cc_library(
-    name = "launch_environment",
-    hdrs = ["launch_environment.h"],
-    visibility = ["//visibility:public"],
-    deps = ["@deps//:absl"],
-)
-
-cc_library(
     name = "job",
+    srcs = ["job.cc"],
     hdrs = ["job.h"],
     visibility = ["//visibility:public"],
     deps = [
         ":communicator",
+        ":diagnosis",
         ":launch_environment",
+        ":meeting_point",
+        ":network",
         ":plugin",
+        ":plugin_communicator",
+        ":protocol",
+        ":rendezvous",
+        ":watchdog",
+        "//base:status",
+        "//base:text",
+        "//comm/abi",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "launch_environment",
+    srcs = ["launch_environment.cc"],
+    hdrs = ["launch_environment.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "plugin",
+    srcs = ["plugin.cc"],
+    hdrs = ["plugin.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//comm/abi",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "agent_store",
+    srcs = ["agent_store.cc"],
+    hdrs = ["agent_store.h"],
+    deps = [
+        ":network",
+        "//base:status",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "connection",
+    srcs = ["connection.cc"],
+    hdrs = ["connection.h"],
+    deps = [":descriptor"],
+)
+
+cc_library(
+    name = "descriptor",
+    hdrs = ["descriptor.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools/launcher:__pkg__",
+    ],
+)
+
+cc_library(
+    name = "diagnosis",
+    srcs = ["diagnosis.cc"],
+    hdrs = ["diagnosis.h"],
+    deps = [
+        ":protocol",
+        "//base:status",
+        "//base:text",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "hub",
+    srcs = ["hub.cc"],
+    hdrs = ["hub.h"],
+    deps = [
+        ":connection",
+        ":descriptor",
+        ":diagnosis",
+        ":network",
+        ":protocol",
+        ":timing",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "meeting_point",
+    srcs = ["meeting_point.cc"],
+    hdrs = ["meeting_point.h"],
+    deps = [
+        ":agent_store",
+        ":descriptor",
+        ":launch_environment",
+        ":network",
+        ":plugin",
+        ":plugin_communicator",
+        "//base:status",
+        "//comm/abi",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "network",
+    srcs = ["network.cc"],
+    hdrs = ["network.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools/launcher:__pkg__",
+    ],
+    deps = [
+        ":descriptor",
+        "//base:sha256",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "plugin_communicator",
+    srcs = ["plugin_communicator.cc"],
+    hdrs = ["plugin_communicator.h"],
+    deps = [
+        ":communicator",
+        ":plugin",
+        ":protocol",
+        "//base:status",
+        "//comm/abi",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "protocol",
+    srcs = ["protocol.cc"],
+    hdrs = ["protocol.h"],
+    deps = [
+        ":connection",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "rendezvous",
+    srcs = ["rendezvous.cc"],
+    hdrs = ["rendezvous.h"],
+    deps = [
+        ":connection",
+        ":hub",
+        ":launch_environment",
+        ":meeting_point",
+        ":network",
+        ":protocol",
+        ":timing",
+        "//base:status",
+        "//base:version",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "timing",
+    hdrs = ["timing.h"],
+)
+
+cc_library(
+    name = "watchdog",
+    srcs = ["watchdog.cc"],
+    hdrs = ["watchdog.h"],
+    deps = [
+        ":connection",
+        ":diagnosis",
+        ":plugin_communicator",
+        ":protocol",
+        ":timing",
+        "//base:status",
         "@deps//:absl",
     ],
 )

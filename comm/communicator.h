@@ -38,7 +38,8 @@ struct Slice {
 struct CallOptions {
   void* stream = nullptr;  // The cudaStream_t, if the communicator has a GPU.
   std::string_view label;  // Names the collective in errors, such as "gradient bucket 3". Copied.
-  // Whether `stream` is being captured into a CUDA graph. Capture in thread-local mode: the watchdog queries events.
+  // Whether `stream` is being captured into a CUDA graph; the Work then counts as finished. Capture in thread-local
+  // mode, as the watchdog queries earlier collectives' events.
   bool capturing = false;
 };
 

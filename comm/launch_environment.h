@@ -43,6 +43,9 @@ absl::StatusOr<std::optional<LaunchEnvironment>> DetectLauncher(const Variables&
 // The variables from which DetectLauncher reads `environment` back, as Launcher::kLockstep.
 Variables ToVariables(const LaunchEnvironment& environment);
 
+// A job_id that no other job has.
+std::string NewJobId();
+
 // The first host of a Slurm node list: "node007" of "node[007-015,020],gpu3".
 absl::StatusOr<std::string> FirstSlurmHost(std::string_view node_list);
 

@@ -2,8 +2,10 @@ package(default_visibility = ["//tools:__subpackages__"])
 
 cc_library(
     name = "cluster_flags",
+    srcs = ["cluster_flags.cc"],
     hdrs = ["cluster_flags.h"],
     deps = [
+        "//base:status",
         "//comm:launch_environment",
         "//tools:command",
         "@deps//:absl",
@@ -12,9 +14,46 @@ cc_library(
 
 cc_library(
     name = "launcher",
+    srcs = ["launcher.cc"],
     hdrs = ["launcher.h"],
     deps = [
         ":cluster_flags",
+        ":mpi_session",
+        ":process",
+        ":signal_queue",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//comm:job",
+        "//comm:launch_environment",
+        "//comm:network",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "loopback",
+    srcs = ["loopback.cc"],
+    hdrs = ["loopback.h"],
+    deps = [
+        "//comm:descriptor",
+        "//comm:network",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "mpi_session",
+    srcs = ["mpi_session.cc"],
+    hdrs = ["mpi_session.h"],
+    deps = [
+        ":cluster_flags",
+        ":loopback",
+        ":pinning",
+        ":process",
+        "//base:files",
+        "//base:status",
+        "//comm:descriptor",
         "//comm:job",
         "//comm:launch_environment",
         "@deps//:absl",
@@ -23,6 +62,45 @@ cc_library(
 
 cc_library(
     name = "pinning",
+    srcs = ["pinning.cc"],
     hdrs = ["pinning.h"],
-    deps = ["//comm:launch_environment"],
+    deps = [
+        "//base:text",
+        "//comm:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "process",
+    srcs = ["process.cc"],
+    hdrs = ["process.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//comm:descriptor",
+        "//comm:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "signal_queue",
+    srcs = ["signal_queue.cc"],
+    hdrs = ["signal_queue.h"],
+    deps = [":process"],
+)
+
+cc_binary(
+    name = "test_worker",
+    testonly = True,
+    srcs = ["test_worker.cc"],
+    data = ["//comm_plugins"],
+    deps = [
+        ":cluster_flags",
+        ":launcher",
+        "//base:status",
+        "//comm:job",
+        "@deps//:absl",
+    ],
 )

@@ -1,0 +1,294 @@
+#include "comm/hub.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "comm/network.h"
+
+namespace lockstep::comm {
+namespace {
+
+// How long a first sign of trouble waits for others, in seconds: ranks often fail together, and for one reason.
+constexpr double kHoldDeath = 0.05;
+constexpr double kHoldComplaint = 0.25;
+constexpr double kHoldLibraryError = 1;
+
+constexpr double kLinger = 2;
+constexpr double kFirstArrivalWarning = 10;
+
+}  // namespace
+
+Hub::Hub(Descriptor listener, Hello own, Timing timing, std::function<void(const std::string&)> warn)
+    : listener_(std::move(listener)),
+      own_(std::move(own)),
+      timing_(timing),
+      warn_(std::move(warn)),
+      clock_(timing),
+      seats_(own_.size),
+      hosts_(own_.size),
+      activities_(own_.size),
+      next_warning_(kFirstArrivalWarning),
+      thread_([this] { Run(); }) {}
+
+Hub::~Hub() {
+  stop_ = true;
+  thread_.join();
+}
+
+void Hub::Run() {
+  for (double next_beat = 0; !Closed();) {
+    Exchange();
+    if (stop_) BeginToClose();
+    if (closing_since_) continue;
+    absl::Status failure = CheckCasualties();
+    if (failure.ok() && !verdict_due_ && now_ >= next_beat) {
+      failure = complete_ ? CheckProgress() : CheckArrivals();
+    }
+    if (!failure.ok()) {
+      Pronounce(failure);
+    } else if (now_ >= next_beat) {
+      next_beat = now_ + timing_.tick();
+      SendToAll(Encode(Kind::kHeartbeat));
+    }
+  }
+  peers_.clear();
+}
+
+void Hub::Exchange() {
+  std::vector<pollfd> interests = {{.fd = listener_.get(), .events = POLLIN}};
+  for (const Peer& peer : peers_) interests.push_back(peer.connection.Interest());
+  poll(interests.data(), interests.size(), verdict_due_ ? 10 : timing_.tick_ms());
+  now_ = clock_.Now();
+
+  auto interest = interests.begin();
+  for (Peer& peer : peers_) {
+    if ((++interest)->revents == 0) continue;
+    std::vector<Message> inbox;
+    if (peer.connection.Pump(inbox)) peer.last_heard = now_;
+    for (Message& message : inbox) {
+      if (!closing_since_) Handle(peer, message);
+    }
+  }
+  peers_.remove_if([&](const Peer& peer) {
+    return !peer.hello && (peer.connection.closed() || now_ - peer.last_heard > timing_.timeout);
+  });
+  if (interests[0].revents == 0) return;
+  for (Descriptor socket = Accept(listener_); socket.valid(); socket = Accept(listener_)) {
+    peers_.push_back({.connection = Connection(std::move(socket)), .last_heard = now_});
+  }
+}
+
+void Hub::Handle(Peer& peer, Message& message) {
+  if (!peer.hello) {
+    if (message.kind == Kind::kHello) Greet(peer, Hello::Read(message.fields));
+    return;
+  }
+  Activity& activity = activities_[peer.hello->rank];
+  if (message.kind == Kind::kHeartbeat) {
+    std::vector<Progress> progress = Progress::Read(message.fields);
+    if (progress != activity.progress) last_change_ = now_;
+    activity.progress = std::move(progress);
+  } else if (message.kind == Kind::kSet) {
+    SendToAll(Encode(Kind::kSet, message.fields));
+  } else if (message.kind == Kind::kCollect && message.fields.size() == 3) {
+    last_change_ = now_;
+    activity.round = message.fields[1];
+    peer.collect = std::move(message.fields);
+    FinishRound();
+  } else if (message.kind == Kind::kComplaint) {
+    const Complaint complaint = Complaint::Read(message.fields);
+    complaints_.emplace(peer.hello->rank, complaint);
+    const bool all_heard = complaints_.size() == seats_.size() || complaint.agreed;
+    const double hold = all_heard ? 0 : complaint.from_library ? kHoldLibraryError : kHoldComplaint;
+    verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + hold);
+  }
+}
+
+std::string Hub::Objection(const Hello& hello) const {
+  const std::string who = absl::StrCat("process ", hello.pid, " on ", hello.host);
+  if (hello.version != own_.version) {
+    return absl::StrCat(who, " is Lockstep ", hello.version, ", and rank 0 on ", own_.host, " is ", own_.version,
+                        ".\nInstall the same release on all nodes.");
+  }
+  if (hello.job_id != own_.job_id || complete_) {
+    return absl::StrCat(who, " came as rank ", hello.rank, " to the port of another job, that of process ", own_.pid,
+                        " on ", own_.host, complete_ ? ", which has all its ranks" : "",
+                        ".\nGive each job its own --master-port, and each node its own --node-rank.");
+  }
+  if (hello.size != own_.size || hello.rank < 0 || hello.rank >= own_.size) {
+    return absl::StrCat(who, " is in a job of ", hello.size, " ranks, and rank 0 on ", own_.host, " in one of ",
+                        own_.size, ".\nGive all nodes the same --nnodes and --nproc-per-node, and each job its own ",
+                        "--master-port.");
+  }
+  if (const Peer* holder = seats_[hello.rank]) {
+    return absl::StrCat("rank ", hello.rank, " is used twice: by process ", holder->hello->pid, " on ",
+                        holder->hello->host, " and by ", who, ".\nGive each node its own --node-rank.");
+  }
+  return "";
+}
+
+void Hub::Greet(Peer& peer, const Hello& hello) {
+  // A restarted node may be back before this side has seen it go. It tries again.
+  if (complete_ && hello.restarts > 0) return peer.connection.Close();
+  if (const std::string objection = Objection(hello); !objection.empty()) {
+    peer.connection.Send(Encode(Kind::kVerdict, Verdict{Invalid(objection)}.Write()));
+    last_objection_ = objection.substr(0, objection.find('\n'));
+    return warn_("turned away: " + last_objection_);
+  }
+  const std::string address = PeerAddress(peer.connection.socket());
+  if (!IsLoopback(address) && address != OwnAddress(peer.connection.socket())) peer.outside_address = address;
+  peer.hello = hello;
+  peer.connection.Trust();
+  peer.connection.Send(Encode(Kind::kSeated));
+  seats_[hello.rank] = &peer;
+  hosts_[hello.rank] = hello.host;
+  complete_ = std::ranges::count(seats_, nullptr) == 0;
+  if (complete_) SendRosters();
+}
+
+int Hub::NodeOf(int rank) const {
+  const Peer& peer = *seats_[rank];
+  const auto neighbour = [&](const Peer* other) {
+    return other != nullptr && other->hello->host == peer.hello->host &&
+           other->hello->node_rank == peer.hello->node_rank && other->outside_address == peer.outside_address;
+  };
+  return std::ranges::find_if(seats_, neighbour) - seats_.begin();
+}
+
+void Hub::SendRosters() {
+  // Ranks on this host may have come by loopback. They advertise the address at which the others reached it.
+  const auto outsider = std::ranges::find_if(seats_, [](const Peer* peer) { return !peer->outside_address.empty(); });
+  const std::string here = outsider == seats_.end() ? "127.0.0.1" : OwnAddress((*outsider)->connection.socket());
+  Roster roster{.timeout = timing_.timeout, .hosts = hosts_};
+  for (int rank = 0; rank < own_.size; ++rank) roster.nodes.push_back(NodeOf(rank));
+  for (Peer* peer : seats_) {
+    roster.address = peer->outside_address.empty() ? here : "";
+    peer->connection.Send(Encode(Kind::kRoster, roster.Write()));
+    peer->last_heard = now_;
+  }
+  last_change_ = now_;
+  next_warning_ = timing_.timeout;
+}
+
+void Hub::FinishRound() {
+  const std::string name = activities_[0].round;
+  if (name.empty() || !std::ranges::all_of(activities_, [&](const Activity& one) { return one.round == name; })) return;
+  if (verdict_due_ || (name == kLeave && !CheckInStep(activities_, hosts_).ok())) return;
+
+  const std::string route = seats_[0]->collect[0];
+  Fields values;
+  for (Peer* peer : seats_) {
+    if (route != kFirstToAll || values.empty()) values.push_back(std::move(peer->collect[2]));
+    peer->collect.clear();
+  }
+  for (Activity& activity : activities_) activity.round.clear();
+  // Frees the port before any rank can go on to the next job.
+  if (name == kGoodbye) BeginToClose();
+  // Rank 0 keeps what it broadcasts.
+  const Frame full = Encode(Kind::kCollect, values);
+  const Frame empty = Encode(Kind::kCollect);
+  for (Peer* peer : seats_) {
+    const bool receives = route == kAllToAll || (route == kAllToFirst) == (peer == seats_[0]);
+    peer->connection.Send(receives ? full : empty);
+  }
+}
+
+void Hub::SendToAll(const Frame& frame) {
+  for (Peer* peer : seats_) {
+    if (peer != nullptr) peer->connection.Send(frame);
+  }
+}
+
+absl::Status Hub::CheckArrivals() {
+  std::vector<int> missing;
+  for (int rank = 0; rank < own_.size; ++rank) {
+    if (seats_[rank] == nullptr) missing.push_back(rank);
+  }
+  if (now_ > timing_.timeout) {
+    return absl::UnavailableError(
+        absl::StrCat(NameRanks(missing), " of ", own_.size, " never came: rank 0 on ", own_.host, " waited ",
+                     timing_.timeout, " s.", last_objection_.empty() ? "" : "\nOne was turned away: ", last_objection_,
+                     "\nStart every node with the same --master-addr and --master-port, or raise --timeout."));
+  }
+  if (now_ > next_warning_) {
+    next_warning_ = INFINITY;
+    warn_(absl::StrCat("waiting up to ", timing_.timeout, " s for ", NameRanks(missing), " of ", own_.size, "."));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Hub::CheckCasualties() {
+  for (int rank = 0; rank < own_.size; ++rank) {
+    if (seats_[rank] == nullptr || !seats_[rank]->connection.closed() || !lost_.insert(rank).second) continue;
+    verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + kHoldDeath);
+  }
+  if (!verdict_due_ || now_ < *verdict_due_) return absl::OkStatus();
+
+  // The likeliest cause comes first: a rank's own error, a death, a rank out of step, and last a library's error.
+  std::map<int, absl::Status> own_errors;
+  std::map<int, absl::Status> library_errors;
+  for (const auto& [rank, complaint] : complaints_) {
+    if (complaint.agreed) return complaint.error;
+    (complaint.from_library ? library_errors : own_errors).emplace(rank, complaint.error);
+  }
+  RETURN_IF_ERROR(FirstError(own_errors, hosts_));
+  if (!lost_.empty()) return DiedError({lost_.begin(), lost_.end()}, hosts_);
+  RETURN_IF_ERROR(CheckInStep(activities_, hosts_));
+  const absl::Status error = FirstError(library_errors, hosts_);
+  const bool all_alike = error == library_errors.begin()->second;
+  return {error.code(), absl::StrCat(error.message(), all_alike ? "" : Whereabouts(activities_, hosts_))};
+}
+
+absl::Status Hub::CheckProgress() {
+  const auto silence = [&](const Peer* peer) { return now_ - peer->last_heard; };
+  const double longest = silence(std::ranges::max(seats_, {}, silence));
+  if (longest > timing_.patience()) {
+    // The ranks behind one cut link fell silent within a tick or two of each other.
+    for (int rank = 0; rank < own_.size; ++rank) {
+      if (silence(seats_[rank]) > longest / 2) lost_.insert(rank);
+    }
+    return SilentError({lost_.begin(), lost_.end()}, hosts_, longest, Whereabouts(activities_, hosts_));
+  }
+  RETURN_IF_ERROR(CheckInStep(activities_, hosts_));
+
+  const double stalled = now_ - last_change_;
+  if (stalled < timing_.timeout) next_warning_ = timing_.timeout;
+  // With a rank on its way to being lost, that will be the better explanation.
+  if (longest > timing_.patience() / 2) return absl::OkStatus();
+  if (stalled > timing_.patience()) RETURN_IF_ERROR(CheckNotStuck(activities_, hosts_, stalled));
+  // Rounds are where ranks are meant to wait, for a download say.
+  if (stalled > next_warning_ && std::ranges::any_of(activities_, &Activity::InCollective)) {
+    warn_(absl::StrCat("some ranks have waited ", std::round(stalled),
+                       " s for others, which are alive:", Whereabouts(activities_, hosts_)));
+    next_warning_ *= 4;
+  }
+  return absl::OkStatus();
+}
+
+void Hub::Pronounce(const absl::Status& error) {
+  BeginToClose();
+  std::set<int> nodes_told;
+  for (int rank = 0; rank < own_.size; ++rank) {
+    if (seats_[rank] == nullptr) continue;
+    const bool speaker = !lost_.contains(rank) && nodes_told.insert(NodeOf(rank)).second;
+    seats_[rank]->connection.Send(Encode(Kind::kVerdict, Verdict{error, speaker}.Write()));
+  }
+}
+
+void Hub::BeginToClose() {
+  listener_.Close();
+  verdict_due_.reset();
+  if (!closing_since_) closing_since_ = now_;
+}
+
+// Ranks hang up first: closing on unread heartbeats would reset the connection, and could lose the last message.
+bool Hub::Closed() const {
+  if (!closing_since_) return false;
+  return now_ - *closing_since_ > kLinger || std::ranges::all_of(peers_, [&](const Peer& peer) {
+           return !peer.hello || peer.connection.closed() || lost_.contains(peer.hello->rank);
+         });
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,86 @@
+#ifndef COMM_HUB_H_
+#define COMM_HUB_H_
+
+#include <atomic>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "comm/connection.h"
+#include "comm/descriptor.h"
+#include "comm/diagnosis.h"
+#include "comm/protocol.h"
+#include "comm/timing.h"
+
+namespace lockstep::comm {
+
+// The centre of a job's control plane: a thread in rank 0's process to which every rank, 0 included, has a connection.
+// It seats the ranks, relays their values, and alone decides that the job has failed and why, so that all ranks give
+// the same cause.
+class Hub {
+ public:
+  // Admits processes whose Hello agrees with `own` on version, job and size.
+  Hub(Descriptor listener, Hello own, Timing timing, std::function<void(const std::string&)> warn);
+  // Waits up to a few seconds for the ranks to take their last message.
+  ~Hub();
+
+ private:
+  struct Peer {
+    Connection connection;
+    double last_heard;
+    std::optional<Hello> hello;   // Once seated.
+    std::string outside_address;  // Empty for a peer on this host.
+    Fields collect;               // Its part of the current round.
+  };
+
+  void Run();
+  void Exchange();
+  void Handle(Peer& peer, Message& message);
+  void Greet(Peer& peer, const Hello& hello);
+  std::string Objection(const Hello& hello) const;
+  void SendRosters();
+  void FinishRound();
+  void SendToAll(const Frame& frame);
+
+  absl::Status CheckArrivals();
+  absl::Status CheckCasualties();
+  absl::Status CheckProgress();
+  void Pronounce(const absl::Status& error);
+  void BeginToClose();
+  bool Closed() const;
+  int NodeOf(int rank) const;
+
+  Descriptor listener_;
+  const Hello own_;
+  const Timing timing_;
+  const std::function<void(const std::string&)> warn_;
+  AwakeClock clock_;
+  double now_ = 0;
+
+  std::list<Peer> peers_;
+  std::vector<Peer*> seats_;  // This and the next two are by rank.
+  std::vector<std::string> hosts_;
+  std::vector<Activity> activities_;
+  bool complete_ = false;
+  std::string last_objection_;
+
+  double last_change_ = 0;  // Of any activity.
+  double next_warning_;     // In seconds without a change.
+  std::map<int, Complaint> complaints_;
+  std::set<int> lost_;
+  std::optional<double> verdict_due_;
+  std::optional<double> closing_since_;
+
+  std::atomic<bool> stop_ = false;
+  std::thread thread_;
+};
+
+}  // namespace lockstep::comm
+
+#endif  // COMM_HUB_H_

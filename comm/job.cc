@@ -1,0 +1,231 @@
+#include "comm/job.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <mutex>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "comm/abi/lockstep_comm.h"
+#include "comm/diagnosis.h"
+#include "comm/meeting_point.h"
+#include "comm/network.h"
+#include "comm/plugin_communicator.h"
+#include "comm/protocol.h"
+#include "comm/rendezvous.h"
+#include "comm/watchdog.h"
+
+namespace lockstep::comm {
+namespace {
+
+// Lends the job's store to a plugin, with keys that are one communicator's own.
+struct StoreAdapter {
+  Watchdog& watchdog;
+  std::string prefix;
+
+  static LockstepCode Set(void* context, const char* key, const void* value, uint64_t size, int64_t /*timeout_ms*/,
+                          LockstepError* /*error*/) {
+    auto& self = *static_cast<StoreAdapter*>(context);
+    self.watchdog.Set(self.prefix + key, size == 0 ? "" : std::string(static_cast<const char*>(value), size));
+    return LOCKSTEP_OK;
+  }
+
+  static LockstepCode Get(void* context, const char* key, void* value, uint64_t capacity, uint64_t* size,
+                          int64_t timeout_ms, LockstepError* error) {
+    auto& self = *static_cast<StoreAdapter*>(context);
+    const absl::StatusOr<std::string> found =
+        self.watchdog.Get(self.prefix + key, std::chrono::milliseconds(timeout_ms));
+    if (!found.ok()) {
+      error->message[found.status().message().copy(error->message, sizeof(error->message) - 1)] = '\0';
+      return absl::IsDeadlineExceeded(found.status()) ? LOCKSTEP_TIMED_OUT : LOCKSTEP_ABORTED;
+    }
+    *size = found->size();
+    found->copy(static_cast<char*>(value), capacity);
+    return LOCKSTEP_OK;
+  }
+};
+
+absl::Status CheckMemory(const PluginInfo& plugin, int cuda_device) {
+  if (cuda_device < 0 ? plugin.host_memory : plugin.cuda_memory) return absl::OkStatus();
+  return Invalid("the ", plugin.name, " plugin doesn't take buffers ",
+                 cuda_device < 0 ? "in host memory.\nTrain on a GPU, or use gloo or mpi."
+                                 : "on a GPU.\nConnect it for host memory, or use nccl.");
+}
+
+}  // namespace
+
+struct Job::State {
+  int rank = 0;
+  int local_rank = 0;
+  Roster roster;
+  Interface interface;
+  std::set<const LockstepPlugin*> plugins;
+  bool left = false;
+
+  std::mutex mutex;
+  std::string agreed_error;  // The last message that all ranks were given alike.
+
+  std::unique_ptr<Hub> hub;
+  std::unique_ptr<Watchdog> watchdog;
+
+  absl::Status Agreed(const absl::Status& status) {
+    const std::lock_guard lock(mutex);
+    if (!status.ok()) agreed_error = status.message();
+    return Muted(status, roster.nodes[rank] != rank);
+  }
+
+  absl::Status ShutPluginsDown() {
+    for (PluginCommunicator* communicator : watchdog->communicators()) communicator->Close();
+    for (const LockstepPlugin* table : plugins) {
+      if (LockstepError error{}; table->shutdown(&error) != LOCKSTEP_OK) {
+        return absl::UnavailableError(
+            absl::StrCat("the ", table->describe()->name, " plugin failed to shut down: ", error.message));
+      }
+    }
+    return absl::OkStatus();
+  }
+};
+
+absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnvironment>& environment,
+                                               JobOptions options) {
+  const double timeout = options.timeout.count();
+  if (!(timeout > 0)) return Invalid("the time-out is ", timeout, " s, and must be more than 0.");
+  const Timing timing{std::min(timeout, 1e8)};
+  if (!options.last_resort) options.last_resort = ExitWithError;
+  if (!options.warn) options.warn = PrintWarning;
+  const LaunchEnvironment place =
+      environment && environment->size > 1 ? *environment : LaunchEnvironment{.one_host = true, .job_id = NewJobId()};
+
+  ASSIGN_OR_RETURN(MeetingPoint point, FindMeetingPoint(place, options.interface, timing.timeout));
+  ASSIGN_OR_RETURN(Seat seat, Rendezvous(place, point, timing, options.warn));
+  auto state = std::make_unique<State>();
+  const std::vector<int>& nodes = seat.roster.nodes;
+  state->rank = place.rank;
+  state->local_rank = place.local_rank.value_or(std::count(&nodes[0], &nodes[place.rank], nodes[place.rank]));
+  state->roster = seat.roster;
+  if (point.plugin) state->plugins.insert(&point.plugin->table());
+  state->hub = std::move(seat.hub);
+  state->watchdog = std::make_unique<Watchdog>(std::move(seat.connection), std::move(seat.unread), place.rank,
+                                               seat.roster, std::move(options.last_resort));
+  std::unique_ptr<Job> job(new Job(std::move(state)));
+
+  const absl::StatusOr<Interface> interface = ChooseInterface(options.interface, seat.roster.address);
+  if (const absl::Status agreed = job->Agree(interface.status()); !agreed.ok()) return job->Fail(agreed);
+  job->state_->interface = *interface;
+  return job;
+}
+
+Job::Job(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Job::~Job() {
+  if (state_->left) return;
+  if (std::uncaught_exceptions() > 0) {
+    Fail(absl::AbortedError("an exception ended it.")).IgnoreError();
+  } else if (!state_->watchdog->delivered()) {
+    if (const absl::Status status = Leave(); !status.ok()) PrintErrorOnce(status);
+  }
+}
+
+int Job::rank() const { return state_->rank; }
+int Job::size() const { return static_cast<int>(hosts().size()); }
+int Job::local_rank() const { return state_->local_rank; }
+int Job::local_size() const { return std::ranges::count(state_->roster.nodes, state_->roster.nodes[rank()]); }
+const std::vector<std::string>& Job::hosts() const { return state_->roster.hosts; }
+const std::string& Job::interface() const { return state_->interface.name; }
+
+absl::StatusOr<std::vector<std::string>> Job::AllGather(std::string value) {
+  return state_->watchdog->Collect(kAllToAll, "Job::AllGather", std::move(value));
+}
+
+absl::StatusOr<std::string> Job::Broadcast(std::string value) {
+  ASSIGN_OR_RETURN(Fields values, state_->watchdog->Collect(kFirstToAll, "Job::Broadcast", rank() == 0 ? value : ""));
+  return std::move(values.empty() ? value : values[0]);
+}
+
+absl::StatusOr<std::vector<std::string>> Job::Gather(std::string value) {
+  return state_->watchdog->Collect(kAllToFirst, "Job::Gather", std::move(value));
+}
+
+absl::Status Job::Agree(const absl::Status& status) {
+  ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, "Job::Agree", WriteStatus(status)));
+  std::map<int, absl::Status> errors;
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    if (absl::Status error = ReadStatus(all[rank]); !error.ok()) errors.emplace(rank, std::move(error));
+  }
+  return state_->Agreed(FirstError(errors, hosts()));
+}
+
+absl::Status Job::RequireSame(const std::map<std::string, std::string>& facts) {
+  Fields own;
+  for (const auto& [name, value] : facts) own.insert(own.end(), {name, value});
+  ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, "Job::RequireSame", Pack(own)));
+  std::vector<std::map<std::string, std::string>> by_rank(all.size());
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    const Fields fields = Unpack(all[rank]);
+    for (size_t i = 0; i + 1 < fields.size(); i += 2) by_rank[rank][fields[i]] = fields[i + 1];
+  }
+  return state_->Agreed(CheckSame(by_rank, hosts()));
+}
+
+absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device) {
+  // These also bring the ranks together, so that the plugin's time limit isn't spent waiting for a slow one.
+  RETURN_IF_ERROR(RequireSame({{"the plugin", plugin.info().name}}));
+  RETURN_IF_ERROR(Agree(CheckMemory(plugin.info(), cuda_device)));
+
+  Watchdog& watchdog = *state_->watchdog;
+  StoreAdapter adapter{watchdog, absl::StrCat(watchdog.communicators().size(), "/")};
+  const LockstepStore store{sizeof(store), &adapter, StoreAdapter::Set, StoreAdapter::Get};
+  PluginCommunicator& communicator = watchdog.Adopt(std::make_unique<PluginCommunicator>(
+      plugin, rank(), size(), cuda_device,
+      [&watchdog](const Complaint& complaint) { return watchdog.Fail(complaint); }));
+  state_->plugins.insert(&plugin.table());
+  RETURN_IF_ERROR(communicator.Open({.struct_size = sizeof(LockstepConfig),
+                                     .rank = rank(),
+                                     .size = size(),
+                                     .cuda_device = cuda_device,
+                                     .store = &store,
+                                     .interface_name = state_->interface.name.c_str(),
+                                     .address = state_->interface.address.c_str(),
+                                     .timeout_ms = static_cast<int64_t>(state_->roster.timeout * 1000)}));
+  return &communicator;
+}
+
+absl::Status Job::Leave() {
+  if (std::exchange(state_->left, true)) return state_->watchdog->verdict();
+  RETURN_IF_ERROR(state_->watchdog->Collect(kFirstToAll, kLeave).status());
+  for (PluginCommunicator* communicator : state_->watchdog->communicators()) RETURN_IF_ERROR(communicator->Drain());
+  if (const absl::Status status = state_->ShutPluginsDown(); !status.ok()) return Fail(status);
+  return state_->watchdog->Collect(kFirstToAll, kGoodbye).status();
+}
+
+absl::Status Job::Fail(const absl::Status& error) {
+  Complaint complaint{error};
+  {
+    const std::lock_guard lock(state_->mutex);
+    complaint.agreed = !state_->agreed_error.empty() && absl::StrContains(error.message(), state_->agreed_error);
+  }
+  absl::Status verdict = state_->watchdog->Fail(complaint);
+  for (PluginCommunicator* communicator : state_->watchdog->communicators()) {
+    communicator->Interrupt();
+    communicator->Close();
+  }
+  return verdict;
+}
+
+void PrintErrorOnce(const absl::Status& error) {
+  if (!error.ok() && !IsMuted(error)) PrintError(error.message());
+}
+
+void ExitWithError(const absl::Status& error) {
+  PrintErrorOnce(error);
+  fflush(stdout);
+  _exit(1);
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,240 @@
+#include "comm/plugin_communicator.h"
+
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+
+namespace lockstep::comm {
+namespace {
+
+static_assert(static_cast<int>(DataType::kInt32) == LOCKSTEP_I32 &&
+              static_cast<int>(DataType::kInt64) == LOCKSTEP_I64 &&
+              static_cast<int>(DataType::kFloat16) == LOCKSTEP_F16 &&
+              static_cast<int>(DataType::kBFloat16) == LOCKSTEP_BF16 &&
+              static_cast<int>(DataType::kFloat32) == LOCKSTEP_F32 &&
+              static_cast<int>(DataType::kFloat64) == LOCKSTEP_F64);
+static_assert(static_cast<int>(ReduceOp::kProduct) == LOCKSTEP_PROD &&
+              static_cast<int>(ReduceOp::kMin) == LOCKSTEP_MIN && static_cast<int>(ReduceOp::kMax) == LOCKSTEP_MAX);
+
+// Fills `regions` with the slices in bytes. False if one lies outside `buffer`.
+bool ToRegions(Buffer buffer, std::span<const Slice> slices, LockstepRegion* regions) {
+  for (const Slice& slice : slices) {
+    if (slice.count > 0 && (slice.offset > buffer.count || slice.count > buffer.count - slice.offset)) return false;
+    *regions++ = {slice.offset * SizeOf(buffer.dtype), slice.count * SizeOf(buffer.dtype)};
+  }
+  return true;
+}
+
+}  // namespace
+
+std::string PluginCommunicator::Pending::Describe() const {
+  if (sequence == 0) return kind;
+  std::string details = label.data();
+  if (bytes > 0) absl::StrAppend(&details, details.empty() ? "" : ", ", bytes, " bytes");
+  return absl::StrCat(kind, " #", sequence, details.empty() ? "" : " (" + details + ")");
+}
+
+PluginCommunicator::PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job)
+    : plugin_(std::move(plugin)),
+      table_(plugin_.table()),
+      rank_(rank),
+      size_(size),
+      cuda_device_(cuda_device),
+      blocks_(cuda_device < 0),
+      fail_job_(std::move(fail_job)),
+      regions_(2 * size) {}
+
+template <typename Body>
+absl::Status PluginCommunicator::Enter(Body body) {
+  absl::Status failure;
+  {
+    const std::lock_guard lock(call_mutex_);
+    if (broken_.ok() && interrupted_) broken_ = absl::AbortedError("the communicator was aborted.");
+    if (broken_.ok()) {
+      in_library_.store(true, std::memory_order_relaxed);
+      broken_ = body();
+      in_library_.store(false, std::memory_order_relaxed);
+    }
+    if (broken_.ok()) return absl::OkStatus();
+    failure = broken_;
+  }
+  return fail_job_({.error = failure, .from_library = absl::IsUnavailable(failure)});
+}
+
+template <typename Call>
+absl::StatusOr<Work> PluginCommunicator::Issue(const char* kind, size_t bytes, const CallOptions& options, bool block,
+                                               Call call) {
+  Work work;
+  RETURN_IF_ERROR(Enter([&] {
+    // What is captured runs later and out of sight, so it isn't counted.
+    Pending collective{.kind = kind, .sequence = options.capturing ? issued_ : ++issued_, .bytes = bytes};
+    options.label.copy(collective.label.data(), collective.label.size() - 1);
+    if (!options.capturing) {
+      const std::lock_guard lock(progress_mutex_);
+      started_ = issued_;
+      if (!oldest_) oldest_ = collective;
+    }
+    const LockstepCall how{sizeof(how), options.stream, block ? nullptr : &collective.handle};
+    if (const LockstepCode code = call(&how); code != LOCKSTEP_OK) return Failure(collective, code);
+    if (options.capturing) {
+      if (collective.handle != nullptr) table_.release(comm_, collective.handle);
+      return absl::OkStatus();
+    }
+    work.sequence = issued_;
+    if (!block) pending_.push_back(collective);
+    // After a blocking collective, all earlier ones have finished too.
+    return Retire(block ? issued_ : 0, /*wait=*/true);
+  }));
+  return work;
+}
+
+absl::Status PluginCommunicator::Retire(uint64_t through, bool wait) {
+  while (!pending_.empty() && pending_.front().sequence <= through) {
+    LockstepWork* handle = pending_.front().handle;
+    const LockstepCode code =
+        wait ? table_.wait(comm_, handle, LOCKSTEP_FOREVER, &error_) : table_.test(comm_, handle, &error_);
+    if (code == LOCKSTEP_PENDING) break;
+    if (code != LOCKSTEP_OK) return Failure(pending_.front(), code);
+    table_.release(comm_, handle);
+    pending_.pop_front();
+    Publish();
+  }
+  Publish();
+  return absl::OkStatus();
+}
+
+void PluginCommunicator::Publish() {
+  const std::lock_guard lock(progress_mutex_);
+  oldest_ = pending_.empty() ? std::nullopt : std::optional(pending_.front());
+}
+
+absl::Status PluginCommunicator::Failure(const Pending& collective, LockstepCode code) {
+  const bool refused = code == LOCKSTEP_INVALID_ARGUMENT || code == LOCKSTEP_UNSUPPORTED;
+  const std::string_view cause(error_.message, strnlen(error_.message, sizeof(error_.message)));
+  return {refused ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kUnavailable,
+          absl::StrCat("the ", plugin().name, " plugin failed in ", collective.Describe(), ": ", cause)};
+}
+
+absl::Status PluginCommunicator::Open(const LockstepConfig& config) {
+  return Enter([&] {
+    const Pending opening{.kind = "its set-up"};
+    {
+      const std::lock_guard lock(progress_mutex_);
+      oldest_ = Pending{.kind = "the plugin's set-up"};
+    }
+    LockstepComm* comm = nullptr;
+    if (const LockstepCode code = table_.create(&config, &comm, &error_); code != LOCKSTEP_OK) {
+      return Failure(opening, code);
+    }
+    Publish();
+    const std::lock_guard lock(handle_mutex_);
+    comm_ = comm;
+    if (interrupted_) table_.abort(comm_);
+    return absl::OkStatus();
+  });
+}
+
+void PluginCommunicator::Close() {
+  const std::scoped_lock lock(call_mutex_, handle_mutex_);
+  if (broken_.ok()) broken_ = absl::FailedPreconditionError("a communicator was used after its job had ended.");
+  if (comm_ == nullptr) return;
+  in_library_ = true;
+  for (const Pending& collective : std::exchange(pending_, {})) table_.release(comm_, collective.handle);
+  table_.destroy(std::exchange(comm_, nullptr));
+  in_library_ = false;
+}
+
+Progress PluginCommunicator::progress() const {
+  const std::lock_guard lock(progress_mutex_);
+  if (!oldest_) return {started_, started_};
+  return {started_, oldest_->sequence - (oldest_->sequence > 0 ? 1 : 0), oldest_->Describe()};
+}
+
+absl::Status PluginCommunicator::Poll() {
+  const std::unique_lock lock(call_mutex_, std::try_to_lock);
+  if (!lock || !broken_.ok() || pending_.empty()) return absl::OkStatus();
+  return broken_ = Retire(issued_, /*wait=*/false);
+}
+
+void PluginCommunicator::Interrupt() {
+  interrupted_ = true;
+  const std::lock_guard lock(handle_mutex_);
+  if (comm_ != nullptr) table_.abort(comm_);
+}
+
+void PluginCommunicator::Abort(const absl::Status& why) {
+  fail_job_({.error = why}).IgnoreError();
+  Interrupt();
+}
+
+absl::StatusOr<Work> PluginCommunicator::AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options, bool block) {
+  return Issue("all-reduce", buffer.bytes(), options, block, [&](const LockstepCall* how) {
+    return table_.all_reduce(comm_, buffer.data, buffer.data, buffer.count, static_cast<LockstepDataType>(buffer.dtype),
+                             static_cast<LockstepReduceOp>(op), how, &error_);
+  });
+}
+
+absl::StatusOr<Work> PluginCommunicator::Broadcast(Buffer buffer, int root, const CallOptions& options, bool block) {
+  if (root < 0 || root >= size_) return fail_job_({Invalid("can't broadcast from rank ", root, " of ", size_, ".")});
+  return Issue("broadcast", buffer.bytes(), options, block, [&](const LockstepCall* how) {
+    return table_.broadcast(comm_, buffer.data, buffer.bytes(), root, how, &error_);
+  });
+}
+
+absl::StatusOr<Work> PluginCommunicator::AllGather(Buffer send, Buffer receive, const CallOptions& options,
+                                                   bool block) {
+  if (receive.bytes() != send.bytes() * size_) {
+    return fail_job_(
+        {Invalid("can't all-gather ", size_, " times ", send.bytes(), " bytes into ", receive.bytes(), " bytes.")});
+  }
+  return Issue("all-gather", receive.bytes(), options, block, [&](const LockstepCall* how) {
+    return table_.all_gather(comm_, send.data, receive.data, send.bytes(), how, &error_);
+  });
+}
+
+absl::StatusOr<Work> PluginCommunicator::AllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
+                                                  std::span<const Slice> from, const CallOptions& options, bool block) {
+  if (std::cmp_not_equal(to.size(), size_) || std::cmp_not_equal(from.size(), size_) ||
+      !ToRegions(send, to, &regions_[0]) || !ToRegions(receive, from, &regions_[size_])) {
+    return fail_job_({Invalid("an all-to-all needs ", size_, " slices inside each of its two buffers.")});
+  }
+  // No size, as it may differ between ranks that are in step.
+  return Issue("all-to-all", 0, options, block, [&](const LockstepCall* how) {
+    return table_.all_to_all(comm_, send.data, &regions_[0], receive.data, &regions_[size_], how, &error_);
+  });
+}
+
+absl::StatusOr<Work> PluginCommunicator::Barrier(const CallOptions& options, bool block) {
+  return Issue("barrier", 0, options, block,
+               [&](const LockstepCall* how) { return table_.barrier(comm_, how, &error_); });
+}
+
+absl::StatusOr<bool> PluginCommunicator::Test(Work work) {
+  bool finished = false;
+  RETURN_IF_ERROR(Enter([&] {
+    absl::Status status = Retire(work.sequence, /*wait=*/false);
+    finished = pending_.empty() || pending_.front().sequence > work.sequence;
+    return status;
+  }));
+  return finished;
+}
+
+absl::Status PluginCommunicator::Wait(Work work) {
+  return Enter([&] { return Retire(work.sequence, /*wait=*/true); });
+}
+
+absl::Status PluginCommunicator::StreamWait(Work work, void* stream) {
+  if (blocks_) return Wait(work);
+  return Enter([&] {
+    for (const Pending& collective : pending_) {
+      if (collective.sequence != work.sequence) continue;
+      const LockstepCode code = table_.stream_wait(comm_, collective.handle, stream, &error_);
+      if (code != LOCKSTEP_OK) return Failure(collective, code);
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,141 @@
+#ifndef COMM_PLUGIN_COMMUNICATOR_H_
+#define COMM_PLUGIN_COMMUNICATOR_H_
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "comm/abi/lockstep_comm.h"
+#include "comm/communicator.h"
+#include "comm/plugin.h"
+#include "comm/protocol.h"
+
+namespace lockstep::comm {
+
+// A Communicator over a plugin's table, which keeps count of its collectives for the watchdog.
+class PluginCommunicator final : public Communicator {
+ public:
+  // Fails the job and returns its root cause. It is called with no lock held.
+  using FailJob = std::function<absl::Status(const Complaint&)>;
+
+  PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job);
+  ~PluginCommunicator() override { Close(); }
+
+  // Connects to the other ranks. Counts as collective #0.
+  absl::Status Open(const LockstepConfig& config);
+  // Waits for every started collective.
+  absl::Status Drain() { return Wait({.sequence = UINT64_MAX}); }
+  // Waits for a running call, and frees the plugin's communicator.
+  void Close();
+
+  // For the watchdog's threads. None waits for a running call.
+  Progress progress() const;
+  bool in_library() const { return in_library_; }
+  // Notes collectives that have finished meanwhile, and returns the error of one that has failed.
+  absl::Status Poll();
+  // Makes running and later calls fail.
+  void Interrupt();
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  int cuda_device() const override { return cuda_device_; }
+  const PluginInfo& plugin() const override { return plugin_.info(); }
+
+  absl::Status AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) override {
+    return AllReduce(buffer, op, options, blocks_).status();
+  }
+  absl::Status Broadcast(Buffer buffer, int root, const CallOptions& options) override {
+    return Broadcast(buffer, root, options, blocks_).status();
+  }
+  absl::Status AllGather(Buffer send, Buffer receive, const CallOptions& options) override {
+    return AllGather(send, receive, options, blocks_).status();
+  }
+  absl::Status AllToAll(Buffer send, std::span<const Slice> to, Buffer receive, std::span<const Slice> from,
+                        const CallOptions& options) override {
+    return AllToAll(send, to, receive, from, options, blocks_).status();
+  }
+  absl::Status Barrier(const CallOptions& options) override { return Barrier(options, blocks_).status(); }
+
+  absl::StatusOr<Work> StartAllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) override {
+    return AllReduce(buffer, op, options, false);
+  }
+  absl::StatusOr<Work> StartBroadcast(Buffer buffer, int root, const CallOptions& options) override {
+    return Broadcast(buffer, root, options, false);
+  }
+  absl::StatusOr<Work> StartAllGather(Buffer send, Buffer receive, const CallOptions& options) override {
+    return AllGather(send, receive, options, false);
+  }
+  absl::StatusOr<Work> StartAllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
+                                     std::span<const Slice> from, const CallOptions& options) override {
+    return AllToAll(send, to, receive, from, options, false);
+  }
+  absl::StatusOr<Work> StartBarrier(const CallOptions& options) override { return Barrier(options, false); }
+
+  absl::StatusOr<bool> Test(Work work) override;
+  absl::Status Wait(Work work) override;
+  absl::Status StreamWait(Work work, void* stream) override;
+  void Abort(const absl::Status& why) override;
+
+ private:
+  // A collective that isn't known to have finished. It is only put into words if someone asks.
+  struct Pending {
+    const char* kind = "";
+    uint64_t sequence = 0;
+    size_t bytes = 0;
+    std::array<char, 64> label{};
+    LockstepWork* handle = nullptr;
+
+    std::string Describe() const;
+  };
+
+  absl::StatusOr<Work> AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options, bool block);
+  absl::StatusOr<Work> Broadcast(Buffer buffer, int root, const CallOptions& options, bool block);
+  absl::StatusOr<Work> AllGather(Buffer send, Buffer receive, const CallOptions& options, bool block);
+  absl::StatusOr<Work> AllToAll(Buffer send, std::span<const Slice> to, Buffer receive, std::span<const Slice> from,
+                                const CallOptions& options, bool block);
+  absl::StatusOr<Work> Barrier(const CallOptions& options, bool block);
+
+  // Runs `body` as the one call into the plugin, and turns its error into the job's.
+  template <typename Body>
+  absl::Status Enter(Body body);
+  template <typename Call>
+  absl::StatusOr<Work> Issue(const char* kind, size_t bytes, const CallOptions& options, bool block, Call call);
+  // These need call_mutex_.
+  absl::Status Retire(uint64_t through, bool wait);
+  absl::Status Failure(const Pending& collective, LockstepCode code);
+  void Publish();
+
+  const Plugin plugin_;
+  const LockstepPlugin& table_;
+  const int rank_;
+  const int size_;
+  const int cuda_device_;
+  const bool blocks_;
+  const FailJob fail_job_;
+
+  std::mutex call_mutex_;
+  absl::Status broken_;
+  uint64_t issued_ = 0;
+  std::deque<Pending> pending_;  // The asynchronous ones, oldest first.
+  std::vector<LockstepRegion> regions_;
+  LockstepError error_{};
+
+  // Keeps abort and destroy apart. Setting comm_ takes both mutexes.
+  std::mutex handle_mutex_;
+  LockstepComm* comm_ = nullptr;
+  std::atomic<bool> interrupted_ = false;
+  std::atomic<bool> in_library_ = false;
+
+  // A copy for progress(), which can't wait for call_mutex_.
+  mutable std::mutex progress_mutex_;
+  uint64_t started_ = 0;
+  std::optional<Pending> oldest_;
+};
+
+}  // namespace lockstep::comm
+
+#endif  // COMM_PLUGIN_COMMUNICATOR_H_

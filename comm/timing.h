@@ -1,0 +1,41 @@
+#ifndef COMM_TIMING_H_
+#define COMM_TIMING_H_
+
+#include <algorithm>
+#include <chrono>
+
+namespace lockstep::comm {
+
+// The intervals, in seconds, that follow from a job's time-out.
+struct Timing {
+  double timeout;
+
+  // Between heartbeats.
+  double tick() const { return std::clamp(timeout / 30, 0.01, 0.25); }
+  int tick_ms() const { return static_cast<int>(tick() * 1000); }
+  // The silence after which a rank is lost. The rest of the time-out is for ending the processes.
+  double patience() const { return std::max(0.6 * timeout, timeout - 4); }
+};
+
+// Seconds for which this process was running. A run that is suspended as a whole, by Ctrl-Z or with its laptop, doesn't
+// wake up to find everyone silent. Read it at least once a tick.
+class AwakeClock {
+ public:
+  explicit AwakeClock(Timing timing) : longest_step_(4 * timing.tick()) {}
+
+  double Now() {
+    const auto now = std::chrono::steady_clock::now();
+    seconds_ += std::min(std::chrono::duration<double>(now - last_).count(), longest_step_);
+    last_ = now;
+    return seconds_;
+  }
+
+ private:
+  double longest_step_;
+  double seconds_ = 0;
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace lockstep::comm
+
+#endif  // COMM_TIMING_H_
