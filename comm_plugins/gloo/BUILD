@@ -1,4 +1,5 @@
 load("@gloo//:build.bzl", "WITH_GLOO")
+load("//comm_plugins/conformance:conformance.bzl", "conformance_test")
 load("//comm_plugins/kit:plugin.bzl", "comm_plugin", "only_if")
 
 cc_library(
@@ -27,4 +28,9 @@ comm_plugin(
         "//comm_plugins/kit:status",
         "@gloo",
     ],
+)
+
+conformance_test(
+    name = "conformance_test",
+    plugin = ":liblockstep_gloo.so",
 )

@@ -2,6 +2,14 @@ package(default_visibility = ["//comm_plugins:__subpackages__"])
 
 exports_files(["exports.lds"])
 
+constraint_setting(name = "library")
+
+# No platform has this. It stands for @platforms//:incompatible, whose package would download rules_license.
+constraint_value(
+    name = "library_is_missing",
+    constraint_setting = ":library",
+)
+
 cc_library(
     name = "status",
     hdrs = ["status.h"],
@@ -53,5 +61,15 @@ cc_library(
         ":status",
         ":waiting",
         "//comm/abi",
+    ],
+)
+
+cc_test(
+    name = "reduce_test",
+    size = "small",
+    srcs = ["reduce_test.cc"],
+    deps = [
+        ":reduce",
+        "@deps//:gtest_main",
     ],
 )

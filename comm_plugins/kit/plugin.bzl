@@ -2,7 +2,7 @@
 
 def only_if(condition):
     """A target_compatible_with that leaves a target, and all that need it, out of //... unless `condition` holds."""
-    return [] if condition else ["@platforms//:incompatible"]
+    return [] if condition else ["//comm_plugins/kit:library_is_missing"]
 
 def comm_plugin(name, **kwargs):
     """A shared library that exports lockstep_comm_plugin and nothing else."""

@@ -1,3 +1,4 @@
+load("//comm_plugins/conformance:conformance.bzl", "conformance_test")
 load("//comm_plugins/kit:plugin.bzl", "comm_plugin")
 
 cc_library(
@@ -25,4 +26,9 @@ comm_plugin(
         "//comm_plugins/kit:waiting",
         "@mpi",
     ],
+)
+
+conformance_test(
+    name = "conformance_test",
+    plugin = ":liblockstep_mpi.so",
 )

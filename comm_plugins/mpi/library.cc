@@ -49,7 +49,12 @@ void SetDefaults(const LockstepConfig&) {}
 Status Initialize(Clock::time_point deadline) {
   std::packaged_task<int()> task([] {
     int granted = 0;
-    return MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+    // Open MPI ends a process that has no HOME, as services and some containers don't.
+    const bool homeless = std::getenv("HOME") == nullptr;
+    if (homeless) setenv("HOME", "/", 0);
+    const int code = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+    if (homeless) unsetenv("HOME");
+    return code;
   });
   std::future<int> result = task.get_future();
   std::thread(std::move(task)).detach();
