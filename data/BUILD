@@ -308,6 +308,26 @@ cc_library(
 )
 
 cc_library(
+    name = "test_files",
+    testonly = True,
+    hdrs = ["test_files.h"],
+    visibility = ["//tools/bootstrap_test:__pkg__"],
+    deps = [
+        "//base:files",
+        "//base:testing",
+        "//base:text",
+    ],
+)
+
+cc_library(
+    name = "test_server",
+    testonly = True,
+    srcs = ["test_server.cc"],
+    hdrs = ["test_server.h"],
+    visibility = ["//tools/bootstrap_test:__pkg__"],
+)
+
+cc_library(
     name = "unpack",
     srcs = ["unpack.cc"],
     hdrs = ["unpack.h"],
@@ -318,5 +338,62 @@ cc_library(
         "@deps//:absl",
         "@deps//:archive",
         "@deps//:zlib",
+    ],
+)
+
+cc_test(
+    name = "readers_test",
+    size = "small",
+    srcs = [
+        "own_data_test.cc",
+        "public_data_test.cc",
+    ],
+    data = [
+        "//data/sample",
+        "//data/testdata",
+    ],
+    deps = [
+        ":cifar",
+        ":download",
+        ":folder",
+        ":image_folder",
+        ":load",
+        ":numpy_data",
+        ":public_data",
+        ":size_limit",
+        ":test_files",
+        ":test_server",
+        ":unpack",
+        "//base:sha256",
+        "//base:testing",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "batches_test",
+    size = "small",
+    srcs = ["batches_test.cc"],
+    deps = [
+        ":batches",
+        ":sampler",
+        "@deps//:gtest",
+        "@deps//:gtest_main",
+        "@torch",
+    ],
+)
+
+cc_test(
+    name = "batches_gpu_test",
+    size = "small",
+    srcs = ["batches_test.cc"],
+    env = {"LOCKSTEP_TEST_DEVICE": "cuda"},
+    tags = ["gpu"],
+    deps = [
+        ":batches",
+        ":sampler",
+        "@deps//:gtest",
+        "@deps//:gtest_main",
+        "@torch",
     ],
 )

@@ -7,10 +7,20 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 
-// Both divide, as PyTorch does on the CPU: multiplying by the reciprocal gives other bits.
+// The bits of value / 255, as PyTorch computes it on the CPU, without the slow division. One product with the
+// reciprocal would round differently, so it is split into a part whose product is exact and a small rest.
+constexpr float Fraction(float value) { return value * (257.0F / 65536) + value * (1.0F / (255 * 65536)); }
+
+static_assert([] {
+  for (int value = 0; value < 256; ++value) {
+    if (Fraction(value) != value / 255.0F) return false;
+  }
+  return true;
+}());
+
 __attribute__((target_clones("avx2", "default"))) void Scale(const uint8_t* __restrict in, int64_t size,
                                                              float* __restrict out) {
-  for (int64_t i = 0; i < size; ++i) out[i] = in[i] / 255.0F;
+  for (int64_t i = 0; i < size; ++i) out[i] = Fraction(in[i]);
 }
 
 __attribute__((target_clones("avx2", "default"))) void Normalize(const float* mean, const float* deviation,

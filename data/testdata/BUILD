@@ -1,0 +1,10 @@
+filegroup(
+    name = "testdata",
+    testonly = True,
+    srcs = glob([
+        "**/*.gz",
+        "**/*.npz",
+        "**/*.xz",
+    ]),
+    visibility = ["//data:__pkg__"],
+)
