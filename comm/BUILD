@@ -208,3 +208,30 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_test(
+    name = "comm_test",
+    size = "small",
+    srcs = [
+        "communicator_test.cc",
+        "job_test.cc",
+        "launch_environment_test.cc",
+        "plugin_test.cc",
+    ],
+    data = ["//comm_plugins/mpi:liblockstep_mpi.so"],
+    deps = [
+        ":communicator",
+        ":job",
+        ":launch_environment",
+        ":network",
+        ":plugin",
+        ":protocol",
+        "//base:files",
+        "//base:testing",
+        "//comm/abi",
+        "//comm/testing:ranks",
+        "//comm/testing:test_plugin",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)

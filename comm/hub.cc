@@ -269,10 +269,14 @@ absl::Status Hub::CheckProgress() {
 
 void Hub::Pronounce(const absl::Status& error) {
   BeginToClose();
-  std::set<int> nodes_told;
+  // A rank that has complained is sure to speak at once, before a launcher that has seen it exit kills the others.
+  std::map<int, int> speakers;  // By node.
+  for (const auto& [rank, complaint] : complaints_) {
+    if (!lost_.contains(rank)) speakers.emplace(NodeOf(rank), rank);
+  }
   for (int rank = 0; rank < own_.size; ++rank) {
     if (seats_[rank] == nullptr) continue;
-    const bool speaker = !lost_.contains(rank) && nodes_told.insert(NodeOf(rank)).second;
+    const bool speaker = !lost_.contains(rank) && speakers.emplace(NodeOf(rank), rank).first->second == rank;
     seats_[rank]->connection.Send(Encode(Kind::kVerdict, Verdict{error, speaker}.Write()));
   }
 }

@@ -225,7 +225,7 @@ void PrintErrorOnce(const absl::Status& error) {
 void ExitWithError(const absl::Status& error) {
   PrintErrorOnce(error);
   fflush(stdout);
-  _exit(1);
+  _exit(absl::IsInvalidArgument(error) ? 2 : 1);
 }
 
 }  // namespace lockstep::comm

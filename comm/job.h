@@ -84,7 +84,7 @@ class Job {
 // Prints `error`, unless it came from Join, a Job or a Communicator and another rank of this node prints the same.
 void PrintErrorOnce(const absl::Status& error);
 
-// Calls PrintErrorOnce and ends the process at once, with status 1.
+// Calls PrintErrorOnce and ends the process at once, with status 2 for kInvalidArgument and otherwise 1.
 [[noreturn]] void ExitWithError(const absl::Status& error);
 
 }  // namespace lockstep::comm

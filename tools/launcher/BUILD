@@ -104,3 +104,19 @@ cc_binary(
         "@deps//:absl",
     ],
 )
+
+cc_test(
+    name = "launcher_test",
+    size = "medium",
+    srcs = ["launcher_test.cc"],
+    data = [":test_worker"],
+    deps = [
+        ":cluster_flags",
+        ":mpi_session",
+        ":pinning",
+        ":process",
+        "//base:testing",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)

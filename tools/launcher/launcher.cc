@@ -128,7 +128,7 @@ absl::StatusOr<int> Attempt(const LaunchPlan& plan, const std::string& program, 
   }
   ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open(O_NONBLOCK));
   SignalQueue signals(std::move(pipe));
-  Crew crew(signals, node.rank);
+  std::optional<Crew> crew(std::in_place, signals, node.rank);
   fflush(nullptr);
   for (int local_rank = 0; local_rank < plan.processes; ++local_rank) {
     comm::LaunchEnvironment place = node;
@@ -141,9 +141,12 @@ absl::StatusOr<int> Attempt(const LaunchPlan& plan, const std::string& program, 
     variables.merge(comm::ProcessVariables());
     const auto& argv = restarts > 0 && !plan.restart_argv.empty() ? plan.restart_argv : plan.argv;
     ASSIGN_OR_RETURN(Process worker, Process::Start({program, argv, variables}));
-    crew.Add(std::move(worker));
+    crew->Add(std::move(worker));
   }
-  const int status = crew.Supervise();
+  const int status = crew->Supervise();
+  // Clears up while further signals are still caught.
+  crew.reset();
+  mpi.reset();
   if (status != 1 || restarts == plan.cluster.max_restarts) return status;
   // Gives other nodes time to notice, and a signal that came with the failure time to arrive.
   for (const double until = Now() + kPauseBeforeRestart; Now() < until;) {

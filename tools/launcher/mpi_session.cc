@@ -48,6 +48,8 @@ comm::Variables RuntimeVariables(const fs::path& mpirun) {
     constexpr std::string_view kOuter[] = {"SLURM_", "PBS_", "LSB_", "PMI_", "PMIX_", "PRTE_", "OMPI_"};
     return std::ranges::any_of(kOuter, [&](std::string_view prefix) { return name.starts_with(prefix); });
   });
+  // Open MPI won't start without one, and services and batch systems may set none.
+  variables.emplace("HOME", "/nonexistent");
   // Open MPI remembers where it was installed, and Lockstep's own copy may have been moved since.
   const fs::path prefix = mpirun.parent_path().parent_path();
   if (std::error_code error; fs::exists(prefix / "lib/libpmix.so.2", error) && !Sibling(mpirun, "prted").empty()) {
@@ -61,7 +63,7 @@ absl::StatusOr<comm::Variables> VariablesOf(const std::string& pid) {
   comm::Variables variables;
   for (const std::string_view entry : absl::StrSplit(block, '\0', absl::SkipEmpty())) {
     const std::pair<std::string, std::string> variable = absl::StrSplit(entry, absl::MaxSplits('=', 1));
-    constexpr std::string_view kOfMpi[] = {"OMPI_", "OPAL_", "PMIX_", "PRTE_"};
+    constexpr std::string_view kOfMpi[] = {"OMPI_", "OPAL_", "PMIX_", "PRTE_", "HOME="};
     if (std::ranges::any_of(kOfMpi, [&](auto prefix) { return entry.starts_with(prefix); })) variables.insert(variable);
   }
   return variables;
@@ -112,7 +114,10 @@ MpiSession::~MpiSession() {
   // It removes its files if it may end by itself.
   if (!runtime_ || runtime_->WaitFor(0.5)) return;
   runtime_->Signal(SIGTERM);
-  runtime_->WaitFor(2.5);
+  if (runtime_->WaitFor(1) || variables_.empty()) return;
+  // It waits for a node that is lost, and is about to be killed.
+  const fs::path files = variables_[0]["PMIX_SERVER_TMPDIR"];
+  if (std::error_code ignored; files.extension() == absl::StrCat(".", runtime_->pid())) fs::remove_all(files, ignored);
 }
 
 absl::Status MpiSession::Prepare() {
@@ -155,7 +160,7 @@ absl::Status MpiSession::StartAcrossNodes(comm::Job& launchers) {
   for (const std::string_view command : absl::StrSplit(all, '\n')) {
     if (!command.starts_with(NodeName(launchers.rank()) + " ")) continue;
     std::vector<std::string> argv = DaemonArguments(command);
-    argv.insert(argv.begin(), {Sibling(options_.mpirun, "prted"), "--allow-run-as-root"});
+    argv.insert(argv.begin(), {Sibling(options_.mpirun, "prted"), "--allow-run-as-root", "--leave-session-attached"});
     argv.insert(argv.end(), flags.begin(), flags.end());
     RETURN_IF_ERROR(StartRuntime(argv));
   }
@@ -216,6 +221,8 @@ absl::Status MpiSession::AdoptStandIns() {
                      ".\nGive every node its own host name, or use --comm=gloo.");
     }
     if (options_.processes > AllowedCores()) variables.emplace("OMPI_MCA_mpi_yield_when_idle", "1");
+    // Over TCP, Open MPI answers a dead peer by exiting without a word. The delay lets the watchdog name the rank.
+    if (options_.cluster.nnodes > 1) variables.emplace("OMPI_MCA_opal_abort_delay", "6");
     variables_[rank - first] = std::move(variables);
   }
   return absl::OkStatus();

@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# For tests: two nodes, as network and host name namespaces joined by a virtual cable. Needs iproute2 and unshare.
+# A script that sources this starts over inside a user namespace of its own, so it needs no root and leaves no trace.
+#
+# Both nodes are as awkward as real ones. Each has a second interface, listed first, that leads nowhere, and its host
+# name resolves to loopback.
+if [[ ${LOCKSTEP_IN_NAMESPACE:-} != 1 ]]; then
+  LOCKSTEP_IN_NAMESPACE=1 exec unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+printf '127.0.0.1 localhost\n127.0.1.1 node0 node1\n' >"$scratch/hosts"
+mount --bind "$scratch/hosts" /etc/hosts
+
+holders=()
+# on NODE COMMAND...
+on() { nsenter --target "${holders[$1]}" --net --uts "${@:2}"; }
+
+for node in 0 1; do
+  mkfifo "$scratch/ready$node"
+  unshare --net --uts sh -c "hostname node$node; echo >'$scratch/ready$node'; exec sleep infinity" &
+  holders+=($!)
+  disown
+  read -r <"$scratch/ready$node"
+  on "$node" ip link set lo up
+  on "$node" ip link add decoy type veth peer name decoy-end
+  on "$node" ip address add "172.31.0.$((node + 1))/24" dev decoy
+  on "$node" ip link set decoy up
+  on "$node" ip link set decoy-end up
+done
+ip link add cable netns "${holders[0]}" type veth peer name cable netns "${holders[1]}"
+for node in 0 1; do
+  on "$node" ip address add "10.77.0.$((node + 1))/24" dev cable
+  on "$node" ip link set cable up
+done
+
+# Node 0's address, as node 1 reaches it.
+# shellcheck disable=SC2034
+master=10.77.0.1
+
+# set_link up|down. With the far end down, node 0's packets vanish.
+set_link() { on 1 ip link set cable "$1"; }
+
+# An ssh for mpirun on node 0 that runs its command on node 1.
+cat >"$scratch/remote-shell" <<END
+#!/bin/sh
+shift
+exec nsenter --target ${holders[1]} --net --uts sh -c "\$*"
+END
+chmod +x "$scratch/remote-shell"
