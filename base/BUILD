@@ -60,3 +60,8 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_library(
+    name = "vectorized",
+    hdrs = ["vectorized.h"],
+)

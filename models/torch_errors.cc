@@ -1,0 +1,46 @@
+#include "models/torch_errors.h"
+
+#include <c10/util/Exception.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace lockstep::models {
+namespace {
+
+absl::Status OutOfMemory(std::string_view where, std::string_view detail) {
+  return absl::ResourceExhaustedError(absl::StrCat(where, " is out of memory. ", detail,
+                                                   "\nHalve --batch-size and double --accumulate, which keeps the "
+                                                   "global batch, or free the memory that others hold."));
+}
+
+absl::Status Describe(std::string_view message) {
+  message = absl::StripAsciiWhitespace(message.substr(0, message.find("\nException raised from ")));
+  if (absl::StrContains(message, "can't allocate memory")) {
+    return OutOfMemory("This machine", message.substr(message.find("can't allocate memory")));
+  }
+  if (absl::StrContains(message, "out of memory") || absl::StrContains(message, "_STATUS_ALLOC_FAILED")) {
+    return OutOfMemory("The GPU",
+                       message.substr(0, std::min(message.find(" Including non-PyTorch"), message.find('\n'))));
+  }
+  // TorchScript puts the cause after its traceback.
+  if (const size_t cause = message.rfind("RuntimeError: "); cause != message.npos) message.remove_prefix(cause + 14);
+  return absl::InternalError(message);
+}
+
+}  // namespace
+
+absl::Status CatchTorchErrors(absl::FunctionRef<absl::Status()> body) {
+  try {
+    return body();
+  } catch (const c10::Error& error) {
+    return Describe(error.what_without_backtrace());
+  } catch (const std::bad_alloc&) {
+    return OutOfMemory("This machine", "");
+  } catch (const std::exception& error) {
+    return Describe(error.what());
+  }
+}
+
+}  // namespace lockstep::models
