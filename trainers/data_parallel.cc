@@ -1,0 +1,244 @@
+#include "trainers/data_parallel.h"
+
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/ones.h>
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+#include <torch/serialize/archive.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "comm/job.h"
+#include "data/sampler.h"
+#include "models/torch_errors.h"
+#include "trainers/device/setup.h"
+#include "trainers/packing.h"
+#include "trainers/replica_buffers.h"
+#include "trainers/sync/gradient_sync.h"
+
+namespace lockstep {
+namespace {
+
+absl::Status CheckChoice(std::string_view option, const std::string& value, const std::vector<std::string>& choices) {
+  if (std::ranges::count(choices, value) > 0) return absl::OkStatus();
+  return Invalid(option, " must be one of ", absl::StrJoin(choices, ", "), "; not '", value, "'.",
+                 DidYouMean(value, choices));
+}
+
+absl::Status Check(const DataParallelOptions& options) {
+  RETURN_IF_ERROR(CheckChoice("device", options.device, {"cpu", "cuda"}));
+  RETURN_IF_ERROR(CheckChoice("strategy", options.strategy, {"ddp", "horovod"}));
+  RETURN_IF_ERROR(CheckChoice("reduction", options.reduction, {"ordered", "native"}));
+  RETURN_IF_ERROR(CheckChoice("compression", options.compression, {"none", "fp16"}));
+  for (const double amount :
+       {options.bucket_mb, options.fusion_threshold_mb, options.cycle_time_ms, options.timeout - 1}) {
+    if (!(amount >= 0 && amount <= 1e6))
+      return Invalid("sizes and times must lie between 0 and 1e6, and timeout must be at least 1.");
+  }
+  return absl::OkStatus();
+}
+
+std::string PluginName(const DataParallelOptions& options, const std::optional<comm::LaunchEnvironment>& environment) {
+  if (options.comm != "auto") return options.comm;
+  if (const char* named = std::getenv("LOCKSTEP_COMM"); named != nullptr && *named != '\0') return named;
+  if (options.device == "cuda") return "nccl";
+  const bool has_gloo = std::ranges::count(comm::AvailablePlugins(), "gloo") > 0;
+  return (environment ? environment->launcher == comm::Launcher::kMpirun : !has_gloo) ? "mpi" : "gloo";
+}
+
+void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw Error(std::string(status.message()));
+}
+
+}  // namespace
+
+class DataParallel::State {
+ public:
+  State(torch::nn::Module& module, const DataParallelOptions& options) : share_buffers_(options.strategy == "ddp") {
+    ThrowIfError(Check(options));
+    const absl::StatusOr<std::optional<comm::LaunchEnvironment>> environment = comm::DetectLauncher();
+    ThrowIfError(environment.status());
+    auto joined = comm::Job::Join(
+        *environment, {.interface = options.interface, .timeout = std::chrono::duration<double>(options.timeout)});
+    ThrowIfError(joined.status());
+    job = *std::move(joined);
+    Run([&] {
+      RETURN_IF_ERROR(job->Agree(models::CatchTorchErrors([&] { return Adopt(module, options); })));
+      RETURN_IF_ERROR(Compare(options));
+      RETURN_IF_ERROR(Connect(PluginName(options, *environment)));
+      return Start(options);
+    });
+  }
+
+  // An error in `body` fails the job, and its root cause is thrown.
+  void Run(absl::FunctionRef<absl::Status()> body) {
+    if (finished) throw Error("this DataParallel has finished or failed.");
+    const absl::Status status = models::CatchTorchErrors(body);
+    finished |= !status.ok();
+    if (!status.ok()) ThrowIfError(job->Fail(status));
+  }
+
+  absl::Status Backward(const at::Tensor& loss) {
+    sync->Backward(loss, {}, /*last_batch=*/true);
+    RETURN_IF_ERROR(sync->Finish());
+    RETURN_IF_ERROR(PublishGradients());
+    return share_buffers_ ? collectives_->Broadcast(buffers_->bytes(0), "the broadcast of buffers") : absl::OkStatus();
+  }
+
+  std::unique_ptr<comm::Job> job;
+  at::Device device = at::kCPU;
+  bool finished = false;
+
+ private:
+  absl::Status Adopt(torch::nn::Module& module, const DataParallelOptions& options) {
+    if (options.device == "cuda") {
+      const trainers::GpuSurvey survey = trainers::SurveyGpus();
+      if (survey.gpus.empty()) return Invalid("the device is cuda, but no GPU is visible. ", survey.problem);
+      device = at::Device(at::kCUDA, trainers::GpuOfRank(job->local_rank(), survey.gpus.size()));
+      RETURN_IF_ERROR(trainers::CheckUsable(survey.gpus[device.index()], survey, trainers::DescribeCudaBuild()));
+      trainers::UseDevice(device);
+      module.to(device);
+    }
+    for (const auto& item : module.named_parameters()) model_.parameters.push_back({item.key(), item.value()});
+    for (const auto& item : module.named_buffers()) model_.buffers.push_back({item.key(), item.value()});
+    layout_.emplace(model_.parameters);
+    if (layout_->device() == device) return absl::OkStatus();
+    return Invalid("the module is on ", layout_->device().str(), ", but the option `device` is cpu.\nSet it to cuda.");
+  }
+
+  absl::Status Compare(const DataParallelOptions& options) const {
+    std::map<std::string, std::string> facts = {
+        {"the lockstep version", kVersion},
+        {"the options", absl::StrJoin(std::tie(options.device, options.strategy, options.reduction, options.compression,
+                                               options.bucket_mb, options.fusion_threshold_mb),
+                                      " ")}};
+    for (int place = 0; const auto& [name, tensor] : model_.State()) {
+      facts[name] = absl::StrCat("tensor ", place++, ", ", c10::toString(tensor.scalar_type()), " [",
+                                 absl::StrJoin(tensor.sizes(), ", "), tensor.requires_grad() ? "], trainable" : "]");
+    }
+    return job->RequireSame(facts);
+  }
+
+  absl::Status Connect(const std::string& name) {
+    const absl::StatusOr<comm::Plugin> plugin = comm::Plugin::Load(name);
+    RETURN_IF_ERROR(job->Agree(plugin.status()));
+    ASSIGN_OR_RETURN(comm::Communicator * communicator,
+                     job->Connect(*plugin, device.is_cuda() && plugin->info().cuda_memory ? device.index() : -1));
+    collectives_.emplace(*communicator, device);
+    return absl::OkStatus();
+  }
+
+  absl::Status Start(const DataParallelOptions& options) {
+    for (const auto& [name, parameter] : model_.parameters)
+      RETURN_IF_ERROR(collectives_->Broadcast(parameter.detach(), "the first broadcast"));
+    buffers_.emplace(model_.buffers, 1, device);
+    RETURN_IF_ERROR(collectives_->Broadcast(buffers_->bytes(0), "the first broadcast"));
+    sync.emplace(*layout_, *collectives_, trainers::SyncOptionsOf(options, job->size()), nullptr);
+    gradients_ = layout_->Views(sync->mean());
+    return absl::OkStatus();
+  }
+
+  // A parameter that no rank used gets no gradient, so that the optimizer leaves it alone as it would in one process.
+  absl::Status PublishGradients() {
+    std::vector<uint8_t> used;
+    for (int i = 0; i < layout_->size(); ++i) used.push_back(sync->used(i));
+    const bool all_here = std::ranges::count(used, 0) == 0;
+    const at::Tensor on_host = at::from_blob(used.data(), {layout_->size()}, at::kByte);
+    // A rank that used them all need not wait for the answer.
+    const at::Tensor on_device =
+        all_here ? at::ones(on_host.sizes(), on_host.options().device(device)) : on_host.to(device);
+    RETURN_IF_ERROR(collectives_->AllReduce(on_device, comm::ReduceOp::kMax, "the search for unused parameters"));
+    if (!all_here) on_host.copy_(on_device);
+    for (int i = 0; i < layout_->size(); ++i) {
+      if (used[i]) layout_->parameter(i).mutable_grad() = gradients_[i].variable_data();
+    }
+    return absl::OkStatus();
+  }
+
+  bool share_buffers_;
+  models::Model model_;
+  std::optional<trainers::FlatLayout> layout_;
+  std::optional<trainers::ReplicaBuffers> buffers_;
+  std::optional<trainers::Collectives> collectives_;
+  std::vector<at::Tensor> gradients_;
+
+ public:
+  std::optional<trainers::GradientSync> sync;  // Last, as it uses the others until it is destroyed.
+};
+
+DataParallel::DataParallel(torch::nn::Module& module, const DataParallelOptions& options)
+    : state_(std::make_unique<State>(module, options)) {}
+
+DataParallel::~DataParallel() {
+  if (state_->finished) return;
+  if (std::uncaught_exceptions() > 0) {
+    state_->job->Fail(absl::AbortedError("the program threw an exception.")).IgnoreError();
+  } else if (const absl::Status left = state_->job->Leave(); !left.ok()) {
+    comm::ExitWithError(state_->job->Fail(left));
+  }
+}
+
+int DataParallel::rank() const { return state_->job->rank(); }
+int DataParallel::size() const { return state_->job->size(); }
+at::Device DataParallel::device() const { return state_->device; }
+
+at::Tensor DataParallel::Shard(int64_t count, uint64_t seed) const {
+  if (count < 1 || count > data::kMaxSamples)
+    throw Error(absl::StrCat("Shard takes 1 to ", data::kMaxSamples, " samples, not ", count, "."));
+  std::vector<int64_t> order = data::EpochOrder(count, size(), seed);
+  return at::from_blob(order.data(), {std::ssize(order) / size(), size()}, at::kLong)
+      .select(1, rank())
+      .clone(at::MemoryFormat::Contiguous);
+}
+
+void DataParallel::Backward(const at::Tensor& loss) {
+  state_->Run([&] { return state_->Backward(loss); });
+}
+
+void DataParallel::Accumulate(const at::Tensor& loss) {
+  state_->Run([&] {
+    state_->sync->Backward(loss, {}, /*last_batch=*/false);
+    return absl::OkStatus();
+  });
+}
+
+double DataParallel::Mean(double value) {
+  double sum = 0;
+  state_->Run([&] {
+    ASSIGN_OR_RETURN(const std::vector<std::string> values, state_->job->AllGather(trainers::Pack({value})));
+    for (const std::string& bytes : values) sum += trainers::Unpack(bytes)[0];
+    return absl::OkStatus();
+  });
+  return sum / size();
+}
+
+void DataParallel::BroadcastState(torch::optim::Optimizer& optimizer) {
+  state_->Run([&] {
+    std::ostringstream saved;
+    if (rank() == 0) {
+      torch::serialize::OutputArchive archive;
+      optimizer.save(archive);
+      archive.save_to(saved);
+    }
+    ASSIGN_OR_RETURN(const std::string bytes, state_->job->Broadcast(std::move(saved).str()));
+    if (rank() == 0) return absl::OkStatus();
+    torch::serialize::InputArchive archive;
+    archive.load_from(bytes.data(), bytes.size(), device());
+    optimizer.load(archive);
+    return absl::OkStatus();
+  });
+}
+
+void DataParallel::Finish() {
+  state_->Run([this] { return state_->job->Leave(); });
+  state_->finished = true;
+  state_->sync.reset();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+load("@torch//:build.bzl", "WITH_CUDA")
+
+package(default_visibility = [
+    "//experiments:__subpackages__",
+    "//tools:__subpackages__",
+    "//trainers:__subpackages__",
+])
+
+cc_library(
+    name = "gpus",
+    srcs = ["gpus.cc"],
+    hdrs = ["gpus.h"],
+    deps = [
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "setup",
+    srcs = ["setup.cc"],
+    hdrs = ["setup.h"],
+    deps = [
+        ":cuda_calls",
+        ":gpus",
+        "//base:sha256",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "side_stream",
+    srcs = ["side_stream.cc"],
+    hdrs = ["side_stream.h"],
+    deps = [
+        ":cuda_calls",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "cuda_calls",
+    srcs = ["cuda_calls.cc" if WITH_CUDA else "cuda_calls_absent.cc"],
+    hdrs = ["cuda_calls.h"],
+    deps = [
+        "@deps//:absl",
+        "@torch",
+        "@torch//:cudart",  # keep
+    ],
+)
+
+cc_binary(
+    name = "fake_driver/libcuda.so.1",
+    testonly = True,
+    srcs = ["fake_driver.c"],
+    linkshared = True,
+)

@@ -1,0 +1,61 @@
+#include "trainers/device/cuda_calls.h"
+
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+
+namespace lockstep::trainers {
+namespace {
+
+class CudaGraph final : public StepGraph {
+ public:
+  CudaGraph(c10::Device device, int sources) : default_(at::cuda::detail::getDefaultCUDAGenerator(device.index())) {
+    for (int i = 0; i < sources; ++i) {
+      graph_.register_generator_state(sources_.emplace_back(at::cuda::detail::createCUDAGenerator(device.index())));
+    }
+  }
+
+  absl::Status Record(std::function<absl::Status()> enqueue) override {
+    const at::Generator own_state = default_.graphsafe_get_state();
+    const absl::Cleanup restore = [&] { default_.graphsafe_set_state(own_state); };
+    // Thread-local, since the watchdog goes on querying events meanwhile.
+    graph_.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+    absl::Status status = enqueue();
+    if (status.ok()) graph_.capture_end();
+    return status;
+  }
+
+  void DrawFrom(int source) override { default_.graphsafe_set_state(sources_[source]); }
+  void Seed(int source, uint64_t seed) override { sources_[source].set_current_seed(seed); }
+
+  absl::Status Replay() override {
+    graph_.replay();
+    return absl::OkStatus();
+  }
+
+ private:
+  at::Generator default_;
+  std::vector<at::Generator> sources_;
+  at::cuda::CUDAGraph graph_;
+};
+
+}  // namespace
+
+const bool kBuiltWithCuda = true;
+
+NativeStream CurrentStream(c10::Device device) {
+  if (!device.is_cuda()) return {};
+  return {c10::cuda::getCurrentCUDAStream(device.index()).stream(),
+          c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None};
+}
+
+std::unique_ptr<StepGraph> NewCudaGraph(c10::Device device, int sources) {
+  return std::make_unique<CudaGraph>(device, sources);
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,11 @@
+#include "trainers/device/cuda_calls.h"
+
+namespace lockstep::trainers {
+
+const bool kBuiltWithCuda = false;
+
+NativeStream CurrentStream(c10::Device /*device*/) { return {}; }
+
+std::unique_ptr<StepGraph> NewCudaGraph(c10::Device /*device*/, int /*sources*/) { return nullptr; }
+
+}  // namespace lockstep::trainers

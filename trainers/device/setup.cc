@@ -1,0 +1,116 @@
+#include "trainers/device/setup.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/Version.h>
+#include <ATen/autocast_mode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <cpuid.h>
+#include <malloc.h>
+#include <sys/mman.h>
+#include <torch/version.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/sha256.h"
+#include "trainers/device/cuda_calls.h"
+
+namespace lockstep::trainers {
+namespace {
+
+// A step frees and allocates the same tensors as the last. Left alone, malloc gives their pages back to the kernel
+// each time and faults them in again.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  // Grows the heap ahead of use, untouched, and asks for huge pages there.
+  constexpr size_t kAhead = size_t{1} << 30;
+  void* volatile block = malloc(kAhead);
+  if (block == nullptr) return;
+  const size_t page = getpagesize();
+  madvise(static_cast<char*>(block) + page - reinterpret_cast<uintptr_t>(block) % page, kAhead - page, MADV_HUGEPAGE);
+  free(block);
+}
+
+}  // namespace
+
+void UseDevice(c10::Device device) {
+  // The device comes first, or every rank would also open a context on GPU 0.
+  c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
+  at::globalContext().lazyInitDevice(device.type());
+}
+
+void PrepareProcess(const DeviceOptions& options) {
+  KeepFreedMemory();
+  at::set_num_threads(options.threads);
+  if (!options.device.is_cuda()) return;
+
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(options.precision == Precision::kTf32);
+  context.setAllowTF32CuDNN(options.precision == Precision::kTf32);
+  context.setBenchmarkCuDNN(!options.deterministic);
+  context.setDeterministicCuDNN(options.deterministic);
+  context.setDeterministicAlgorithms(options.deterministic, /*warn_only=*/false);
+  context.setDeterministicFillUninitializedMemory(false);
+  if (options.deterministic) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
+
+  UseDevice(options.device);
+  const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+  // The default stream can't be captured into a graph, and waits for other libraries' streams.
+  cuda.exchangeStream(cuda.getStreamFromGlobalPool(options.device, /*isHighPriority=*/false));
+}
+
+std::string LibTorchVersion() {
+  std::string settings;
+  for (const std::string_view line : absl::StrSplit(at::show_config(), '\n')) {
+    if (line.find("Build settings") != line.npos) settings = line;
+  }
+  return absl::StrCat(TORCH_VERSION, " (", Sha256Of(settings).substr(0, 8), ")");
+}
+
+std::string CpuKind() {
+  std::array<unsigned, 3> vendor = {};
+  unsigned leaves = 0;
+  __get_cpuid(0, &leaves, &vendor[0], &vendor[2], &vendor[1]);
+  return absl::StrCat(std::string_view(reinterpret_cast<const char*>(vendor.data()), sizeof(vendor)), " ",
+                      at::get_cpu_capability());
+}
+
+CudaBuild DescribeCudaBuild() {
+  CudaBuild build;
+  if (!kBuiltWithCuda) return build;
+  const at::CUDAHooksInterface& hooks = at::detail::getCUDAHooks();
+  build.runtime_version = hooks.versionCUDART();
+  if (hooks.compiledWithCuDNN()) {
+    const long version = hooks.versionCuDNN();
+    build.cudnn_version = absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
+  }
+  ParseArchitectures(hooks.showConfig(), build);
+  return build;
+}
+
+void SeedGenerators(c10::Device device, uint64_t seed) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  generator.set_current_seed(seed);
+  if (!device.is_cpu()) SeedGenerators(c10::kCPU, seed);
+}
+
+Autocast::Autocast(c10::Device device, Precision precision)
+    : type_(device.type()), enabled_(precision == Precision::kFp16 || precision == Precision::kBf16) {
+  if (!enabled_) return;
+  at::autocast::set_autocast_dtype(type_, precision == Precision::kFp16 ? at::kHalf : at::kBFloat16);
+  // A cached cast would outlive the update of its weight.
+  at::autocast::set_autocast_cache_enabled(false);
+  at::autocast::set_autocast_enabled(type_, true);
+}
+
+Autocast::~Autocast() {
+  if (enabled_) at::autocast::set_autocast_enabled(type_, false);
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,61 @@
+#include "trainers/device/side_stream.h"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <chrono>
+
+#include "trainers/device/cuda_calls.h"
+
+namespace lockstep::trainers {
+namespace {
+
+c10::Stream Current(c10::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
+
+void Order(const c10::Stream& first, const c10::Stream& then) {
+  c10::Event event(first.device_type());
+  event.record(first);
+  event.block(then);
+}
+
+}  // namespace
+
+SideStream::SideStream(c10::Device device) : device_(device) {
+  if (device.is_cpu()) return;
+  side_ = c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, /*isHighPriority=*/true);
+}
+
+void SideStream::BeginStep() {
+  if (side_) compute_ = Current(device_);
+}
+
+absl::Status SideStream::Run(absl::FunctionRef<absl::Status()> enqueue) {
+  if (!side_) return enqueue();
+  const c10::StreamGuard on_side(*side_);
+  Order(*compute_, *side_);
+  return enqueue();
+}
+
+void SideStream::Join() {
+  if (side_) Order(*side_, *compute_);
+}
+
+void DeviceStopwatch::Start() { Mark(-1); }
+void DeviceStopwatch::Stop() { Mark(+1); }
+
+void DeviceStopwatch::Mark(double sign) {
+  if (device_.is_cpu()) {
+    seconds_ += sign * std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+  } else if (!CurrentStream(device_).capturing) {
+    marks_.emplace_back(device_.type(), c10::EventFlag::BACKEND_DEFAULT).record(Current(device_));
+  }
+}
+
+double DeviceStopwatch::TakeSeconds() {
+  if (!marks_.empty()) marks_.back().synchronize();
+  for (size_t i = 0; i + 1 < marks_.size(); i += 2) seconds_ += marks_[i].elapsedTime(marks_[i + 1]) / 1000;
+  marks_.clear();
+  return std::exchange(seconds_, 0);
+}
+
+}  // namespace lockstep::trainers

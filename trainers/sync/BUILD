@@ -1,0 +1,139 @@
+package(default_visibility = [
+    "//experiments:__subpackages__",
+    "//tools:__subpackages__",
+    "//trainers:__subpackages__",
+])
+
+cc_library(
+    name = "tree",
+    srcs = ["tree.cc"],
+    hdrs = ["tree.h"],
+)
+
+cc_library(
+    name = "flat_layout",
+    srcs = ["flat_layout.cc"],
+    hdrs = ["flat_layout.h"],
+    deps = [
+        "//models:model",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "scratch",
+    hdrs = ["scratch.h"],
+    deps = ["@torch"],
+)
+
+cc_library(
+    name = "collectives",
+    srcs = ["collectives.cc"],
+    hdrs = ["collectives.h"],
+    deps = [
+        ":scratch",
+        "//base:status",
+        "//comm:communicator",
+        "//trainers/device:cuda_calls",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "reduction",
+    srcs = ["reduction.cc"],
+    hdrs = ["reduction.h"],
+    deps = [
+        ":arithmetic",
+        ":collectives",
+        ":scratch",
+        ":tree",
+        "//base:status",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "accumulator",
+    srcs = ["accumulator.cc"],
+    hdrs = ["accumulator.h"],
+    deps = [
+        ":arithmetic",
+        ":flat_layout",
+        ":tree",
+        "//models/kernels:gradient_receiver",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "courier",
+    srcs = ["courier.cc"],
+    hdrs = ["courier.h"],
+    deps = [
+        ":collectives",
+        "//models:torch_errors",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "gradient_sync",
+    srcs = ["gradient_sync.cc"],
+    hdrs = ["gradient_sync.h"],
+    deps = [
+        ":accumulator",
+        ":strategy",
+        "//base:status",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "arithmetic",
+    srcs = ["arithmetic.cc"],
+    hdrs = ["arithmetic.h"],
+    copts = ["-fopenmp-simd"],
+    deps = [
+        "//base:vectorized",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "strategy",
+    srcs = [
+        "ddp.cc",
+        "horovod.cc",
+    ],
+    hdrs = ["strategy.h"],
+    deps = [
+        ":collectives",
+        ":courier",
+        ":flat_layout",
+        ":reduction",
+        ":scratch",
+        "//base:status",
+        "//trainers:timeline",
+        "//trainers/device:side_stream",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_test(
+    name = "sync_test",
+    srcs = ["sync_test.cc"],
+    deps = [
+        ":gradient_sync",
+        "//base:testing",
+        "//comm/testing:ranks",
+        "//models/kernels",
+        "@deps//:gtest_main",
+        "@torch",
+    ],
+)

@@ -1,0 +1,19 @@
+#ifndef TRAINERS_SYNC_ARITHMETIC_H_
+#define TRAINERS_SYNC_ARITHMETIC_H_
+
+#include <ATen/core/Tensor.h>
+
+// Element by element over contiguous tensors of one length and dtype, each result correctly rounded. Float32 on the CPU
+// stays on the calling thread, so that a communication thread starts no OpenMP team beside the trainer's.
+namespace lockstep::trainers {
+
+// result = (a + b) / divisor, rounded after each. `result` may be `a` or `b`.
+void AddAndDivide(const at::Tensor& a, const at::Tensor& b, int divisor, const at::Tensor& result);
+
+inline void Add(const at::Tensor& sum, const at::Tensor& term) { AddAndDivide(sum, term, 1, sum); }
+
+void Divide(const at::Tensor& values, int divisor);
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_SYNC_ARITHMETIC_H_

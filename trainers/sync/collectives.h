@@ -1,0 +1,60 @@
+#ifndef TRAINERS_SYNC_COLLECTIVES_H_
+#define TRAINERS_SYNC_COLLECTIVES_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "comm/communicator.h"
+#include "trainers/sync/scratch.h"
+
+namespace lockstep::trainers {
+
+// Collectives on contiguous tensors of one device, ordered on the calling thread's current stream. A GPU's tensors
+// reach a host-only plugin through pinned memory. Any thread may call, but never two at once.
+class Collectives {
+ public:
+  Collectives(comm::Communicator& communicator, at::Device device)
+      : Collectives(communicator, device, /*staged=*/device.is_cuda() && communicator.cuda_device() < 0) {}
+  Collectives(comm::Communicator& communicator, at::Device device, bool staged)
+      : communicator_(communicator), device_(device), staged_(staged) {}
+
+  int rank() const { return communicator_.rank(); }
+  int size() const { return communicator_.size(); }
+  at::Device device() const { return device_; }
+  // Whether a call holds its thread until the peers have answered.
+  bool blocking() const { return size() > 1 && communicator_.cuda_device() < 0; }
+
+  absl::Status AllReduce(const at::Tensor& values, comm::ReduceOp op, std::string_view label);
+  // From rank 0. `values` may have any layout.
+  absl::Status Broadcast(const at::Tensor& values, std::string_view label);
+  // `all` is size() equal parts, of which this rank has filled its own.
+  absl::Status AllGather(const at::Tensor& all, std::string_view label);
+  // As Communicator::AllToAll, on one-dimensional tensors.
+  absl::Status AllToAll(const at::Tensor& send, std::span<const comm::Slice> to, const at::Tensor& receive,
+                        std::span<const comm::Slice> from, std::string_view label);
+  // Every rank's `value`, along a new first dimension.
+  absl::StatusOr<at::Tensor> Stack(const at::Tensor& value, std::string_view label);
+
+  void Abort(const absl::Status& why) { communicator_.Abort(why); }
+
+ private:
+  // The memory that the plugin sees in place of `tensor`.
+  at::Tensor Mirror(const at::Tensor& tensor, int which);
+  // These do nothing without staging, and else block until the copy is done.
+  void Copy(const at::Tensor& from, const at::Tensor& to) const;
+  void Copy(const at::Tensor& from, const at::Tensor& to, std::span<const comm::Slice> slices) const;
+  comm::CallOptions Options(std::string_view label) const;
+
+  comm::Communicator& communicator_;
+  at::Device device_;
+  bool staged_;
+  std::array<Scratch, 2> pinned_;
+};
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_SYNC_COLLECTIVES_H_

@@ -1,0 +1,36 @@
+#include "trainers/sync/gradient_sync.h"
+
+#include "base/status.h"
+
+namespace lockstep::trainers {
+
+GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, const SyncOptions& options,
+                           Timeline* timeline)
+    : overlap_(options.overlap),
+      stream_(layout.device()),
+      reduction_(options.ordered
+                     ? NewOrderedReduction(collectives, options.replicas)
+                     : NewNativeReduction(collectives, options.replicas, /*divide_first=*/!options.horovod)),
+      accumulator_(layout, reduction_->local_walk(), options.compress,
+                   [this](int parameter) { overlap_ ? strategy_->Ready(parameter) : held_.push_back(parameter); }) {
+  const SyncContext context{layout,  accumulator_.partials(), accumulator_.mean(), collectives, *reduction_, stream_,
+                            timeline};
+  strategy_ = options.horovod ? NewHorovod(context, options.fusion_bytes, options.cycle)
+                              : NewDdp(context, options.bucket_bytes);
+}
+
+void GradientSync::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
+  if (!std::exchange(in_step_, true)) stream_.BeginStep();
+  accumulator_.Backward(loss, weight, last_batch);
+}
+
+absl::Status GradientSync::Finish() {
+  in_step_ = false;
+  for (const int parameter : held_) strategy_->Ready(parameter);
+  held_.clear();
+  RETURN_IF_ERROR(strategy_->Finish());
+  stream_.Join();
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,25 @@
+#ifndef TRAINERS_TRAINER_STATE_H_
+#define TRAINERS_TRAINER_STATE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "comm/job.h"
+#include "trainers/checkpoint.h"
+#include "trainers/trainer.h"
+
+// Saving, restoring and comparing what the ranks of a run hold. All ranks call each.
+namespace lockstep::trainers {
+
+// A checkpoint's bytes on rank 0, and nothing on the others.
+absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job);
+
+// Takes this rank's part of a checkpoint, which any number of processes may have saved.
+absl::Status RestoreState(const Checkpoint& checkpoint, Trainer& trainer);
+
+// Fails, naming the ranks, if some hold other weights than most do.
+absl::Status CheckForDrift(const Flat& weights, comm::Job& job);
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_TRAINER_STATE_H_
