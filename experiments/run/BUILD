@@ -17,3 +17,140 @@ cc_library(
         "@deps//:json",
     ],
 )
+
+cc_library(
+    name = "request",
+    srcs = ["request.cc"],
+    hdrs = ["request.h"],
+    deps = [
+        ":record",
+        "//base:status",
+        "//experiments/config",
+        "//experiments/config:config_file",
+        "//experiments/config:settings",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "placement",
+    srcs = ["placement.cc"],
+    hdrs = ["placement.h"],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//comm:launch_environment",
+        "//experiments/config",
+        "//experiments/config:settings",
+        "//trainers/device:gpus",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "run_folder",
+    srcs = ["run_folder.cc"],
+    hdrs = ["run_folder.h"],
+    deps = [
+        ":record",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//experiments/config:config_file",
+        "//experiments/tensorboard:event_writer",
+        "//trainers:checkpoint",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "progress_display",
+    srcs = ["progress_display.cc"],
+    hdrs = ["progress_display.h"],
+    deps = [
+        ":record",
+        "//trainers:checkpoint",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "recorder",
+    hdrs = ["recorder.h"],
+    deps = [
+        ":progress_display",
+        ":run_folder",
+        "//trainers:loop",
+    ],
+)
+
+cc_library(
+    name = "assembly",
+    srcs = ["assembly.cc"],
+    hdrs = ["assembly.h"],
+    deps = [
+        "//base:status",
+        "//base:version",
+        "//data:dataset",
+        "//experiments/config",
+        "//models:make_model",
+        "//models:model",
+        "//models:torch_errors",
+        "//trainers:trainer",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "worker",
+    srcs = ["worker.cc"],
+    hdrs = ["worker.h"],
+    deps = [
+        ":assembly",
+        ":placement",
+        ":recorder",
+        ":request",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "//comm:job",
+        "//comm:plugin",
+        "//data:load",
+        "//experiments/config:config_file",
+        "//experiments/config:settings",
+        "//models:torch_errors",
+        "//models:weights",
+        "//trainers:trainer_state",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "diff",
+    srcs = ["diff.cc"],
+    hdrs = ["diff.h"],
+    deps = [
+        ":record",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "//experiments/config:settings",
+        "//models:weights",
+        "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "placement_test",
+    srcs = ["placement_test.cc"],
+    deps = [
+        ":placement",
+        ":request",
+        "//base:files",
+        "//base:testing",
+        "@deps//:gtest_main",
+    ],
+)

@@ -31,6 +31,7 @@ void ForEachField(auto& summary, auto visit) {
   visit("devices", summary.devices);
   visit("variables", summary.variables);
   visit("automatic", summary.automatic);
+  visit("overridden", summary.overridden);
   visit("launch", summary.launch);
 }
 

@@ -49,7 +49,9 @@ struct Summary {
   std::vector<std::string> devices;              // By rank.
   std::map<std::string, std::string> variables;  // NCCL_*, OMPI_MCA_* and their kin.
   std::vector<std::string> automatic;            // The settings that Lockstep chose, and a resume chooses anew.
-  std::string launch;                            // Lets restarted workers find their run.
+  // What the experiment's file said where the run has another value, so that a resume can tell if it was edited.
+  std::map<std::string, std::string> overridden;
+  std::string launch;  // Lets restarted workers find their run.
 };
 
 struct RunRecord {

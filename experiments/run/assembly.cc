@@ -1,0 +1,141 @@
+#include "experiments/run/assembly.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "models/make_model.h"
+#include "models/torch_errors.h"
+
+namespace lockstep::experiments {
+namespace {
+
+trainers::Precision PrecisionOf(const Config& config) {
+  using enum trainers::Precision;
+  return config.precision == "tf32"   ? kTf32
+         : config.precision == "fp16" ? kFp16
+         : config.precision == "bf16" ? kBf16
+                                      : kFp32;
+}
+
+bool IsBatchNormBuffer(const models::NamedTensor& buffer) {
+  return buffer.name.ends_with("running_mean") || buffer.name.ends_with("running_var") ||
+         buffer.name.ends_with("num_batches_tracked");
+}
+
+absl::Status Probe(const models::Model& model, const data::Dataset& dataset, at::Device device) {
+  const data::Split& train = dataset.train;
+  const at::NoGradGuard no_grad;
+  const at::Tensor images =
+      at::zeros({2, train.height, train.width, train.channels}, at::TensorOptions(device)).permute({0, 3, 1, 2});
+  model.set_training(false);
+  at::Tensor logits;
+  RETURN_IF_ERROR(Prefixed(models::CatchTorchErrors([&] {
+                             logits = trainers::Forward(model, images);
+                             return absl::OkStatus();
+                           }),
+                           "the model fails on a batch of shape [", absl::StrJoin(images.sizes(), ", "), "]: "));
+  if (logits.dim() == 2 && logits.size(0) == 2 && logits.size(1) >= dataset.classes) return absl::OkStatus();
+  return Invalid(
+      "for 2 images the model gives outputs of shape [", absl::StrJoin(logits.sizes(), ", "), "], and the data has ",
+      dataset.classes,
+      " classes.\nIt needs a row for each image and a column for each class; --classes sets a built-in model's.");
+}
+
+}  // namespace
+
+trainers::DeviceOptions DeviceOptionsOf(const Config& config, int gpu) {
+  return {.device = config.device == "cuda" ? c10::Device(c10::kCUDA, gpu) : c10::Device(c10::kCPU),
+          .threads = static_cast<int>(config.threads),
+          .precision = PrecisionOf(config),
+          .deterministic = config.deterministic};
+}
+
+trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Dataset& dataset) {
+  using enum trainers::Schedule::Decay;
+  const int replicas = config.replicas;
+  trainers::SyncOptions sync = trainers::SyncOptionsOf(config, replicas);
+  sync.overlap = !config.sync_batchnorm;
+  return {
+      .seed = static_cast<uint64_t>(config.seed),
+      .reshuffle = config.reshuffle,
+      .plan = {(dataset.train.count + replicas - 1) / replicas, config.batch_size, config.accumulate,
+               config.steps_per_epoch},
+      .precision = PrecisionOf(config),
+      .transform = {.normalize = config.normalize,
+                    .crop_padding = static_cast<int>(config.crop_padding),
+                    .flip = config.flip},
+      .schedule = {.rate = config.lr,
+                   .scale = config.scale_lr ? replicas : 1,
+                   .warmup_epochs = config.warmup_epochs,
+                   .decay = config.schedule == "step"     ? kStep
+                            : config.schedule == "cosine" ? kCosine
+                                                          : kConstant,
+                   .decay_every = config.decay_every,
+                   .decay_factor = config.decay_factor,
+                   .epochs = config.epochs},
+      .optimizer = {.adamw = config.optimizer == "adamw",
+                    .momentum = config.momentum,
+                    .nesterov = config.nesterov,
+                    .weight_decay = config.weight_decay,
+                    .beta1 = config.beta1,
+                    .beta2 = config.beta2,
+                    .epsilon = config.epsilon,
+                    .clip_norm = config.clip_norm,
+                    .loss_scaling = config.precision == "fp16"},
+      .sync = sync,
+      .new_graph = config.cuda_graph ? trainers::NewCudaGraph : nullptr,
+  };
+}
+
+absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Dataset& dataset, at::Device device,
+                                         models::ReplicaGather gather) {
+  if (models::IsModelFile(config.model) && config.dropout > 0) {
+    return Invalid("dropout can't be added to a TorchScript model.\nPut it in the model, and pass --dropout=0.");
+  }
+  models::ModelOptions options{.channels = dataset.train.channels,
+                               .height = dataset.train.height,
+                               .width = dataset.train.width,
+                               .classes = config.classes > 0 ? config.classes : dataset.classes,
+                               .hidden = config.hidden,
+                               .cifar_stem = config.stem == "cifar",
+                               .dropout = config.dropout};
+  // Its count of owners shows whether any layer took it.
+  const auto shared = std::make_shared<models::ReplicaGather>(std::move(gather));
+  if (config.sync_batchnorm) options.sync_batchnorm = [shared](const at::Tensor& value) { return (*shared)(value); };
+  ASSIGN_OR_RETURN(models::Model model, models::MakeModel(config.model, options, config.seed, device));
+  options.sync_batchnorm = nullptr;
+  if (config.sync_batchnorm && shared.use_count() == 1) {
+    return Invalid("sync_batchnorm is set, but ", config.model,
+                   " has none of Lockstep's BatchNorm layers.\nAdd --no-sync-batchnorm.");
+  }
+  RETURN_IF_ERROR(Probe(model, dataset, device));
+  return model;
+}
+
+absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan, const models::Model& model) {
+  const bool pooled = config.sync_batchnorm && config.replicas > 1;
+  if (pooled || std::ranges::none_of(model.buffers, IsBatchNormBuffer) ||
+      plan.BatchesOf(plan.steps() - 1).back().count > 1)
+    return absl::OkStatus();
+  return Invalid("a replica's ", plan.samples_per_replica, " samples in batches of ", plan.batch_size,
+                 " leave a batch of one sample, on which BatchNorm can't train.\nChange --batch-size or --replicas.");
+}
+
+bool HasBuffersBesidesBatchNorm(const models::Model& model) {
+  return !std::ranges::all_of(model.buffers, IsBatchNormBuffer);
+}
+
+std::map<std::string, std::string> EnvironmentOf(const Config& config, const trainers::Gpu* gpu,
+                                                 const trainers::CudaBuild& build) {
+  return {{"lockstep", kVersion},
+          {"libtorch", trainers::LibTorchVersion()},
+          {"device", gpu == nullptr ? trainers::CpuKind() : absl::StrCat(gpu->name, ", cuDNN ", build.cudnn_version)},
+          {"threads", absl::StrCat(config.threads)}};
+}
+
+}  // namespace lockstep::experiments

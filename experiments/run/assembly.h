@@ -1,0 +1,35 @@
+#ifndef EXPERIMENTS_RUN_ASSEMBLY_H_
+#define EXPERIMENTS_RUN_ASSEMBLY_H_
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "data/dataset.h"
+#include "experiments/config/config.h"
+#include "models/model.h"
+#include "trainers/trainer.h"
+
+// From settings to the objects that carry them out. Each may throw what LibTorch throws.
+namespace lockstep::experiments {
+
+trainers::DeviceOptions DeviceOptionsOf(const Config& config, int gpu);
+trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Dataset& dataset);
+
+// The model for `dataset`, once it is seen to take its images and to have an output for each class.
+absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Dataset& dataset, at::Device device,
+                                         models::ReplicaGather gather);
+
+// Refuses a batch that BatchNorm can't take.
+absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan, const models::Model& model);
+
+// Whether training may depend on buffers, which ddp shares among replicas and horovod does not.
+bool HasBuffersBesidesBatchNorm(const models::Model& model);
+
+// What the same bits take. `gpu` is null on the CPU.
+std::map<std::string, std::string> EnvironmentOf(const Config& config, const trainers::Gpu* gpu,
+                                                 const trainers::CudaBuild& build);
+
+}  // namespace lockstep::experiments
+
+#endif  // EXPERIMENTS_RUN_ASSEMBLY_H_

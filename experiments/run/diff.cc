@@ -1,0 +1,116 @@
+#include "experiments/run/diff.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "absl/strings/str_format.h"
+#include "base/files.h"
+#include "base/sha256.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "experiments/config/settings.h"
+#include "experiments/run/record.h"
+#include "models/weights.h"
+
+namespace lockstep::experiments {
+namespace {
+
+std::string Section(std::string_view heading, std::string_view lines) {
+  return lines.empty() ? "" : absl::StrCat(heading, ":\n", lines);
+}
+
+std::string SettingLines(const RunRecord& a, const RunRecord& b) {
+  std::string lines;
+  const bool ordered = a.config.reduction == "ordered" && b.config.reduction == "ordered";
+  for (const Setting* setting : Differences(a.config, b.config)) {
+    if (setting->role == Role::kLocal) continue;
+    absl::StrAppend(&lines, "  ", setting->key, ": ", setting->Text(a.config), " and ", setting->Text(b.config),
+                    ordered && setting->role == Role::kPlacement ? " (should not change the bits)" : "", "\n");
+  }
+  return lines;
+}
+
+std::string EnvironmentLines(const Summary& a, const Summary& b) {
+  std::map<std::string, std::pair<std::string, std::string>> facts = {{"data digest", {a.data_digest, b.data_digest}},
+                                                                      {"plugin", {a.plugin, b.plugin}}};
+  for (const auto group : {&Summary::environment, &Summary::variables}) {
+    for (const auto& [key, value] : a.*group) facts[key].first = value;
+    for (const auto& [key, value] : b.*group) facts[key].second = value;
+  }
+  std::string lines;
+  const auto shown = [](const std::string& value) { return value.empty() ? "unset" : value; };
+  for (const auto& [key, values] : facts) {
+    if (values.first != values.second)
+      absl::StrAppend(&lines, "  ", key, ": ", shown(values.first), " and ", shown(values.second), "\n");
+  }
+  return lines;
+}
+
+absl::StatusOr<std::string> TensorLines(const RunRecord& a, const RunRecord& b) {
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> first, models::ReadWeights(a.folder / kWeightsFile));
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> second, models::ReadWeights(b.folder / kWeightsFile));
+  std::map<std::string, std::pair<at::Tensor, at::Tensor>> pairs;
+  for (const auto& [name, tensor] : first) pairs[name].first = tensor;
+  for (const auto& [name, tensor] : second) pairs[name].second = tensor;
+  std::multimap<double, std::string, std::greater<>> apart;
+  for (const auto& [name, pair] : pairs) {
+    const auto& [x, y] = pair;
+    if (!x.defined() || !y.defined() || x.sizes() != y.sizes()) {
+      apart.emplace(
+          INFINITY,
+          absl::StrCat("  ", name, x.defined() && y.defined() ? ": of another shape\n" : ": in one run only\n"));
+    } else if (models::BytesOf(x) != models::BytesOf(y)) {
+      const double distance = x.to(at::kDouble).sub(y).abs_().nan_to_num_(INFINITY).max().item<double>();
+      apart.emplace(distance, absl::StrFormat("  %s: up to %.3g apart, in %d of %d values\n", name, distance,
+                                              x.ne(y).sum().item<int64_t>(), x.numel()));
+    }
+  }
+  std::string text = absl::StrCat(apart.size(), " of ", pairs.size(), " tensors differ",
+                                  apart.empty() ? ", but the files do.\n" : ". Furthest apart:\n");
+  for (int shown = 0; const auto& [distance, line] : apart) {
+    if (shown++ < 5) text += line;
+  }
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::filesystem::path& b) {
+  ASSIGN_OR_RETURN(const RunRecord first, ReadRun(a));
+  ASSIGN_OR_RETURN(const RunRecord second, ReadRun(b));
+  ASSIGN_OR_RETURN(const std::vector<double> x, ReadStepLosses(a));
+  ASSIGN_OR_RETURN(const std::vector<double> y, ReadStepLosses(b));
+  const auto [in_x, in_y] = std::ranges::mismatch(x, y);
+  const bool parted = in_x != x.end() && in_y != y.end();
+  const int64_t equal_steps = in_x - x.begin();
+
+  std::string tensors = "The final weights are the same.\n";
+  if (const RunRecord& run = first.summary.status != "finished" ? first : second; run.summary.status != "finished") {
+    tensors = absl::StrCat(run.folder.string(), " has no final weights: its status is ", run.summary.status, ".\n");
+    if (!parted)
+      return Invalid(tensors, "The first ", Counted(equal_steps, "step"),
+                     " have the same losses. Finish it with --resume.");
+  } else {
+    ASSIGN_OR_RETURN(const std::string x_weights, ReadFile(a / kWeightsFile));
+    ASSIGN_OR_RETURN(const std::string y_weights, ReadFile(b / kWeightsFile));
+    if (x == y && x_weights == y_weights) {
+      return RunDiff{true, absl::StrCat("same bits: ", Counted(equal_steps, "step"), ", weights sha256 ",
+                                        Sha256Of(x_weights), "\n")};
+    }
+    if (x_weights != y_weights) {
+      ASSIGN_OR_RETURN(tensors, TensorLines(first, second));
+    }
+  }
+  const std::string steps =
+      parted ? absl::StrCat("The first step whose loss differs is step ", equal_steps + 1, ": ", ExactText(*in_x),
+                            " and ", ExactText(*in_y), ".\n")
+             : absl::StrCat("The losses agree as far as both go, for ", x.size(), " and ", y.size(), " steps.\n");
+  return RunDiff{
+      false, absl::StrCat(a.string(), " and ", b.string(), " differ.\n",
+                          Section("Settings that differ", SettingLines(first, second)),
+                          Section("Environment that differs", EnvironmentLines(first.summary, second.summary)), steps,
+                          tensors)};
+}
+
+}  // namespace lockstep::experiments

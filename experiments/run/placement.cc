@@ -1,0 +1,172 @@
+#include "experiments/run/placement.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "experiments/config/settings.h"
+
+namespace lockstep::experiments {
+namespace {
+
+class Placer {
+ public:
+  Placer(Config config, const Machine& machine, const Launch& launch)
+      : result_{std::move(config)},
+        config_(result_.config),
+        machine_(machine),
+        gpus_(machine.survey.gpus),
+        launch_(launch) {}
+
+  absl::StatusOr<Placement> Run() && {
+    RETURN_IF_ERROR(Validate(config_));
+    RETURN_IF_ERROR(ChooseDevice());
+    RETURN_IF_ERROR(config_.device == "cuda" ? CheckGpus() : CheckCpu());
+    RETURN_IF_ERROR(ChooseProcesses());
+    RETURN_IF_ERROR(Validate(config_));
+    if (config_.comm == "auto") RETURN_IF_ERROR(ChoosePlugin());
+    AddNotes();
+    return std::move(result_);
+  }
+
+ private:
+  void Chose(const std::string& key, std::string_view value, std::string_view why) {
+    result_.automatic.push_back(key);
+    result_.reasons.push_back(absl::StrCat(key, ": ", value, ", as ", why));
+  }
+
+  absl::Status ChooseDevice() {
+    const trainers::GpuSurvey& survey = machine_.survey;
+    if (config_.device != "cpu" && !survey.problem.empty()) {
+      return Invalid("the NVIDIA driver does not start: ", survey.problem,
+                     ".\nMend the driver, or train on the CPU with --device=cpu.");
+    }
+    if (config_.device == "cuda" && gpus_.empty()) {
+      return Invalid("the device is cuda, but ",
+                     survey.driver_version == 0 ? "this machine has no NVIDIA driver" : "no GPU is visible",
+                     ".\nCheck nvidia-smi and CUDA_VISIBLE_DEVICES, or train on the CPU with --device=cpu.");
+    }
+    if (config_.device == "auto") {
+      config_.device = gpus_.empty() ? "cpu" : "cuda";
+      Chose("device", config_.device,
+            gpus_.empty() ? "no GPU was found" : absl::StrCat("it found ", gpus_.size(), " x ", gpus_[0].name));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckGpus() const {
+    for (const trainers::Gpu& gpu : gpus_) {
+      RETURN_IF_ERROR(trainers::CheckUsable(gpu, machine_.survey, machine_.build));
+      if ((config_.precision == "bf16" || config_.precision == "tf32") && gpu.capability < 80) {
+        return Invalid("the ", gpu.name, " (sm_", gpu.capability, ") has no ", config_.precision,
+                       " arithmetic, which came with the A100.\nUse --precision=fp16 or fp32.");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckCpu() const {
+    if (config_.comm == "nccl") {
+      return Invalid(
+          "NCCL carries only GPU memory, and this run is on the CPU.\nUse --comm=gloo or --comm=mpi, or run on GPUs.");
+    }
+    if (config_.precision == "tf32")
+      return Invalid("tf32 is a mode of NVIDIA's GPUs, and this run is on the CPU.\nUse --precision=fp32.");
+    if (config_.cuda_graph) return Invalid("cuda_graph needs a GPU, and this run is on the CPU.\nAdd --no-cuda-graph.");
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseProcesses() {
+    int64_t count = 0;
+    std::string why;
+    if (launch_.foreign()) {
+      count = launch_.environment->size;
+      why = absl::StrCat(comm::NameOf(launch_.environment->launcher), " started ", count);
+    } else if (launch_.processes_per_node) {
+      count = int64_t{launch_.nodes} * *launch_.processes_per_node;
+      why = absl::StrCat("--nproc-per-node asks for ", *launch_.processes_per_node, " on ",
+                         Counted(launch_.nodes, "node"));
+    } else if (config_.processes != 0) {
+      count = config_.processes;
+    } else if (config_.sync_batchnorm) {
+      count = config_.replicas;
+      why = "sync_batchnorm needs one for each replica";
+    } else {
+      const bool cuda = config_.device == "cuda";
+      const int64_t room = cuda ? gpus_.size() : machine_.cores / config_.threads;
+      count = launch_.nodes * std::max<int64_t>(1, std::min(room, config_.replicas / launch_.nodes));
+      if (launch_.environment) count = launch_.environment->size;
+      why = absl::StrCat("there is room for ", std::max<int64_t>(1, room), " on ",
+                         cuda ? Counted(gpus_.size(), "GPU") : Counted(machine_.cores, "core"),
+                         launch_.nodes > 1 ? " a node" : "", " and work for ", config_.replicas);
+    }
+    if (config_.processes != 0 && config_.processes != count) {
+      return Invalid("processes is ", config_.processes, ", but ", why,
+                     ".\nPass --processes=auto, or make the two agree.");
+    }
+    if (count % launch_.nodes != 0 && !launch_.foreign()) {
+      return Invalid(Counted(count, "process", "processes"), " can't be split evenly over ", launch_.nodes,
+                     " nodes.\nUse --nproc-per-node.");
+    }
+    if (config_.processes == 0) Chose("processes", absl::StrCat(count), why);
+    config_.processes = count;
+    return absl::OkStatus();
+  }
+
+  absl::Status ChoosePlugin() {
+    const bool under_mpirun = launch_.foreign() && launch_.environment->launcher == comm::Launcher::kMpirun;
+    const bool shared_gpu = !launch_.foreign() && config_.processes / launch_.nodes > std::ssize(gpus_);
+    const bool one_host = !launch_.foreign() && launch_.nodes == 1;
+    const struct {
+      const char* name;
+      bool suits;
+      const char* why;
+    } candidates[] = {
+        {"nccl", config_.device == "cuda" && !shared_gpu, "it is the fastest between GPUs"},
+        {"mpi", under_mpirun, "mpirun started the processes"},
+        {"mpi", one_host && config_.processes > 1,
+         config_.device == "cuda" ? "NCCL can't be used here" : "its shared memory is the fastest on one host"},
+        {"gloo", true,
+         config_.processes == 1 ? "one process sends nothing and it starts soonest" : "it works under any launcher"},
+        {"mpi", !launch_.foreign(), "this build has no Gloo"},
+    };
+    for (const auto& [name, suits, why] : candidates) {
+      if (!suits || std::ranges::count(machine_.plugins, name) == 0) continue;
+      config_.comm = name;
+      Chose("comm", name, why);
+      return absl::OkStatus();
+    }
+    return Invalid("no plugin was found that suits this launch.\n`lockstep doctor` lists them, and --comm names one.");
+  }
+
+  void AddNotes() {
+    if (config_.reduction == "native") {
+      result_.notes.emplace_back(
+          "with the native reduction, the bits depend on the plugin, the strategy and the number of processes.");
+    }
+    if (config_.device == "cuda" && !config_.deterministic) {
+      result_.notes.emplace_back("without deterministic kernels, no two runs give the same bits.");
+    }
+    if (config_.device == "cuda" || launch_.foreign()) return;
+    const int64_t local = config_.processes / launch_.nodes, busy = local * config_.threads;
+    if (machine_.cores >= 2 * busy && machine_.cores - busy >= 4) {
+      result_.notes.push_back(absl::StrCat(
+          machine_.cores - busy, " of ", machine_.cores, " cores stay idle. --threads=", machine_.cores / local,
+          " would use them, which speeds up large models.\nIt also changes the rounding, and so the bits."));
+    }
+  }
+
+  Placement result_;
+  Config& config_;
+  const Machine& machine_;
+  const std::vector<trainers::Gpu>& gpus_;
+  const Launch& launch_;
+};
+
+}  // namespace
+
+absl::StatusOr<Placement> Place(Config config, const Machine& machine, const Launch& launch) {
+  return Placer(std::move(config), machine, launch).Run();
+}
+
+}  // namespace lockstep::experiments

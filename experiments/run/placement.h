@@ -1,0 +1,44 @@
+#ifndef EXPERIMENTS_RUN_PLACEMENT_H_
+#define EXPERIMENTS_RUN_PLACEMENT_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "comm/launch_environment.h"
+#include "experiments/config/config.h"
+#include "trainers/device/gpus.h"
+
+// Settles `device`, `processes` and `comm`. The launcher and each of its workers come to the same answer.
+namespace lockstep::experiments {
+
+struct Machine {
+  int cores = 1;
+  trainers::GpuSurvey survey;
+  trainers::CudaBuild build;
+  std::vector<std::string> plugins;
+};
+
+// How the processes come to be.
+struct Launch {
+  std::optional<comm::LaunchEnvironment> environment;  // Set in a process that a launcher started.
+  int nodes = 1;
+  std::optional<int> processes_per_node;
+
+  bool foreign() const { return environment && environment->launcher != comm::Launcher::kLockstep; }
+  bool placed() const { return foreign() || nodes > 1 || processes_per_node; }
+};
+
+struct Placement {
+  Config config;                       // With nothing left to choose.
+  std::vector<std::string> automatic;  // The keys that were chosen here.
+  std::vector<std::string> reasons;    // A line for each.
+  std::vector<std::string> notes;
+};
+
+absl::StatusOr<Placement> Place(Config config, const Machine& machine, const Launch& launch);
+
+}  // namespace lockstep::experiments
+
+#endif  // EXPERIMENTS_RUN_PLACEMENT_H_

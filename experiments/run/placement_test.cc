@@ -1,0 +1,106 @@
+#include "experiments/run/placement.h"
+
+#include "base/files.h"
+#include "base/testing.h"
+#include "experiments/run/request.h"
+
+namespace lockstep::experiments {
+namespace {
+
+using comm::Launcher;
+using testing::HasSubstr;
+
+Machine Cpus(int cores) { return {.cores = cores, .plugins = {"gloo", "mpi"}}; }
+
+Machine Gpus(int count, int capability = 70, int driver = 12020) {
+  Machine machine{.cores = 32,
+                  .survey = {driver, std::vector<trainers::Gpu>(count, {"card", "", capability})},
+                  .build = {12090},
+                  .plugins = {"gloo", "mpi", "nccl"}};
+  trainers::ParseArchitectures(
+      "NVCC architecture flags: -gencode;arch=compute_70,code=sm_70;-gencode;arch=compute_80,code=sm_80;"
+      "-gencode;arch=compute_90a,code=sm_90a;-gencode;arch=compute_90,code=compute_90\n",
+      machine.build);
+  return machine;
+}
+
+Launch By(Launcher launcher, int size) { return {comm::LaunchEnvironment{.launcher = launcher, .size = size}}; }
+
+std::string Chosen(const Config& config, const Machine& machine, const Launch& launch = {}) {
+  const absl::StatusOr<Placement> placed = Place(config, machine, launch);
+  if (!placed.ok()) return std::string(placed.status().message());
+  return absl::StrCat(placed->config.device, " ", placed->config.processes, " ", placed->config.comm);
+}
+
+TEST(Placement, NeverHasMoreBusyThreadsThanCoresByDefault) {
+  EXPECT_EQ(Chosen({}, Cpus(2)), "cpu 2 mpi");
+  EXPECT_EQ(Chosen({}, Cpus(64)), "cpu 4 mpi");
+  EXPECT_EQ(Chosen({.threads = 2}, Cpus(7)), "cpu 3 mpi");
+  EXPECT_EQ(Chosen({}, Cpus(1)), "cpu 1 gloo");
+  EXPECT_THAT(Place({}, Cpus(64), {}).value().notes, testing::Contains(HasSubstr("--threads=16")));
+  EXPECT_THAT(Place({}, Cpus(2), {}).value().automatic, testing::UnorderedElementsAre("device", "processes", "comm"));
+}
+
+TEST(Placement, FollowsLaunchersAndNeverReplacesWhatWasNamed) {
+  EXPECT_EQ(Chosen({}, Cpus(2), By(Launcher::kTorchrun, 3)), "cpu 3 gloo");
+  EXPECT_EQ(Chosen({}, Cpus(2), By(Launcher::kMpirun, 4)), "cpu 4 mpi");
+  EXPECT_EQ(Chosen({}, Cpus(2), By(Launcher::kLockstep, 2)), "cpu 2 mpi");
+  EXPECT_EQ(Chosen({}, Cpus(8), {.nodes = 2}), "cpu 4 gloo");
+  EXPECT_EQ(Chosen({.comm = "gloo", .processes = 3}, Cpus(2)), "cpu 3 gloo");
+  EXPECT_THAT(Chosen({.processes = 2}, Cpus(2), By(Launcher::kTorchrun, 3)),
+              HasSubstr("processes is 2, but torchrun started 3"));
+  EXPECT_THAT(Chosen({}, Cpus(2), By(Launcher::kSrun, 5)), HasSubstr("more than the experiment's 4 replicas"));
+  EXPECT_THAT(Chosen({.processes = 3}, Cpus(2), {.nodes = 2}), HasSubstr("split evenly"));
+  EXPECT_THAT(Chosen({.sync_batchnorm = true}, Cpus(2), By(Launcher::kTorchrun, 2)),
+              HasSubstr("one replica a process"));
+}
+
+TEST(Placement, TakesAGpuForEachProcess) {
+  EXPECT_EQ(Chosen({}, Gpus(4)), "cuda 4 nccl");
+  EXPECT_EQ(Chosen({}, Gpus(8, 86)), "cuda 4 nccl");
+  EXPECT_EQ(Chosen({}, Gpus(1, 90)), "cuda 1 nccl");
+  EXPECT_EQ(Chosen({}, Gpus(1), By(Launcher::kSrun, 4)), "cuda 4 nccl");
+  EXPECT_EQ(Chosen({.sync_batchnorm = true}, Gpus(1)), "cuda 4 mpi");
+  EXPECT_EQ(trainers::GpuOfRank(3, 1), 0);
+  EXPECT_EQ(trainers::GpuOfRank(3, 4), 3);
+  EXPECT_OK(trainers::CheckDistinct({"a", "b"}));
+  EXPECT_THAT(trainers::CheckDistinct({"a", "b", "a"}), FailsWith("ranks 0 and 2 share one GPU"));
+}
+
+TEST(Placement, RefusesWhatTheHardwareCannotDo) {
+  Machine cpu_build = Gpus(4);
+  cpu_build.build = {};
+  EXPECT_THAT(Chosen({}, cpu_build), HasSubstr("--config=cuda"));
+  EXPECT_EQ(Chosen({.device = "cpu"}, cpu_build), "cpu 4 mpi");
+  EXPECT_THAT(Chosen({.precision = "bf16"}, Gpus(1)), HasSubstr("has no bf16"));
+  EXPECT_EQ(Chosen({.precision = "bf16"}, Gpus(1, 80)), "cuda 1 nccl");
+  EXPECT_THAT(Chosen({}, Gpus(1, 61)), HasSubstr("no code for the card (sm_61), only for sm_70, sm_80, sm_90"));
+  EXPECT_THAT(Chosen({}, Gpus(1, 120)), HasSubstr("no code"));
+  EXPECT_EQ(Chosen({}, Gpus(1, 120, 13000)), "cuda 1 nccl");
+  EXPECT_THAT(Chosen({}, Gpus(1, 70, 11080)), HasSubstr("driver is too old: it runs CUDA up to 11.8"));
+  EXPECT_THAT(Chosen({.device = "cuda"}, Cpus(2)), HasSubstr("no NVIDIA driver"));
+  EXPECT_THAT(Chosen({.comm = "nccl"}, Cpus(2)), HasSubstr("--comm=gloo"));
+  EXPECT_THAT(Chosen({.precision = "tf32"}, Cpus(2)), HasSubstr("--precision=fp32"));
+}
+
+TEST(Resume, KeepsTheRunsFlagsAndNoticesAnEditedFile) {
+  Request request{.file = ScratchFolder() / "a.toml", .flags = {{"lr", "0.5"}, {"epochs", "2"}}};
+  ASSERT_OK(WriteFileAtomically(request.file, "lr = 0.1\nepochs = 9\nseed = 1"));
+  ASSERT_OK_AND_ASSIGN(const Placement placed, Place(NewConfig(request).value(), Cpus(2), {}));
+  const RunRecord run{.config = placed.config,
+                      .summary = {.automatic = placed.automatic, .overridden = Overridden(placed.config, request)}};
+
+  request.flags = {{"strategy", "horovod"}};
+  ASSERT_OK_AND_ASSIGN(const Config resumed, ResumedConfig(run, request, false));
+  EXPECT_EQ(std::tuple(resumed.lr, resumed.epochs, resumed.processes, resumed.comm, resumed.strategy),
+            std::tuple(0.5, 2, 0, "auto", "horovod"));
+
+  ASSERT_OK(WriteFileAtomically(request.file, "lr = 0.1\nepochs = 9\nseed = 2"));
+  EXPECT_THAT(ResumedConfig(run, request, false), FailsWith("can't resume with seed = 2: the run has 1"));
+  EXPECT_THAT(ResumedConfig(run, {.flags = {{"threads", "2"}}}, false), FailsWith("threads = 2"));
+  EXPECT_THAT(ResumedConfig({.config = {.schedule = "cosine"}}, {.flags = {{"epochs", "20"}}}, false),
+              FailsWith("cosine schedule"));
+}
+
+}  // namespace
+}  // namespace lockstep::experiments

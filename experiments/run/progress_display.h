@@ -1,0 +1,32 @@
+#ifndef EXPERIMENTS_RUN_PROGRESS_DISPLAY_H_
+#define EXPERIMENTS_RUN_PROGRESS_DISPLAY_H_
+
+#include <chrono>
+#include <cstdint>
+
+#include "experiments/run/record.h"
+#include "trainers/checkpoint.h"
+
+namespace lockstep::experiments {
+
+// A line on stdout for each epoch, and below them a bar on a terminal, or else a line every half minute.
+class ProgressDisplay {
+ public:
+  ProgressDisplay(int64_t epochs, int64_t steps_per_epoch, int64_t steps_done);
+
+  void ShowSteps(const trainers::Progress& progress);
+  void ShowEpoch(const EpochRecord& epoch);
+  // Wipes the bar.
+  void Clear() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  int64_t epochs_, steps_per_epoch_, first_step_;
+  bool terminal_;
+  Clock::time_point start_ = Clock::now(), shown_ = start_;
+};
+
+}  // namespace lockstep::experiments
+
+#endif  // EXPERIMENTS_RUN_PROGRESS_DISPLAY_H_

@@ -1,0 +1,206 @@
+#include "experiments/run/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "experiments/config/config_file.h"
+
+namespace lockstep::experiments {
+namespace {
+
+namespace fs = std::filesystem;
+constexpr char kLockFile[] = ".lock";
+constexpr char kDefaultParent[] = "runs";
+
+// Sorted. Empty if the folder can't be read.
+std::vector<fs::path> Entries(const fs::path& folder) {
+  std::error_code ignored;
+  std::vector<fs::path> entries(fs::directory_iterator(folder, ignored), {});
+  std::ranges::sort(entries);
+  return entries;
+}
+
+// Oldest first.
+std::vector<fs::path> Checkpoints(const fs::path& run) {
+  std::vector<fs::path> files = Entries(run / kCheckpointFolder);
+  std::erase_if(files, [](const fs::path& file) {
+    return file.extension() != ".safetensors" || !file.filename().string().starts_with("step-");
+  });
+  return files;
+}
+
+absl::StatusOr<fs::path> MakeDefaultFolder(std::string name) {
+  RETURN_IF_ERROR(MakeFolders(kDefaultParent));
+  std::ranges::replace_if(name, [](char c) { return c == '/' || absl::ascii_iscntrl(c) || c == ' '; }, '_');
+  name = absl::StrCat(name, "-", absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
+  for (int attempt = 1;; ++attempt) {
+    const fs::path path = fs::path(kDefaultParent) / (attempt == 1 ? name : absl::StrCat(name, "-", attempt));
+    if (mkdir(path.c_str(), 0777) == 0) return path;
+    if (errno != EEXIST) return FileError("create the folder", path);
+  }
+}
+
+absl::Status RefuseIfUsed(const fs::path& out) {
+  if (IsRunFolder(out)) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        out.string(),
+        " already holds a run.\nChoose another --out, or go on with it: --resume=", ShellQuoted(out.string())));
+  }
+  // With the lock file and no summary, it is what a run left that was killed as it began.
+  const std::vector<fs::path> entries = Entries(out);
+  if (entries.empty() || (std::ranges::count(entries, out / kLockFile) > 0 && Checkpoints(out).empty()))
+    return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat(out.string(), " is not empty, and a run overwrites nothing.\nChoose another --out."));
+}
+
+// The length of the first `lines` lines.
+absl::StatusOr<size_t> LengthOfLines(const fs::path& path, int64_t lines) {
+  if (lines == 0) return 0;
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  size_t length = 0;
+  for (int64_t found = 0; found < lines; ++found) {
+    length = text.find('\n', length) + 1;
+    if (length == 0)
+      return Invalid(path.string(), " is cut short: it has ", Counted(found, "line"),
+                     ", and the checkpoint follows line ", lines, ".");
+  }
+  return length;
+}
+
+absl::Status Truncate(const fs::path& path, size_t length) {
+  RETURN_IF_ERROR(AppendToFile(path, ""));
+  return truncate(path.c_str(), length) == 0 ? absl::OkStatus() : FileError("write", path);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Lock(const fs::path& path) {
+  const int lock = open((path / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (lock < 0) return FileError("write to", path);
+  std::unique_ptr<RunFolder> folder(new RunFolder(path, lock));
+  // A process that was just killed takes a moment to let go.
+  for (int attempt = 0; flock(lock, LOCK_EX | LOCK_NB) != 0; ++attempt) {
+    if (errno != EWOULDBLOCK) {
+      PrintWarning(absl::StrCat(FileError("lock", path).message(), "\nNothing stops a second run from writing there."));
+      break;
+    }
+    if (attempt == 40)
+      return absl::AlreadyExistsError(
+          absl::StrCat("another run is writing to ", path.string(), ".\nWait for it, or stop it."));
+    absl::SleepFor(absl::Milliseconds(50));
+  }
+  return folder;
+}
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const fs::path& out, const std::string& name) {
+  const auto with_advice = [](const absl::Status& status) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(status.message(), "\nName a folder that you can write to with --out."));
+  };
+  const absl::StatusOr<fs::path> path = out.empty() ? MakeDefaultFolder(name) : out;
+  if (!path.ok()) return with_advice(path.status());
+  if (const absl::Status made = MakeFolders(*path); !made.ok()) return with_advice(made);
+  RETURN_IF_ERROR(RefuseIfUsed(*path));
+  absl::StatusOr<std::unique_ptr<RunFolder>> folder = Lock(*path);
+  if (!folder.ok()) return absl::IsAlreadyExists(folder.status()) ? folder.status() : with_advice(folder.status());
+  RETURN_IF_ERROR(RefuseIfUsed(*path));  // Another run may have come and gone.
+  return folder;
+}
+
+absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const fs::path& path) {
+  if (!IsRunFolder(path)) return ReadRun(path).status();
+  return Lock(path);
+}
+
+std::optional<fs::path> RunFolder::FindLaunch(const fs::path& out, const std::string& launch) {
+  for (const fs::path& path : out.empty() ? Entries(kDefaultParent) : std::vector{out}) {
+    if (const absl::StatusOr<RunRecord> run = ReadRun(path); run.ok() && run->summary.launch == launch) return path;
+  }
+  return std::nullopt;
+}
+
+RunFolder::~RunFolder() { close(lock_); }
+
+absl::StatusOr<std::string> RunFolder::ReadCheckpoint() {
+  for (std::vector<fs::path> files = Checkpoints(path_); !files.empty(); files.pop_back()) {
+    ASSIGN_OR_RETURN(std::string bytes, ReadFile(files.back()));
+    const absl::Status status = Prefixed(trainers::ParseCheckpoint(bytes).status(), files.back().string(), " ");
+    if (status.ok()) return bytes;
+    if (absl::IsUnimplemented(status)) return status;
+    if (files.size() == 1) {
+      return Invalid(status.message(), "\nNo earlier checkpoint is whole. To train again from the first step, delete ",
+                     (path_ / kCheckpointFolder).string(), ".");
+    }
+    PrintWarning(absl::StrCat(status.message(), "\nUsing the checkpoint before it."));
+    damaged_.push_back(files.back());
+  }
+  return "";
+}
+
+absl::Status RunFolder::Begin(const Config& config, const Summary& summary, const trainers::Progress& progress) {
+  keep_checkpoints_ = config.keep_checkpoints;
+  ASSIGN_OR_RETURN(const size_t steps_length, LengthOfLines(path_ / kStepsFile, progress.steps_done));
+  ASSIGN_OR_RETURN(const size_t metrics_length, LengthOfLines(path_ / kMetricsFile, progress.epochs_done));
+  RETURN_IF_ERROR(MakeFolders(path_ / kCheckpointFolder));
+  std::error_code ignored;
+  for (const fs::path& file : damaged_) fs::rename(file, file.string() + ".damaged", ignored);
+  for (const fs::path& folder : {path_, path_ / kCheckpointFolder}) {
+    for (const fs::path& file : Entries(folder)) {
+      if (file.extension() == ".part") fs::remove(file, ignored);
+    }
+  }
+  RETURN_IF_ERROR(Truncate(path_ / kStepsFile, steps_length));
+  RETURN_IF_ERROR(Truncate(path_ / kMetricsFile, metrics_length));
+  RETURN_IF_ERROR(WriteFileAtomically(path_ / kConfigFile, ToToml(config)));
+  RETURN_IF_ERROR(WriteSummary(summary));
+  ASSIGN_OR_RETURN(events_, EventWriter::Open(path_, progress.steps_done + 1));
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::AddSteps(int64_t last_step, std::span<const double> losses) {
+  std::string lines;
+  int64_t step = last_step - std::ssize(losses);
+  for (const double loss : losses) {
+    lines += StepLine(++step, loss);
+    events_->AddScalar("train/step_loss", step, loss);
+  }
+  RETURN_IF_ERROR(AppendToFile(path_ / kStepsFile, lines));
+  return events_->Flush();
+}
+
+absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
+  events_->AddScalar("train/loss", step, epoch.loss);
+  events_->AddScalar("train/lr", step, epoch.lr);
+  events_->AddScalar("train/samples_per_second", step, epoch.samples_per_second);
+  if (epoch.test_loss) events_->AddScalar("test/loss", step, *epoch.test_loss);
+  if (epoch.test_accuracy) events_->AddScalar("test/accuracy", step, *epoch.test_accuracy);
+  RETURN_IF_ERROR(AppendToFile(path_ / kMetricsFile, EpochLine(epoch)));
+  return events_->Flush();
+}
+
+absl::Status RunFolder::AddCheckpoint(int64_t step, std::string_view file) {
+  for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
+  RETURN_IF_ERROR(
+      WriteFileAtomically(path_ / kCheckpointFolder / absl::StrFormat("step-%012d.safetensors", step), file));
+  const std::vector<fs::path> files = Checkpoints(path_);
+  std::error_code ignored;
+  for (int64_t i = 0; i + keep_checkpoints_ < std::ssize(files); ++i) fs::remove(files[i], ignored);
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::WriteSummary(const Summary& summary) {
+  return WriteFileAtomically(path_ / kSummaryFile, SummaryJson(summary));
+}
+
+}  // namespace lockstep::experiments

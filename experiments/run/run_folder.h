@@ -1,0 +1,53 @@
+#ifndef EXPERIMENTS_RUN_RUN_FOLDER_H_
+#define EXPERIMENTS_RUN_RUN_FOLDER_H_
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "experiments/run/record.h"
+#include "experiments/tensorboard/event_writer.h"
+#include "trainers/checkpoint.h"
+
+namespace lockstep::experiments {
+
+// The one writer of a run folder. It holds a lock on the folder while it lives.
+class RunFolder {
+ public:
+  // A new folder: `out`, which must not hold anything, or else one below `runs` named after `name` and the time.
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Create(const std::filesystem::path& out, const std::string& name);
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const std::filesystem::path& path);
+  // The run that `launch` began before its workers were restarted, in `out` or below `runs`.
+  static std::optional<std::filesystem::path> FindLaunch(const std::filesystem::path& out, const std::string& launch);
+  ~RunFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+  // The newest checkpoint that is whole, or nothing if there never was one. Warns of damaged ones and changes nothing.
+  absl::StatusOr<std::string> ReadCheckpoint();
+
+  // Starts writing at `progress`. Whatever the logs hold beyond it goes, since it will be computed again.
+  absl::Status Begin(const Config& config, const Summary& summary, const trainers::Progress& progress);
+  absl::Status AddSteps(int64_t last_step, std::span<const double> losses);
+  absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
+  // Syncs the logs first, so that they are never behind a checkpoint.
+  absl::Status AddCheckpoint(int64_t step, std::string_view file);
+  absl::Status WriteSummary(const Summary& summary);
+
+ private:
+  RunFolder(std::filesystem::path path, int lock) : path_(std::move(path)), lock_(lock) {}
+  static absl::StatusOr<std::unique_ptr<RunFolder>> Lock(const std::filesystem::path& path);
+
+  std::filesystem::path path_;
+  int lock_;
+  int64_t keep_checkpoints_ = 1;
+  std::vector<std::filesystem::path> damaged_;
+  std::optional<EventWriter> events_;
+};
+
+}  // namespace lockstep::experiments
+
+#endif  // EXPERIMENTS_RUN_RUN_FOLDER_H_

@@ -1,0 +1,25 @@
+#include "tools/cli.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "tools/command_line.h"
+#include "tools/commands.h"
+
+namespace lockstep {
+
+int Main(int argc, char** argv) {
+  // `bazel run` starts a program elsewhere. The variable goes, as it would mislead a child that changes folder.
+  if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY"); folder != nullptr && chdir(folder) == 0) {
+    setenv("PWD", folder, /*overwrite=*/1);
+    unsetenv("BUILD_WORKING_DIRECTORY");
+  }
+  const tools::Command commands[] = {
+      tools::TrainCommand(), tools::DiffCommand(),   tools::EvalCommand(),
+      tools::FetchCommand(), tools::DoctorCommand(), tools::LaunchCommand(),
+  };
+  return tools::RunCommandLine(commands, {argv, argv + argc});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/status.h"
+#include "comm/plugin.h"
+#include "experiments/run/request.h"
+#include "tools/commands.h"
+#include "tools/launcher/cluster_flags.h"
+#include "tools/launcher/launcher.h"
+#include "tools/setting_flags.h"
+
+namespace lockstep::tools {
+namespace {
+
+absl::StatusOr<int> Launch(const Arguments& arguments) {
+  if (arguments.positional.empty()) return Invalid("name the program to start, after `--`.");
+  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
+  if (environment) {
+    // Each worker starts as this command, and becomes the user's program.
+    std::vector<char*> argv;
+    for (const std::string& word : arguments.positional) argv.push_back(const_cast<char*>(word.c_str()));
+    argv.push_back(nullptr);
+    execvp(argv[0], argv.data());
+    return FileError("start", arguments.positional[0]);
+  }
+  if (!cluster.nproc_per_node) return Invalid("say how many processes to start with --nproc-per-node.");
+  ASSIGN_OR_RETURN(const experiments::Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
+  LaunchPlan plan{.cluster = cluster, .processes = *cluster.nproc_per_node, .argv = arguments.argv};
+  if (config.comm != "auto") {
+    ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(config.comm));
+    plan.variables["LOCKSTEP_COMM"] = plugin.info().path;
+    plan.mpirun = plugin.info().launcher;
+  }
+  return LaunchWorkers(plan);
+}
+
+}  // namespace
+
+Command LaunchCommand() {
+  std::vector<Flag> flags = SettingFlags({"comm"});
+  for (const Flag& flag : ClusterFlags()) flags.push_back(flag);
+  return {.name = "launch",
+          .summary = "Start processes of your own program, which uses Lockstep as a library",
+          .positional_name = "-- PROGRAM...",
+          .positional_help = "the program and its arguments, after this command's flags.",
+          .flags = std::move(flags),
+          .footer = "Example:\n  lockstep launch --nproc-per-node=3 --comm=mpi -- ./my_training",
+          .run = Launch,
+          .error_status = kExitDoNotRestart};
+}
+
+}  // namespace lockstep::tools

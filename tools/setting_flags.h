@@ -1,0 +1,20 @@
+#ifndef TOOLS_SETTING_FLAGS_H_
+#define TOOLS_SETTING_FLAGS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tools/command.h"
+
+namespace lockstep::tools {
+
+// A flag for each setting, or for those in `keys`.
+std::vector<Flag> SettingFlags(const std::vector<std::string>& keys = {});
+
+// The settings among `arguments`, by key.
+std::map<std::string, std::string> GivenSettings(const Arguments& arguments);
+
+}  // namespace lockstep::tools
+
+#endif  // TOOLS_SETTING_FLAGS_H_
