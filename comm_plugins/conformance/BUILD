@@ -71,3 +71,27 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [":main"],
 )
+
+cc_binary(
+    name = "libfaulty.so",
+    testonly = True,
+    srcs = ["faulty_plugin.c"],
+    linkshared = True,
+    deps = [
+        "//comm/abi",
+        "//comm_plugins/example:embedded",
+    ],
+)
+
+sh_test(
+    name = "suite_test",
+    srcs = ["suite_test.sh"],
+    args = [
+        "$(rootpath :lockstep-conformance)",
+        "$(rootpath :libfaulty.so)",
+    ],
+    data = [
+        ":libfaulty.so",
+        ":lockstep-conformance",
+    ],
+)

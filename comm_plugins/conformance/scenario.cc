@@ -68,6 +68,7 @@ constexpr Scenario kScenarios[] = {
       {"PRTE_MCA_hwloc_default_binding_policy", "none"},
       {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
       {"OMPI_MCA_hwloc_base_binding_policy", "none"},
+      {"OMPI_MCA_btl_sm_backing_directory", job.folder.c_str()},
       {"OMPI_MCA_btl_vader_backing_directory", job.folder.c_str()},
   };
   for (const auto& [name, value] : settings) setenv(name, value, 0);

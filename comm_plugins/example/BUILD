@@ -21,18 +21,19 @@ comm_plugin(
     deps = ["//comm/abi:frozen_1_0"],
 )
 
-# With another entry point, it carries the bytes of the NCCL test double.
+# With another entry point, for tests to build on.
 cc_library(
     name = "embedded",
     testonly = True,
     srcs = ["example_plugin.c"],
     local_defines = ["lockstep_comm_plugin=lockstep_example_plugin"],
-    visibility = ["//comm_plugins/nccl:__subpackages__"],
+    visibility = ["//comm_plugins:__subpackages__"],
     deps = ["//comm/abi:as_installed"],
 )
 
 conformance_test(
     name = "conformance_test",
+    args = ["--max-ranks=2"],
     plugin = ":liblockstep_example.so",
 )
 

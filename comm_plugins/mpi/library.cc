@@ -3,8 +3,11 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <string_view>
 #include <thread>
@@ -87,8 +90,11 @@ std::string LibraryVersion() {
   char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
   int length = 0;
   MPI_Get_library_version(text, &length);
-  const std::string_view version(text);
-  return std::string(version.substr(0, version.find_first_of(",\n")));
+  std::string version(text, std::strcspn(text, ",\n"));
+  // MPICH's is a padded table row.
+  const auto both_blank = [](char a, char b) { return std::isblank(a) && std::isblank(b); };
+  version.erase(std::unique(version.begin(), version.end(), both_blank), version.end());
+  return version;
 }
 
 std::string FindLauncher() {

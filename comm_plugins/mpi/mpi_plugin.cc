@@ -71,7 +71,7 @@ class MpiTransport final : public Transport {
         PLUGIN_RETURN_IF_ERROR(ReduceChunk(collective, send, receive, bytes / element));
         continue;
       }
-      // With fewer elements than ranks Open MPI would fall back to its ring, which is wrong in place.
+      // With fewer elements than ranks Open MPI falls back to its ring, which older versions get wrong in place.
       padded_.assign(size_ * element, std::byte{0});
       std::memcpy(padded_.data(), send, bytes);
       PLUGIN_RETURN_IF_ERROR(ReduceChunk(collective, padded_.data(), padded_.data(), size_));
