@@ -14,7 +14,7 @@ expect() {
   exit 1
 }
 
-FAULT=type expect 1 "was at: all_reduce: sum of" "$plugin"
+FAULT="type" expect 1 "was at: all_reduce: sum of" "$plugin"
 FAULT=crash expect 1 "ended by a signal" "$plugin"
 FAULT=hole expect 2 "leaves part of its table" "$plugin"
 FAULT=version expect 2 "has ABI version 2" "$plugin"

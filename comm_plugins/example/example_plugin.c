@@ -3,7 +3,7 @@
  *
  *   cc -shared -fPIC -pthread -O2 -I FOLDER_OF_THE_HEADER example_plugin.c -o libexample.so
  *   lockstep-conformance ./libexample.so */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>

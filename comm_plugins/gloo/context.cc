@@ -157,12 +157,12 @@ std::shared_ptr<gloo::transport::Device> MakeDevice(const LockstepConfig& config
 
 // Gloo takes the store as a shared_ptr since 2025, and by reference before.
 template <typename Context>
-void ConnectFullMesh(Context& context, std::shared_ptr<gloo::rendezvous::Store> store,
+void ConnectFullMesh(Context& context, const std::shared_ptr<gloo::rendezvous::Store>& store,
                      std::shared_ptr<gloo::transport::Device> device) {
   if constexpr (requires { context.connectFullMesh(*store, device); }) {
     context.connectFullMesh(*store, device);
   } else {
-    context.connectFullMesh(std::move(store), device);
+    context.connectFullMesh(store, device);
   }
 }
 

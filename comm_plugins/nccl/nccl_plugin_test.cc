@@ -97,7 +97,7 @@ TEST_F(NcclPluginTest, AsynchronousErrorFailsTheWorkAndFreesTheStream) {
 }
 
 TEST_F(NcclPluginTest, DestroyGivesUpOnWorkThatNeverEnds) {
-  CreateBoth(1, 1500);
+  CreateBoth(1, 3000);
   ASSERT_EQ(first.created, LOCKSTEP_OK);
   ASSERT_EQ(first.StartBarrier(), LOCKSTEP_OK);
   api.release(first.comm, first.work);
