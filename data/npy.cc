@@ -69,7 +69,7 @@ std::string NpyArray::ShapeText() const { return absl::StrCat("(", absl::StrJoin
 absl::StatusOr<NpyArray> ParseNpy(const Blob& blob) {
   std::string_view rest = blob.bytes;
   if (!absl::ConsumePrefix(&rest, kMagic)) return WrongFormat(blob, "a NumPy array");
-  const absl::Status cut_short = Invalid(blob.name, " is cut short within its header.");
+  absl::Status cut_short = Invalid(blob.name, " is cut short within its header.");
   if (rest.size() < 6) return cut_short;
   const int version = static_cast<uint8_t>(rest[0]);
   if (version < 1 || version > 3)
