@@ -1,0 +1,40 @@
+"""Prints, as JSON, what one busy core of two reaches in a large matrix product, and each recipe's FLOPs a sample."""
+
+import json
+import time
+
+import torch
+import torch.distributed as dist
+from torch.utils.flop_counter import FlopCounterMode
+
+from tools.benchmark import datasets, peer
+
+SIZE, TRIES = 2048, 8
+
+
+def flops_per_sample(recipe: datasets.Recipe) -> float:
+    """Of the products and convolutions, forward and backward, taps on padding included."""
+    model = peer.make_model(recipe)
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(2, *recipe.shape)).sum().backward()
+    return counter.get_total_flops() / 2
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    group = peer.Ddp(torch.device("cpu"))
+    left, right, product = torch.rand(3, SIZE, SIZE)
+    best = 0.0
+    for _ in range(TRIES):
+        dist.barrier()
+        start = time.perf_counter()
+        torch.mm(left, right, out=product)
+        best = max(best, group.mean(torch.tensor(2 * SIZE**3 / (time.perf_counter() - start))))
+    if group.rank == 0:
+        costs = {name: flops_per_sample(recipe) for name, recipe in datasets.RECIPES.items()}
+        print(json.dumps({"flops_per_core": best, **costs}), flush=True)
+    group.close()
+
+
+if __name__ == "__main__":
+    main()

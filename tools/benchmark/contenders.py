@@ -1,0 +1,66 @@
+"""Starts Lockstep, PyTorch DDP and Horovod on a recipe."""
+
+import functools
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.benchmark import runs
+from tools.benchmark.datasets import Recipe
+
+# A module that is run from Bazel's runfiles keeps their path.
+RUNFILES = Path(__file__).parents[2]
+LOCKSTEP = RUNFILES / "tools/lockstep"
+PEER_VARIABLES = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    samples_per_second: float
+    command_seconds: float
+    peak_mib: float
+
+
+@functools.cache
+def horovod_prefix() -> Path:
+    third_party = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"], "third_party")
+    return Path(runs.run([third_party / "conda/install", third_party / "locks/horovod.lock"]).output.splitlines()[-1])
+
+
+@dataclass(frozen=True)
+class Contenders:
+    data_root: Path
+    scratch: Path
+
+    def data(self, recipe: Recipe) -> Path:
+        if recipe.find_data(self.data_root) is None:
+            runs.run([LOCKSTEP, "fetch", recipe.dataset, f"--data-dir={self.data_root}"])
+        folder = recipe.find_data(self.data_root)
+        if folder is None:
+            raise runs.RunError(
+                f"the peers read only unpacked files, and {self.data_root} has no {recipe.first_file}.\n"
+                "Unpack them, or name an empty folder with --data-dir, and they are downloaded."
+            )
+        return folder
+
+    def lockstep(self, recipe: Recipe, flags: runs.Command, data: Path | None = None) -> Measurement:
+        out = self.scratch / "run"
+        where = ["--device=cpu", f"--data-dir={data or self.data(recipe)}", f"--out={out}"]
+        finished = runs.run([LOCKSTEP, "train", RUNFILES / "experiments" / recipe.experiment, *where, *flags])
+        speed = runs.samples_per_second(runs.read_epochs(out))
+        shutil.rmtree(out)
+        return Measurement(speed, finished.seconds, finished.peak_mib)
+
+    def peer(self, framework: str, recipe: Recipe, processes: int, flags: runs.Command) -> Measurement:
+        if framework == "ddp":
+            launcher = runs.torchrun(sys.executable, processes)
+        else:
+            programs = horovod_prefix() / "bin"
+            launcher = [programs / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", processes]
+            launcher.append(programs / "python")
+        script = ["-m", "tools.benchmark.peer", framework, recipe.name, f"--data={self.data(recipe)}", *flags]
+        finished = runs.run([*launcher, *script], PEER_VARIABLES)
+        speed = runs.samples_per_second(runs.json_lines(finished.output))
+        return Measurement(speed, finished.seconds, finished.peak_mib)
