@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -76,7 +77,7 @@ absl::StatusOr<std::optional<Arguments>> Parse(const Command& command, std::vect
   try {
     app.parse(words);
   } catch (const CLI::CallForHelp&) {
-    absl::PrintF("%s", app.help());
+    absl::PrintF("%s", absl::StrReplaceAll(app.help(), {{"{false}", ""}}));
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     return Invalid(error.what(), "\nSee `lockstep ", command.name, " --help`.");
