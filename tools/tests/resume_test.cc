@@ -173,8 +173,9 @@ TEST_F(Resume, OpensARunOfFormatVersion1) {
   fs::create_directories(folder_ / "run/checkpoints");
   const fs::path fixture = "tools/tests/run_v1";
   for (const fs::path& file : fs::recursive_directory_iterator(fixture)) {
-    if (fs::is_regular_file(file))
-      ASSERT_OK(WriteFileAtomically(folder_ / "run" / file.lexically_relative(fixture), ReadFile(file).value()));
+    if (!fs::is_regular_file(file)) continue;
+
+    ASSERT_OK(WriteFileAtomically(folder_ / "run" / file.lexically_relative(fixture), ReadFile(file).value()));
   }
   EXPECT_EQ(Lockstep({"diff", "run", "run"}, folder_).status, 0);
   EXPECT_THAT(Lockstep({"eval", "run"}, folder_).output, HasSubstr("500 test images"));
