@@ -1,0 +1,42 @@
+#ifndef EXPERIMENTS_ANALYSIS_COMPARISON_H_
+#define EXPERIMENTS_ANALYSIS_COMPARISON_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "experiments/analysis/fairness.h"
+#include "experiments/analysis/run.h"
+#include "experiments/analysis/summary.h"
+#include "experiments/analysis/verdict.h"
+
+namespace lockstep::analysis {
+
+struct VariantResult {
+  Variant variant;  // With all its runs, as they were given.
+  Summary summary;
+  bool replayable = true;  // False if the bits of some run depend on its plugin and processes.
+
+  // The rest is against the first variant, which itself has only the speed-up and the efficiency.
+  std::optional<Verdicts> verdicts;
+  std::vector<ChangedSetting> changed_settings;
+  std::vector<std::string> unfairness;
+  std::optional<double> largest_loss_gap;  // Between the mean curves in any one epoch, as a share of the first's.
+  std::optional<double> speedup;           // In samples a second, or else in epochs a second.
+  std::optional<double> efficiency;        // The speed-up over the growth in processes.
+};
+
+// All that a report says.
+struct Comparison {
+  std::string title;
+  Targets targets;
+  std::vector<VariantResult> results;
+  std::vector<std::string> warnings;
+};
+
+// `variants` is not empty, and the first is the baseline. Leaves the title to the caller.
+Comparison Compare(std::vector<Variant> variants, const Criteria& criteria, const Targets& targets);
+
+}  // namespace lockstep::analysis
+
+#endif  // EXPERIMENTS_ANALYSIS_COMPARISON_H_

@@ -1,0 +1,32 @@
+#ifndef EXPERIMENTS_ANALYSIS_LOGS_IMPORT_H_
+#define EXPERIMENTS_ANALYSIS_LOGS_IMPORT_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "experiments/analysis/logs/curves.h"
+#include "experiments/analysis/logs/vocabulary.h"
+#include "experiments/analysis/run.h"
+
+namespace lockstep::analysis {
+
+struct LogOptions {
+  std::string pattern;  // Tried first, if there is one.
+  Vocabulary vocabulary;
+  RowRule rows = RowRule::kUnstated;
+};
+
+struct ImportedLog {
+  std::vector<Variant> variants;  // One without a name, unless a column of the log names several.
+  std::vector<std::string> warnings;
+};
+
+// Reads another framework's log, whose format is told from `bytes`. `file` is for messages, and gives the seed if it
+// is named like "ddp-seed3.csv" and the log has none.
+absl::StatusOr<ImportedLog> ImportLog(const std::string& file, std::string_view bytes, const LogOptions& options);
+
+}  // namespace lockstep::analysis
+
+#endif  // EXPERIMENTS_ANALYSIS_LOGS_IMPORT_H_

@@ -1,0 +1,59 @@
+#ifndef EXPERIMENTS_ANALYSIS_RUN_H_
+#define EXPERIMENTS_ANALYSIS_RUN_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep::analysis {
+
+struct Epoch {
+  int64_t number = 0;  // From 1.
+  double loss = 0;     // Not finite once a run has diverged.
+  std::optional<double> test_loss;
+  std::optional<double> accuracy;  // 0 to 1.
+  std::optional<double> seconds;   // Of this epoch's training alone.
+  std::optional<double> wait_seconds;
+  std::optional<double> samples_per_second;
+  std::optional<double> steps;
+};
+
+struct Setting {
+  std::string value;
+  bool changes_mathematics = true;  // Or else only where and how fast the run goes.
+
+  bool operator==(const Setting&) const = default;
+};
+
+// What a run folder knows of a run and a log doesn't.
+struct Provenance {
+  std::map<std::string, Setting> settings;  // Without the seed.
+  std::map<std::string, std::string> environment;
+  std::string weights_sha256;  // Empty until the run has finished.
+  std::string data_digest;
+  int64_t global_batch = 0;
+  int processes = 0;
+  bool replayable = true;
+  std::optional<double> startup_seconds;
+  std::string replay_command;
+};
+
+struct Run {
+  std::string source;  // The folder or file.
+  std::optional<int64_t> seed;
+  std::vector<Epoch> epochs;             // At least one, in rising order. There may be gaps.
+  std::optional<Provenance> provenance;  // Absent for an imported log.
+  std::string taken;                     // For an imported log: what was read from it, in words.
+};
+
+// One way of training, with at least one run.
+struct Variant {
+  std::string name;
+  std::vector<Run> runs;
+};
+
+}  // namespace lockstep::analysis
+
+#endif  // EXPERIMENTS_ANALYSIS_RUN_H_

@@ -1,0 +1,44 @@
+#include "experiments/analysis/run_folder.h"
+
+#include "base/text.h"
+#include "experiments/config/settings.h"
+
+namespace lockstep::analysis {
+
+Run FromRunFolder(const experiments::RunRecord& record) {
+  const experiments::Config& config = record.config;
+  const experiments::Summary& summary = record.summary;
+  std::error_code ignored;
+  Provenance provenance = {
+      .environment = summary.environment,
+      .weights_sha256 = summary.weights_sha256,
+      .data_digest = summary.data_digest,
+      .global_batch = config.replicas * config.batch_size * config.accumulate,
+      .processes = static_cast<int>(config.processes),
+      .replayable = summary.replayable,
+      .startup_seconds = summary.startup_seconds,
+      .replay_command =
+          "lockstep train " +
+          ShellQuoted(
+              std::filesystem::absolute(record.folder / experiments::kConfigFile, ignored).lexically_normal().string()),
+  };
+  for (const experiments::Setting& setting : experiments::Settings()) {
+    if (setting.role == experiments::Role::kLocal || setting.key == "seed") continue;
+    provenance.settings[setting.key] = {setting.Text(config), setting.role == experiments::Role::kMathematics};
+  }
+
+  Run run = {.source = record.folder.string(), .seed = config.seed, .provenance = std::move(provenance)};
+  for (const experiments::EpochRecord& epoch : record.epochs) {
+    run.epochs.push_back({.number = epoch.epoch,
+                          .loss = epoch.loss,
+                          .test_loss = epoch.test_loss,
+                          .accuracy = epoch.test_accuracy,
+                          .seconds = epoch.seconds,
+                          .wait_seconds = epoch.wait_seconds,
+                          .samples_per_second = epoch.samples_per_second,
+                          .steps = epoch.steps});
+  }
+  return run;
+}
+
+}  // namespace lockstep::analysis

@@ -1,0 +1,14 @@
+#ifndef EXPERIMENTS_ANALYSIS_RUN_FOLDER_H_
+#define EXPERIMENTS_ANALYSIS_RUN_FOLDER_H_
+
+#include "experiments/analysis/run.h"
+#include "experiments/run/record.h"
+
+namespace lockstep::analysis {
+
+// `record` must have at least one epoch.
+Run FromRunFolder(const experiments::RunRecord& record);
+
+}  // namespace lockstep::analysis
+
+#endif  // EXPERIMENTS_ANALYSIS_RUN_FOLDER_H_

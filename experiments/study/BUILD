@@ -1,0 +1,65 @@
+package(default_visibility = [
+    "//experiments:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "folder",
+    srcs = ["folder.cc"],
+    hdrs = ["folder.h"],
+    deps = [
+        ":plan",
+        ":study",
+        "//base:files",
+        "//base:status",
+        "//experiments/analysis:run",
+        "//experiments/analysis:run_folder",
+        "//experiments/config:config_file",
+        "//experiments/config:settings",
+        "//experiments/run:record",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
+cc_library(
+    name = "plan",
+    srcs = ["plan.cc"],
+    hdrs = ["plan.h"],
+    deps = [
+        ":study",
+        "//experiments/config",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "study",
+    srcs = ["study.cc"],
+    hdrs = ["study.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//experiments/config",
+        "//experiments/config:config_file",
+        "//experiments/config:settings",
+        "@deps//:absl",
+        "@deps//:toml",
+    ],
+)
+
+cc_test(
+    name = "study_test",
+    size = "small",
+    srcs = ["study_test.cc"],
+    data = ["//experiments:pinned"],
+    deps = [
+        ":plan",
+        ":study",
+        "//base:files",
+        "//base:testing",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)

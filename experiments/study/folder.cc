@@ -1,0 +1,117 @@
+#include "experiments/study/folder.h"
+
+#include "base/files.h"
+#include "base/status.h"
+#include "experiments/analysis/run_folder.h"
+#include "experiments/config/config_file.h"
+#include "experiments/config/settings.h"
+#include "experiments/run/record.h"
+#include "nlohmann/json.hpp"
+
+namespace lockstep::study {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr char kIndexFile[] = "study.json";
+constexpr int kFormatVersion = 1;
+
+absl::StatusOr<experiments::RunRecord> FinishedRun(const fs::path& folder) {
+  if (!experiments::IsRunFolder(folder)) return absl::NotFoundError("it has not run.");
+  ASSIGN_OR_RETURN(experiments::RunRecord record, experiments::ReadRun(folder));
+  const experiments::Summary& summary = record.summary;
+  if (summary.status == "finished" && !record.epochs.empty()) return record;
+  return absl::AbortedError(summary.status == "failed"
+                                ? "it failed: " + summary.error.substr(0, summary.error.find('\n'))
+                                : "it has not finished.");
+}
+
+// Throws if `index` lacks a field.
+Results ResultsOf(const fs::path& folder, const Json& index) {
+  Results results = {.name = index.at("name"), .warnings = index.at("notes")};
+  for (const Json& entry : index.at("variants")) {
+    analysis::Variant variant = {.name = entry.at("name")};
+    for (const Json& run : entry.at("runs")) {
+      const absl::StatusOr<experiments::RunRecord> record = FinishedRun(folder / run.get<std::string>());
+      if (record.ok()) {
+        variant.runs.push_back(analysis::FromRunFolder(*record));
+      } else {
+        results.warnings.push_back(
+            absl::StrCat("Left out ", run.get<std::string>(), ", as ", record.status().message()));
+      }
+    }
+    if (!variant.runs.empty()) results.variants.push_back(std::move(variant));
+  }
+  return results;
+}
+
+}  // namespace
+
+bool IsStudyFolder(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::is_regular_file(folder / kIndexFile, ignored);
+}
+
+fs::path SettingsFile(const fs::path& folder, const PlannedRun& run) { return (folder / run.folder).concat(".toml"); }
+
+absl::Status CheckFolder(const fs::path& folder, const std::vector<PlannedRun>& plan) {
+  if (experiments::IsRunFolder(folder))
+    return Invalid(folder.string(), " holds a single run, not a study.\nChoose another --out.");
+  for (const PlannedRun& run : plan) {
+    if (!experiments::IsRunFolder(folder / run.folder)) continue;
+    ASSIGN_OR_RETURN(const experiments::Config earlier, experiments::ReadConfig(SettingsFile(folder, run)));
+    for (const experiments::Setting* setting : experiments::Differences(earlier, run.config)) {
+      if (setting->role == experiments::Role::kLocal) continue;
+      return Invalid((folder / run.folder).string(), " was run with ", setting->key, " = ", setting->Text(earlier),
+                     ", and now it is ", setting->Text(run.config),
+                     ".\nChoose another --out, or delete the runs that should be made anew.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+fs::path DefaultFolder(const fs::path& parent, const Study& study, const std::vector<PlannedRun>& plan) {
+  for (int number = 1;; ++number) {
+    fs::path folder = parent / absl::StrCat(FolderName(study.name), number > 1 ? absl::StrCat("-", number) : "");
+    std::error_code ignored;
+    if (!fs::exists(folder, ignored) || (IsStudyFolder(folder) && CheckFolder(folder, plan).ok())) return folder;
+  }
+}
+
+absl::Status WritePlan(const fs::path& folder, const Study& study, const std::vector<PlannedRun>& plan) {
+  Json index;
+  index["format_version"] = kFormatVersion;
+  index["name"] = study.name;
+  index["notes"] = study.notes;
+  for (const PlannedRun& run : plan) {
+    Json& variant = index["variants"][run.variant];
+    variant["name"] = run.config.name;
+    variant["runs"].push_back(run.folder.string());
+    RETURN_IF_ERROR(MakeFolders((folder / run.folder).parent_path()));
+    RETURN_IF_ERROR(WriteFileAtomically(SettingsFile(folder, run), experiments::ToToml(run.config)));
+  }
+  return WriteFileAtomically(folder / kIndexFile, index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+Progress ProgressOf(const fs::path& folder, const PlannedRun& run) {
+  if (!experiments::IsRunFolder(folder / run.folder)) return Progress::kNotBegun;
+  return FinishedRun(folder / run.folder).ok() ? Progress::kFinished : Progress::kBegun;
+}
+
+absl::StatusOr<Results> ReadResults(const fs::path& folder) {
+  const std::string file = folder / kIndexFile;
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
+  try {
+    const Json index = Json::parse(text);
+    if (index.at("format_version").get<int>() > kFormatVersion)
+      return Invalid(file, " is from a newer Lockstep.\nUse that one.");
+    Results results = ResultsOf(folder, index);
+    if (!results.variants.empty()) return results;
+  } catch (const Json::exception& error) {
+    return Invalid(file, " is damaged: ", error.what(), "\nRun the study again; it keeps its finished runs.");
+  }
+  return Invalid("no run in ", folder.string(), " has finished, so there is nothing to report.");
+}
+
+}  // namespace lockstep::study

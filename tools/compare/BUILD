@@ -1,0 +1,65 @@
+package(default_visibility = ["//tools:__subpackages__"])
+
+cc_library(
+    name = "compare_command",
+    srcs = ["compare_command.cc"],
+    hdrs = ["compare_command.h"],
+    deps = [
+        ":inputs",
+        ":reporting",
+        "//base:status",
+        "//experiments/report:files",
+        "//experiments/report:text",
+        "//tools:command",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "inputs",
+    srcs = ["inputs.cc"],
+    hdrs = ["inputs.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//experiments/analysis:run",
+        "//experiments/analysis:run_folder",
+        "//experiments/analysis/logs:import",
+        "//experiments/run:record",
+        "//experiments/study:folder",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "reporting",
+    srcs = ["reporting.cc"],
+    hdrs = ["reporting.h"],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//experiments/analysis:comparison",
+        "//experiments/analysis:run",
+        "//experiments/analysis:summary",
+        "//experiments/analysis:verdict",
+        "//experiments/report:files",
+        "//experiments/report:terminal",
+        "//experiments/report:text",
+        "//tools:command",
+        "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "compare_test",
+    size = "small",
+    srcs = ["compare_test.cc"],
+    deps = [
+        ":compare_command",
+        "//base:files",
+        "//base:testing",
+        "//experiments/config:config_file",
+        "//experiments/run:record",
+        "@deps//:gtest_main",
+    ],
+)

@@ -1,0 +1,26 @@
+#ifndef TOOLS_COMPARE_INPUTS_H_
+#define TOOLS_COMPARE_INPUTS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "experiments/analysis/logs/import.h"
+#include "experiments/analysis/run.h"
+
+namespace lockstep::tools {
+
+struct Inputs {
+  std::string study_name;  // If the only path was a study's folder.
+  std::vector<analysis::Variant> variants;
+  std::vector<std::string> warnings;
+};
+
+// Each path is a log, a run's folder, a folder of runs or a study's folder, and gives variants with names of their own.
+// Each group is "NAME=PATH", where the path may have wildcards; what it matches makes one variant, listed or not.
+absl::StatusOr<Inputs> ReadInputs(const std::vector<std::string>& paths, const std::vector<std::string>& groups,
+                                  const analysis::LogOptions& options);
+
+}  // namespace lockstep::tools
+
+#endif  // TOOLS_COMPARE_INPUTS_H_
