@@ -83,6 +83,7 @@ cc_library(
     visibility = [
         "//comm:__subpackages__",
         "//tools/launcher:__pkg__",
+        "//tools/study:__pkg__",
     ],
 )
 
@@ -138,6 +139,7 @@ cc_library(
     visibility = [
         "//comm:__subpackages__",
         "//tools/launcher:__pkg__",
+        "//tools/study:__pkg__",
     ],
     deps = [
         ":descriptor",

@@ -1,4 +1,4 @@
-load(":defs.bzl", "lockstep_experiment")
+load(":defs.bzl", "lockstep_experiment", "lockstep_study")
 
 filegroup(
     name = "pinned",
@@ -20,4 +20,31 @@ lockstep_experiment(
         "--nnodes=2",
         "--nproc-per-node=2",
     ],
+)
+
+lockstep_study(name = "quickstart")
+
+lockstep_study(
+    name = "mlp_mnist_ddp_vs_horovod",
+    data = ["mlp_mnist_4gpu.toml"],
+)
+
+lockstep_study(
+    name = "mlp_mnist_plugins",
+    data = ["mlp_mnist_4gpu.toml"],
+)
+
+lockstep_study(
+    name = "mlp_mnist_scaling",
+    data = ["mlp_mnist_4gpu.toml"],
+)
+
+lockstep_study(
+    name = "resnet50_ddp_vs_horovod",
+    data = ["resnet50_4gpu.toml"],
+)
+
+lockstep_study(
+    name = "resnet50_plugins",
+    data = ["resnet50_4gpu.toml"],
 )

@@ -89,6 +89,8 @@ cc_library(
     deps = [
         ":command_line",
         ":commands",
+        "//tools/compare:compare_command",
+        "//tools/study:study_command",
     ],
 )
 

@@ -6,6 +6,8 @@
 
 #include "tools/command_line.h"
 #include "tools/commands.h"
+#include "tools/compare/compare_command.h"
+#include "tools/study/study_command.h"
 
 namespace lockstep {
 
@@ -16,8 +18,8 @@ int Main(int argc, char** argv) {
     unsetenv("BUILD_WORKING_DIRECTORY");
   }
   const tools::Command commands[] = {
-      tools::TrainCommand(), tools::DiffCommand(),   tools::EvalCommand(),
-      tools::FetchCommand(), tools::DoctorCommand(), tools::LaunchCommand(),
+      tools::TrainCommand(), tools::StudyCommand(), tools::CompareCommand(), tools::DiffCommand(),
+      tools::EvalCommand(),  tools::FetchCommand(), tools::DoctorCommand(),  tools::LaunchCommand(),
   };
   return tools::RunCommandLine(commands, {argv, argv + argc});
 }

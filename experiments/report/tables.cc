@@ -144,7 +144,9 @@ std::vector<std::string> RemarksOn(const Comparison& comparison, const VariantRe
     remarks.emplace_back(baseline.seed == own.seed ? "No setting differs." : "Only the seed differs.");
   }
   if (result.largest_loss_gap && result.verdicts->convergence.outcome != analysis::Outcome::kSameBits) {
-    remarks.push_back(absl::StrCat("The loss curves are at most ", Percent(*result.largest_loss_gap), " apart."));
+    remarks.push_back(result.largest_loss_gap == 0
+                          ? "The loss curves coincide."
+                          : absl::StrCat("The loss curves are at most ", Percent(*result.largest_loss_gap), " apart."));
   }
   if (!result.replayable) remarks.emplace_back("Not replayable bit for bit.");
   return remarks;
