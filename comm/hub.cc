@@ -251,7 +251,11 @@ absl::Status Hub::CheckProgress() {
     }
     return SilentError({lost_.begin(), lost_.end()}, hosts_, longest, Whereabouts(activities_, hosts_));
   }
-  RETURN_IF_ERROR(CheckInStep(activities_, hosts_));
+  if (!CheckInStep(activities_, hosts_).ok()) {
+    // That can't mend, and by then every rank's next heartbeat will have said where it stands.
+    verdict_due_ = now_ + 3 * timing_.tick();
+    return absl::OkStatus();
+  }
 
   const double stalled = now_ - last_change_;
   if (stalled < timing_.timeout) next_warning_ = timing_.timeout;

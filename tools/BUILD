@@ -89,6 +89,7 @@ cc_library(
     deps = [
         ":command_line",
         ":commands",
+        "//tools/bench:bench_command",
         "//tools/compare:compare_command",
         "//tools/study:study_command",
     ],

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "tools/bench/bench_command.h"
 #include "tools/command_line.h"
 #include "tools/commands.h"
 #include "tools/compare/compare_command.h"
@@ -18,8 +19,9 @@ int Main(int argc, char** argv) {
     unsetenv("BUILD_WORKING_DIRECTORY");
   }
   const tools::Command commands[] = {
-      tools::TrainCommand(), tools::StudyCommand(), tools::CompareCommand(), tools::DiffCommand(),
-      tools::EvalCommand(),  tools::FetchCommand(), tools::DoctorCommand(),  tools::LaunchCommand(),
+      tools::TrainCommand(),  tools::StudyCommand(), tools::CompareCommand(),
+      tools::DiffCommand(),   tools::EvalCommand(),  tools::FetchCommand(),
+      tools::DoctorCommand(), tools::BenchCommand(), tools::LaunchCommand(),
   };
   return tools::RunCommandLine(commands, {argv, argv + argc});
 }

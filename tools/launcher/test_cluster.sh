@@ -1,15 +1,18 @@
 # shellcheck shell=bash
 # For tests: two nodes, as network and host name namespaces joined by a virtual cable. Needs iproute2 and unshare.
-# A script that sources this starts over inside a user namespace of its own, so it needs no root and leaves no trace.
+# A script that sources this builds Lockstep and starts over in a user namespace, so it needs no root and leaves no trace.
+# It then has $train, a short run, and the digest that this gives on one process.
 #
 # Both nodes are as awkward as real ones. Each has a second interface, listed first, that leads nowhere, and its host
 # name resolves to loopback.
 if [[ ${LOCKSTEP_IN_NAMESPACE:-} != 1 ]]; then
+  tools/bazel build //tools:lockstep
   LOCKSTEP_IN_NAMESPACE=1 exec unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
 fi
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+export TMPDIR=$scratch
 printf '127.0.0.1 localhost\n127.0.1.1 node0 node1\n' >"$scratch/hosts"
 mount --bind "$scratch/hosts" /etc/hosts
 
@@ -49,3 +52,34 @@ shift
 exec nsenter --target ${holders[1]} --net --uts sh -c "\$*"
 END
 chmod +x "$scratch/remote-shell"
+
+fail() {
+  echo "FAILED: $*" >&2
+  tail -n 20 "$scratch"/*.log >&2
+  exit 1
+}
+
+# A run long enough to be interrupted.
+train=("$PWD/bazel-bin/tools/lockstep" train "$PWD/experiments/mlp_mnist_4gpu.toml" --dataset=fashion-mnist
+  "--data-dir=$PWD/data/sample" --device=cpu --epochs=40)
+
+digest() { grep -o '"weights_sha256": *"[0-9a-f]\{64\}"' "$scratch/$1/summary.json"; }
+
+on 0 "${train[@]}" --processes=1 --out="$scratch/alone" >"$scratch/alone.log" 2>&1 || fail "the run on one process"
+expected=$(digest alone)
+
+# expect_same RUN
+expect_same() {
+  [[ $(digest "$1") == "$expected" ]] || fail "$1 doesn't give the weights of one process"
+  echo "ok $1"
+  rm "$scratch"/*.log
+}
+
+# await_epoch RUN
+await_epoch() {
+  for _ in {1..6000}; do
+    [[ -s $scratch/$1/metrics.jsonl && -n $(ls "$scratch/$1/checkpoints" 2>/dev/null) ]] && return
+    sleep 0.02
+  done
+  fail "$1 never finished an epoch"
+}
