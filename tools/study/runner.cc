@@ -75,6 +75,8 @@ class Runner {
                                          : absl::StrCat("/proc/", getpid(), "/fd/", memory.get());
     if (!first()) RETURN_IF_ERROR(AppendToFile(settings, experiments::ToToml(run.config)));
     std::vector<std::string> argv = {"lockstep", "train", settings};
+    // Resuming under a launcher or on several nodes chooses the plugin anew unless a flag names it.
+    if (run.config.comm != "auto") argv.push_back("--comm=" + run.config.comm);
     argv.insert(argv.end(), orders.begin(), orders.end());
     argv.insert(argv.end(), options_.train_flags.begin(), options_.train_flags.end());
 
