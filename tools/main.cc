@@ -1,3 +1,12 @@
+#include <unistd.h>
+
+#include <cstdio>
+
 #include "tools/cli.h"
 
-int main(int argc, char** argv) { return lockstep::Main(argc, argv); }
+int main(int argc, char** argv) {
+  const int status = lockstep::Main(argc, argv);
+  // LibTorch's exit handlers only free memory, and on a busy machine they would hold up the news of a failure.
+  fflush(nullptr);
+  _exit(status);
+}

@@ -19,7 +19,7 @@ namespace lockstep::experiments {
 namespace {
 
 namespace fs = std::filesystem;
-constexpr char kLockFile[] = ".lock";
+constexpr char kLockFile[] = ".lockstep.lock";
 constexpr char kDefaultParent[] = "runs";
 
 // Sorted. Empty if the folder can't be read.
