@@ -25,7 +25,7 @@ at::Device DeviceUnderTest() {
 }
 
 Dataset RandomDataset(int64_t channels) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   Dataset dataset;
   for (Split* split : {&dataset.train, &dataset.test}) {
     *split = {.count = 23, .height = 5, .width = 7, .channels = channels};

@@ -25,7 +25,7 @@ absl::StatusOr<Dataset> Read(const PublicDataset& wanted, const fs::path& place,
 }
 
 absl::Status DownloadBelow(const PublicDataset& wanted, const fs::path& place) {
-  const absl::Status status = Download(wanted.files, wanted.mirrors, place / wanted.name);
+  absl::Status status = Download(wanted.files, wanted.mirrors, place / wanted.name);
   if (status.ok()) return status;
   return WithWayOut(status, absl::IsUnavailable(status)
                                 ? "Run `lockstep fetch` on a machine with a network, or name a copy with --data-dir, "

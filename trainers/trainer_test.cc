@@ -26,7 +26,7 @@ using models::Model;
 using testing::Each;
 
 data::Dataset RandomData() {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   data::Dataset dataset{.train = {46, 4, 4, 3}, .test = {601, 4, 4, 3}, .classes = 3};
   for (data::Split* split : {&dataset.train, &dataset.test}) {
     for (int64_t i = 0; i < split->count * split->image_bytes(); ++i) split->pixels.push_back(random());

@@ -95,6 +95,12 @@ TEST(Resume, KeepsTheRunsFlagsAndNoticesAnEditedFile) {
   EXPECT_EQ(std::tuple(resumed.lr, resumed.epochs, resumed.processes, resumed.comm, resumed.strategy),
             std::tuple(0.5, 2, 0, "auto", "horovod"));
 
+  // Other nodes know only the file and the flags, so across nodes those decide the plugin.
+  EXPECT_EQ(ResumedConfig({.config = {.comm = "gloo"}}, {}, true).value().comm, "auto");
+  const Request with_mpi{.file = ScratchFolder() / "b.toml"};
+  ASSERT_OK(WriteFileAtomically(with_mpi.file, "comm = 'mpi'"));
+  EXPECT_EQ(ResumedConfig({.config = {.comm = "mpi"}}, with_mpi, true).value().comm, "mpi");
+
   ASSERT_OK(WriteFileAtomically(request.file, "lr = 0.1\nepochs = 9\nseed = 2"));
   EXPECT_THAT(ResumedConfig(run, request, false), FailsWith("can't resume with seed = 2: the run has 1"));
   EXPECT_THAT(ResumedConfig(run, {.flags = {{"threads", "2"}}}, false), FailsWith("threads = 2"));

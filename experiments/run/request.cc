@@ -59,20 +59,23 @@ absl::StatusOr<Config> NewConfig(const Request& request) {
 absl::StatusOr<Config> ResumedConfig(const RunRecord& run, const Request& request, bool placed) {
   Config config = run.config;
   std::vector<std::string> reopened = run.summary.automatic;
-  if (placed) reopened.insert(reopened.end(), {"comm", "processes"});
   std::error_code ignored;
   if (!fs::exists(config.data_dir, ignored)) reopened.emplace_back("data_dir");
   for (const std::string& key : reopened) {
     ASSIGN_OR_RETURN(const Setting* setting, FindSetting(key));
     RETURN_IF_ERROR(setting->Set(config, setting->Text({})));
   }
+  ASSIGN_OR_RETURN(const Config file, FileConfig(request));
   if (!request.file.empty()) {
-    ASSIGN_OR_RETURN(const Config file, FileConfig(request));
     for (const Setting* setting : Differences(file, run.config)) {
       const auto earlier = run.summary.overridden.find(setting->key);
       const bool unedited = earlier != run.summary.overridden.end() && earlier->second == setting->Text(file);
       if (!unedited && setting->key != "name") RETURN_IF_ERROR(setting->Set(config, setting->Text(file)));
     }
+  }
+  if (placed) {
+    config.comm = file.comm;
+    config.processes = file.processes;
   }
   ASSIGN_OR_RETURN(config, WithFlags(std::move(config), request));
   RETURN_IF_ERROR(RefuseChanges(run.config, config));

@@ -59,7 +59,7 @@ class Resume : public testing::Test {
 TEST_F(Resume, AfterKillsAtRandomMoments) {
   const char* asked = std::getenv("LOCKSTEP_KILLS");
   const int wanted = asked == nullptr ? 5 : std::stoi(asked);
-  std::mt19937 random(6);
+  std::mt19937 random(6);  // NOLINT(bugprone-random-generator-seed)
   const auto placement = [&]() -> Words {
     return {absl::StrCat("--processes=", 1 + random() % 4), "--comm=" + Plugins()[random() % Plugins().size()],
             random() % 2 == 0 ? "--strategy=ddp" : "--strategy=horovod"};

@@ -108,7 +108,7 @@ void ExpectMeans(int processes, const SyncOptions& options, bool staged,
 }
 
 TEST(GradientSync, GivesTheTreesMeanAtAnyPlacement) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const int replicas : {1, 2, 3, 4, 6, 7}) {
     for (int processes = 1; processes <= replicas; ++processes) {
       for (int variant = 0; variant < 8; ++variant) {

@@ -157,7 +157,7 @@ TEST(Import, TakesTheUsersWordOnWhatIsUnclear) {
 }
 
 TEST(Import, ADamagedLogGivesAnErrorOrEpochsInOrder) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 3000; ++round) {
     std::string text(kOneCurve[random() % std::size(kOneCurve)]);
     for (int edits = 0; edits < 3; ++edits)
