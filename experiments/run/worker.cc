@@ -48,9 +48,11 @@ class Worker {
       RETURN_IF_ERROR(Train());
       RETURN_IF_ERROR(WriteTrace());
       RETURN_IF_ERROR(OnFirst([this] { return Conclude(); }));
+      trainer_.reset();  // NCCL can't shut down while a CUDA graph holds its communicator.
       return job_.Leave();
     });
     if (status.ok()) return signal_;
+    if (config_.cuda_graph) trainer_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
     status = job_.Fail(status);
     if (summary_.status == "running") {
       summary_.status = "failed";

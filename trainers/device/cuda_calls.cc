@@ -2,9 +2,11 @@
 
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -21,13 +23,18 @@ class CudaGraph final : public StepGraph {
   }
 
   absl::Status Record(std::function<absl::Status()> enqueue) override {
+    // The graph gets a pool of its own, so the memory that plain steps have cached would lie unused beside it.
+    c10::cuda::getCurrentCUDAStream().synchronize();
+    c10::cuda::CUDACachingAllocator::emptyCache();
     const at::Generator own_state = default_.graphsafe_get_state();
     const absl::Cleanup restore = [&] { default_.graphsafe_set_state(own_state); };
     // Thread-local, since the watchdog goes on querying events meanwhile.
     graph_.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
-    absl::Status status = enqueue();
-    if (status.ok()) graph_.capture_end();
-    return status;
+    absl::Cleanup abandon = [this] { Abandon(); };
+    if (absl::Status status = enqueue(); !status.ok()) return status;
+    std::move(abandon).Cancel();
+    graph_.capture_end();
+    return absl::OkStatus();
   }
 
   void DrawFrom(int source) override { default_.graphsafe_set_state(sources_[source]); }
@@ -39,6 +46,14 @@ class CudaGraph final : public StepGraph {
   }
 
  private:
+  // While the stream captures, this thread can't free memory or destroy a graph.
+  void Abandon() {
+    try {
+      graph_.capture_end();
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the capture ends even so, and the cause is known.
+    }
+  }
+
   at::Generator default_;
   std::vector<at::Generator> sources_;
   at::cuda::CUDAGraph graph_;

@@ -20,6 +20,10 @@
 #include "base/sha256.h"
 #include "trainers/device/cuda_calls.h"
 
+#if __has_include(<ATen/cuda/CUDAConfig.h>)
+#include <ATen/cuda/CUDAConfig.h>
+#endif
+
 namespace lockstep::trainers {
 namespace {
 
@@ -90,7 +94,10 @@ CudaBuild DescribeCudaBuild() {
     const long version = hooks.versionCuDNN();
     build.cudnn_version = absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100);
   }
-  ParseArchitectures(hooks.showConfig(), build);
+#ifdef NVCC_FLAGS_EXTRA
+  // hooks.showConfig() has them too, but throws where the driver is missing or too old.
+  ParseArchitectures(NVCC_FLAGS_EXTRA, build);
+#endif
   return build;
 }
 
