@@ -46,11 +46,11 @@ def describe_machine() -> str:
 
 
 def main() -> None:
-    os.chdir(os.environ.pop("BUILD_WORKING_DIRECTORY"))
+    typed_in = Path(os.environ.pop("BUILD_WORKING_DIRECTORY"))
     args = parse_arguments()
     print(f"{describe_machine()}. One thread a process, fp32.", flush=True)
     with tempfile.TemporaryDirectory(prefix="lockstep-benchmark-") as scratch:
-        contenders = Contenders(args.data_dir.resolve(), Path(scratch))
+        contenders = Contenders(typed_in / args.data_dir, Path(scratch))
         steps = {"mlp": args.mlp_steps, "resnet50": args.resnet_steps}
         parts = Parts(contenders, [RECIPES[name] for name in args.recipes], args.repeats, steps)
         verdicts = [verdict for name, part in PARTS.items() if name in args.parts for verdict in part(parts)]
