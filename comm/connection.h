@@ -23,7 +23,8 @@ Fields Unpack(std::string_view packed);
 // The fields of each kind follow it. These numbers, the frame and a kHello's first field never change, so that
 // different releases can name each other.
 enum class Kind : uint32_t {
-  kHello = 1,  // To the hub: a Hello.
+  kNone,
+  kHello,      // To the hub: a Hello.
   kVerdict,    // To a rank: a Verdict. The last message.
   kSeated,     // To a rank: nothing. The hub waits for the others.
   kRoster,     // To a rank: a Roster. All have come.

@@ -52,7 +52,7 @@ bool GoesOn(const Activity& other, const Activity& leaver) {
   return false;
 }
 
-std::string Seconds(double seconds) { return absl::StrFormat(seconds < 10 ? "%.1f s" : "%.0f s", seconds); }
+std::string Seconds(double seconds) { return absl::StrFormat("%.*f s", seconds < 10 ? 1 : 0, seconds); }
 
 }  // namespace
 

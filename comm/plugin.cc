@@ -81,7 +81,7 @@ std::string HowToGet(std::string_view name) {
 absl::StatusOr<fs::path> Find(std::string_view name_or_path) {
   std::error_code error;
   if (absl::StrContains(name_or_path, '/') || name_or_path.ends_with(kSuffix)) {
-    const fs::path path = fs::absolute(name_or_path, error).lexically_normal();
+    fs::path path = fs::absolute(name_or_path, error).lexically_normal();
     if (fs::is_regular_file(path, error)) return path;
     return Invalid("the plugin ", path.string(), fs::exists(path, error) ? " is not a file" : " doesn't exist",
                    ".\nGive the path of a shared library, or a plugin's name.");

@@ -10,7 +10,7 @@
 
 namespace toml {
 inline namespace v3 {
-class table;
+class table;  // NOLINT(readability-identifier-naming)
 }
 }  // namespace toml
 

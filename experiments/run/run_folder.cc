@@ -44,7 +44,7 @@ absl::StatusOr<fs::path> MakeDefaultFolder(std::string name) {
   std::ranges::replace_if(name, [](char c) { return c == '/' || absl::ascii_iscntrl(c) || c == ' '; }, '_');
   name = absl::StrCat(name, "-", absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
   for (int attempt = 1;; ++attempt) {
-    const fs::path path = fs::path(kDefaultParent) / (attempt == 1 ? name : absl::StrCat(name, "-", attempt));
+    fs::path path = fs::path(kDefaultParent) / (attempt == 1 ? name : absl::StrCat(name, "-", attempt));
     if (mkdir(path.c_str(), 0777) == 0) return path;
     if (errno != EEXIST) return FileError("create the folder", path);
   }
@@ -135,7 +135,7 @@ RunFolder::~RunFolder() { close(lock_); }
 absl::StatusOr<std::string> RunFolder::ReadCheckpoint() {
   for (std::vector<fs::path> files = Checkpoints(path_); !files.empty(); files.pop_back()) {
     ASSIGN_OR_RETURN(std::string bytes, ReadFile(files.back()));
-    const absl::Status status = Prefixed(trainers::ParseCheckpoint(bytes).status(), files.back().string(), " ");
+    absl::Status status = Prefixed(trainers::ParseCheckpoint(bytes).status(), files.back().string(), " ");
     if (status.ok()) return bytes;
     if (absl::IsUnimplemented(status)) return status;
     if (files.size() == 1) {

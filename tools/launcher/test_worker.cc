@@ -55,7 +55,7 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
                           .job_options = options});
   }
   ASSIGN_OR_RETURN(const auto job, comm::Job::Join(environment, options));
-  const absl::StatusOr<int> result = Act(arguments.argv.at(1), environment->restarts, *job, plugin);
+  absl::StatusOr<int> result = Act(arguments.argv.at(1), environment->restarts, *job, plugin);
   RETURN_IF_ERROR(result.ok() ? job->Leave() : job->Fail(result.status()));
   return result;
 }
