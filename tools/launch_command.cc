@@ -1,5 +1,9 @@
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "comm/plugin.h"
@@ -12,8 +16,24 @@
 namespace lockstep::tools {
 namespace {
 
+// Says once what each worker would otherwise find out.
+absl::Status CheckProgram(const std::string& name) {
+  const auto runs = [](const std::filesystem::path& path) {
+    std::error_code ignored;
+    return access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path, ignored);
+  };
+  if (name.find('/') != name.npos)
+    return runs(name) ? absl::OkStatus() : Invalid(name, " is no program that you may run.");
+  const char* folders = std::getenv("PATH");
+  for (const std::string_view folder : absl::StrSplit(folders ? folders : "/bin:/usr/bin", ':')) {
+    if (runs(std::filesystem::path(folder) / name)) return absl::OkStatus();
+  }
+  return Invalid("there is no program '", name, "' on PATH.\nFor one in this folder, write ./", name, ".");
+}
+
 absl::StatusOr<int> Launch(const Arguments& arguments) {
   if (arguments.positional.empty()) return Invalid("name the program to start, after `--`.");
+  RETURN_IF_ERROR(CheckProgram(arguments.positional[0]));
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
   if (environment) {
@@ -25,8 +45,15 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
     return FileError("start", arguments.positional[0]);
   }
   if (!cluster.nproc_per_node) return Invalid("say how many processes to start with --nproc-per-node.");
-  ASSIGN_OR_RETURN(const experiments::Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
+  ASSIGN_OR_RETURN(experiments::Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
   LaunchPlan plan{.cluster = cluster, .processes = *cluster.nproc_per_node, .argv = arguments.argv};
+  // As torchrun does. LibTorch would give each process a thread for every core.
+  if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
+  // Without Gloo the program will choose MPI, which has to be started here.
+  const std::vector<std::string> plugins = comm::AvailablePlugins();
+  if (const char* named = std::getenv("LOCKSTEP_COMM"); config.comm == "auto" && named && *named) config.comm = named;
+  if (config.comm == "auto" && std::ranges::count(plugins, "gloo") + std::ranges::count(plugins, "nccl") == 0)
+    config.comm = "mpi";
   if (config.comm != "auto") {
     ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(config.comm));
     plan.variables["LOCKSTEP_COMM"] = plugin.info().path;

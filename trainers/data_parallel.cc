@@ -7,6 +7,7 @@
 #include <torch/serialize/archive.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <sstream>
 
@@ -56,6 +57,20 @@ void ThrowIfError(const absl::Status& status) {
   if (!status.ok()) throw Error(std::string(status.message()));
 }
 
+// A launcher gives a process one place in one job.
+class SoleJob {
+ public:
+  SoleJob() {
+    if (!taken_.exchange(true)) return;
+    throw Error("this process already has a DataParallel.\nPut both models in one module, and wrap that.");
+  }
+  SoleJob(const SoleJob&) = delete;
+  ~SoleJob() { taken_ = false; }
+
+ private:
+  static inline std::atomic<bool> taken_ = false;
+};
+
 }  // namespace
 
 class DataParallel::State {
@@ -85,12 +100,14 @@ class DataParallel::State {
   }
 
   absl::Status Backward(const at::Tensor& loss) {
+    RETURN_IF_ERROR(CheckStillFrozen());
     sync->Backward(loss, {}, /*last_batch=*/true);
     RETURN_IF_ERROR(sync->Finish());
     RETURN_IF_ERROR(PublishGradients());
     return share_buffers_ ? collectives_->Broadcast(buffers_->bytes(0), "the broadcast of buffers") : absl::OkStatus();
   }
 
+  SoleJob sole_job;
   std::unique_ptr<comm::Job> job;
   at::Device device = at::kCPU;
   bool finished = false;
@@ -107,6 +124,9 @@ class DataParallel::State {
     }
     for (const auto& item : module.named_parameters()) model_.parameters.push_back({item.key(), item.value()});
     for (const auto& item : module.named_buffers()) model_.buffers.push_back({item.key(), item.value()});
+    for (const models::NamedTensor& parameter : model_.parameters) {
+      if (!parameter.tensor.requires_grad()) frozen_.push_back(parameter);
+    }
     layout_.emplace(model_.parameters);
     if (layout_->device() == device) return absl::OkStatus();
     return Invalid("the module is on ", layout_->device().str(), ", but the option `device` is cpu.\nSet it to cuda.");
@@ -144,6 +164,16 @@ class DataParallel::State {
     return absl::OkStatus();
   }
 
+  // Nothing would average a thawed parameter's gradient, and the ranks would drift apart.
+  absl::Status CheckStillFrozen() const {
+    for (const auto& [name, parameter] : frozen_) {
+      if (!parameter.requires_grad()) continue;
+      return Invalid(name, " was frozen when DataParallel was made, and no longer is.\n",
+                     "Leave it trainable until then, and freeze it afterwards.");
+    }
+    return absl::OkStatus();
+  }
+
   // A parameter that no rank used gets no gradient, so that the optimizer leaves it alone as it would in one process.
   absl::Status PublishGradients() {
     std::vector<uint8_t> used;
@@ -163,6 +193,7 @@ class DataParallel::State {
 
   bool share_buffers_;
   models::Model model_;
+  std::vector<models::NamedTensor> frozen_;
   std::optional<trainers::FlatLayout> layout_;
   std::optional<trainers::ReplicaBuffers> buffers_;
   std::optional<trainers::Collectives> collectives_;

@@ -53,7 +53,7 @@ struct DataParallelOptions {
 class DataParallel {
  public:
   // Blocks until all ranks have come, then gives them rank 0's parameters and buffers. `module` must outlive this, and
-  // keep its parameters, which of them are frozen, and their device and types.
+  // keep its parameters and their device and types; one that is frozen now must stay so. A process has one at a time.
   explicit DataParallel(torch::nn::Module& module, const DataParallelOptions& options = {});
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
