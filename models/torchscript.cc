@@ -1,4 +1,7 @@
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/graph_iterator.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
@@ -9,6 +12,47 @@
 #include "models/torch_errors.h"
 
 namespace lockstep::models {
+namespace {
+
+bool IsAlwaysTrue(const torch::jit::Value* value) { return torch::jit::constant_as<bool>(value).value_or(false); }
+
+// Whether the node trains whatever the module's mode is, as after tracing in training mode.
+bool AlwaysTrains(const torch::jit::Node& node) {
+  const std::string_view kind = node.kind().toQualString();
+  if (kind == "aten::batch_norm") return !node.input(3)->mustBeNone() && IsAlwaysTrue(node.input(5));
+  return kind.starts_with("aten::") && kind.find("dropout") != kind.npos && node.inputs().size() == 3 &&
+         torch::jit::constant_as<double>(node.input(1)) != 0.0 && IsAlwaysTrue(node.input(2));
+}
+
+// Refuses what would make the result depend on which process evaluates which batch, or runs which replica.
+absl::Status CheckForward(const torch::jit::Module& module) {
+  std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
+  torch::jit::Inline(*graph);
+  torch::jit::DepthFirstGraphNodeIterator nodes(graph);
+  while (const torch::jit::Node* node = nodes.next()) {
+    if (AlwaysTrains(*node)) {
+      return Invalid(
+          "its ", node->kind().toUnqualString(), " is fixed in training mode, so it can't be evaluated.\n",
+          "Export it with torch.jit.script, with any dropout following self.training, or trace it after eval().");
+    }
+    if (node->kind() == c10::prim::SetAttr && !node->input(1)->type()->cast<c10::TensorType>()) {
+      return Invalid("its forward changes `", node->s(c10::attr::name), "`, which no checkpoint would hold.\n",
+                     "Make it a buffer, and change that in place.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Each replica has its own copy of a buffer's memory, so the module must go on using the tensor that it came with.
+void CheckBuffersKept(const torch::jit::Module& module, const std::vector<NamedTensor>& buffers) {
+  for (size_t i = 0; const at::Tensor& now : module.buffers()) {
+    TORCH_CHECK(now.is_same(buffers[i].tensor), "the model's forward replaces its buffer ", buffers[i].name,
+                ".\nChange it in place, with copy_ or add_.");
+    ++i;
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<Model> LoadTorchScript(const std::filesystem::path& file, at::Device device) {
   ASSIGN_OR_RETURN(std::string bytes, ReadFile(file));
@@ -25,10 +69,19 @@ absl::StatusOr<Model> LoadTorchScript(const std::filesystem::path& file, at::Dev
   Model model;
   for (const auto& [name, tensor] : module.named_parameters()) model.parameters.push_back({name, tensor});
   for (const auto& [name, tensor] : module.named_buffers()) model.buffers.push_back({name, tensor});
-  model.forward = [module](const at::Tensor& images) mutable {
+  const absl::Status usable = CatchTorchErrors([&] {
+    if (model.parameters.empty()) return Invalid("it has no parameters.\nExport it without torch.jit.freeze.");
+    return CheckForward(module);
+  });
+  RETURN_IF_ERROR(Prefixed(usable, "can't train ", file.string(), ": "));
+  model.forward = [module, buffers = model.buffers](const at::Tensor& images) mutable {
     // The optimizer rewrites a graph after its first calls, so the bits would depend on how many a process has made.
     const torch::jit::GraphOptimizerEnabledGuard plain(false);
-    return module.forward({images}).toTensor();
+    const c10::IValue output = module.forward({images});
+    TORCH_CHECK(output.isTensor(), "it returns a ", output.tagKind(),
+                ".\nWrap it in a module that returns only the scores.");
+    CheckBuffersKept(module, buffers);
+    return output.toTensor();
   };
   model.set_training = [module](bool training) mutable { module.train(training); };
   return model;
