@@ -1,1 +1,13 @@
 exports_files([".clang-tidy"])
+
+exports_files([
+    "LICENSE",
+    "NOTICE",
+])
+
+# The library, for programs of your own.
+alias(
+    name = "lockstep",
+    actual = "//tools/install:library",
+    visibility = ["//visibility:public"],
+)

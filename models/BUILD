@@ -5,6 +5,12 @@ package(default_visibility = [
     "//trainers:__subpackages__",
 ])
 
+exports_files([
+    "layers.h",
+    "model.h",
+    "registry.h",
+])
+
 cc_library(
     name = "model",
     hdrs = ["model.h"],

@@ -1,6 +1,9 @@
 package(default_visibility = ["//tools:__subpackages__"])
 
-exports_files(["bazel"])
+exports_files([
+    "bazel",
+    "cli.h",
+])
 
 cc_library(
     name = "command",
@@ -101,4 +104,15 @@ cc_binary(
     data = ["//comm_plugins"],
     visibility = ["//visibility:public"],
     deps = [":cli"],
+)
+
+# Named for `bazel run`; a binary of this name would clash with the folder.
+alias(
+    name = "install",
+    actual = "//tools/install:from_build",
+)
+
+alias(
+    name = "package",
+    actual = "//tools/install:package",
 )

@@ -4,6 +4,8 @@ package(default_visibility = [
     "//trainers:__subpackages__",
 ])
 
+exports_files(["data_parallel.h"])
+
 cc_library(
     name = "timeline",
     srcs = ["timeline.cc"],

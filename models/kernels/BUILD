@@ -3,6 +3,8 @@ package(default_visibility = [
     "//trainers:__subpackages__",
 ])
 
+exports_files(["kernels.h"])
+
 cc_library(
     name = "gradient_receiver",
     hdrs = ["gradient_receiver.h"],

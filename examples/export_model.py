@@ -1,0 +1,23 @@
+"""Exports a classifier for `lockstep train --model=FILE.pt`: python export_model.py FILE.pt"""
+
+import sys
+
+import torch
+from torch import nn
+
+
+def make_model() -> nn.Module:
+    """Takes [batch, channels, height, width] and gives a score for each class."""
+    return nn.Sequential(
+        nn.Conv2d(1, 4, 7, stride=7, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(0.1),
+        nn.Linear(4 * 4 * 4, 10),
+    )
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    torch.jit.script(make_model()).save(sys.argv[1])

@@ -1,0 +1,19 @@
+/* What the public headers declare. */
+{
+  global:
+    extern "C++" {
+      lockstep::Main*;
+      lockstep::DataParallel::*;
+      lockstep::models::RegisterModel*;
+      lockstep::models::Linear*;
+      lockstep::models::Convol*;
+      lockstep::models::BatchNorm*;
+      lockstep::models::SyncBatchNorm*;
+      lockstep::models::MaxPool*;
+    };
+    /* Type information and virtual tables. */
+    _ZT?N8lockstep5ErrorE;
+    _ZT?N8lockstep6models*LayerE;
+  local:
+    *;
+};
