@@ -22,7 +22,7 @@ short "rank 1 on [^ ]*: in Job::AllGather" "${!#}" ddp mean 6
 
 launch=(tools/lockstep launch --nproc-per-node=2 --comm="$1" -- "$worker" ddp)
 fails_with "never.*\[4\].*\[5\]" "${launch[@]}" shape
-fails_with "rank 1.*plain backward" "${launch[@]}" plain
+fails_with "from a plain backward" "${launch[@]}" plain
 fails_with "rank 1.*frozen was frozen" "${launch[@]}" thaw
 fails_with "already has a DataParallel" "${launch[@]}" second
 fails_with "Did you mean 'horovod'" env LOCKSTEP_RANK=0 $worker horovd match
