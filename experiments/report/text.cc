@@ -49,7 +49,8 @@ std::string Shortened(std::string_view text, int width) {
   if (WidthOf(text) <= width) return Printable(text);
   std::u32string kept;
   for (const char32_t c : PrintableLetters(text)) {
-    if ((width -= WidthOf(c)) < 1) break;
+    width -= WidthOf(c);
+    if (width < 1) break;
     kept.push_back(c);
   }
   return utf_to_utf<char>(kept) + "…";

@@ -40,8 +40,7 @@ LogOptions WithColumn(std::string_view column) {
 
 constexpr std::string_view kOneCurve[] = {
     "epoch,loss\n1,1.5\n2,0.25\n",
-    "\xef\xbb\xbf"
-    "Epoch,Train Loss\r\n1,1.5\r\n\r\n,\r\n2,0.25",
+    "\uFEFFEpoch,Train Loss\r\n1,1.5\r\n\r\n,\r\n2,0.25",
     "My run, loss by epoch\n\nEPOCH;train_loss;note\n0;1,5;\"two\nlines; \"\"quoted\"\"\"\n1;0,25;\nTotal;1,75;\n",
     "loss\tepoch\r[nats]\t[n]\r1.5\t1.0\r2.5e-1\t2.0\r",
     "| epoch | loss |\n|---|---|\n| 1 | 1.5 |\n| 2 | 0.25 |\n",

@@ -117,10 +117,10 @@ absl::StatusOr<double> NumberReader::Share(std::string_view text, double unit) c
 absl::StatusOr<double> NumberReader::Read(const Column& column, const Cell& cell) const {
   const Meaning& meaning = column.meaning;
   const std::string_view text = cell.text;
-  const absl::StatusOr<double> value = meaning.role == Role::kTime       ? Seconds(text, meaning.unit)
-                                       : meaning.role == Role::kAccuracy ? Share(text, meaning.unit)
-                                       : meaning.role == Role::kEpoch    ? Plain(text.substr(0, text.find('/')))
-                                                                         : Plain(text);
+  absl::StatusOr<double> value = meaning.role == Role::kTime       ? Seconds(text, meaning.unit)
+                                 : meaning.role == Role::kAccuracy ? Share(text, meaning.unit)
+                                 : meaning.role == Role::kEpoch    ? Plain(text.substr(0, text.find('/')))
+                                                                   : Plain(text);
   if (value.ok()) return value;
   return sheet_.ErrorAt(sheet_.rows[cell.row].line, "'", text.substr(0, 60), "' in '", column.name, "' ",
                         value.status().message());
