@@ -99,7 +99,9 @@ TEST(Launcher, KillsOnASecondInterrupt) {
   scene.Read("sum 3");
   do scene.launcher().Signal(SIGINT);
   while (!scene.launcher().WaitFor(0.4));
-  EXPECT_EQ(scene.Status(), 128 + SIGINT);
+  // A further one may catch the launcher as it exits, which a shell reports with the same status.
+  const std::optional<int> status = scene.Status();
+  EXPECT_EQ(status.value_or(128 + scene.launcher().fatal_signal().value_or(0)), 128 + SIGINT);
   EXPECT_THAT(scene.Read(), HasSubstr("killing the workers"));
 }
 

@@ -38,6 +38,7 @@ LogOptions WithColumn(std::string_view column) {
   return options;
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): long files take several lines.
 constexpr std::string_view kOneCurve[] = {
     "epoch,loss\n1,1.5\n2,0.25\n",
     "\uFEFFEpoch,Train Loss\r\n1,1.5\r\n\r\n,\r\n2,0.25",
@@ -72,6 +73,7 @@ constexpr std::string_view kOneCurve[] = {
     "Epoch [1/3], Step [1/9], Loss: 9\nEpoch 1 average loss is 1.5\nEpoch [2/3], Step [1/9], Loss: 9\nEpoch 2 average "
     "loss is 0.25\n",
 };
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 TEST(Import, ReadsOneCurveInEveryForm) {
   for (const std::string_view text : kOneCurve) EXPECT_EQ(Read(text), "1:1.5 2:0.25") << text;
