@@ -1,11 +1,11 @@
 #include "trainers/trainer.h"
 
-#include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 
 #include "base/status.h"
 #include "data/sampler.h"
+#include "models/kernels/kernels.h"
 
 namespace lockstep::trainers {
 namespace {
@@ -118,7 +118,8 @@ absl::StatusOr<std::vector<at::Tensor>> Trainer::ReplayStep(int64_t step, std::s
 at::Tensor Trainer::Loss(const data::Batch& batch) {
   const Timeline::Span span(timeline_, "forward");
   const Autocast autocast(collectives_.device(), options_.precision);
-  return at::cross_entropy_loss(Forward(model_, batch.images).to(at::kFloat), batch.labels);
+  const at::Tensor logits = Forward(model_, batch.images);
+  return models::CrossEntropy(logits.scalar_type() == at::kFloat ? logits : logits.to(at::kFloat), batch.labels);
 }
 
 at::Tensor Trainer::GradientWeight(int batches) const {

@@ -16,9 +16,12 @@ cc_library(
     srcs = [
         "batch_norm.cc",
         "convolution.cc",
+        "cross_entropy.cc",
         "kernel_support.h",
         "linear.cc",
         "max_pool.cc",
+        "small_linear.cc",
+        "small_linear.h",
         "sync_batch_norm.cc",
     ],
     hdrs = ["kernels.h"],

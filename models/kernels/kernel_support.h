@@ -1,6 +1,7 @@
 #ifndef MODELS_KERNELS_KERNEL_SUPPORT_H_
 #define MODELS_KERNELS_KERNEL_SUPPORT_H_
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -23,6 +24,9 @@ inline bool IsPlainFloat(const at::Tensor& tensor) {
 inline bool IsPlainImage(const at::Tensor& tensor) {
   return IsPlainFloat(tensor) && tensor.dim() == 4 && tensor.is_contiguous(kChannelsLast);
 }
+
+// at::empty, without the trip through the dispatcher.
+inline at::Tensor NewFloats(at::IntArrayRef sizes) { return at::detail::empty_cpu(sizes, at::kFloat); }
 
 inline void RefuseSecondDerivative() {
   TORCH_CHECK(!at::GradMode::is_enabled(), "Lockstep's layers can't be differentiated twice. Use torch::nn's.");

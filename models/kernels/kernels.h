@@ -31,6 +31,9 @@ at::Tensor SyncBatchNorm(const at::Tensor& input, const BatchNormState& state, c
 
 at::Tensor MaxPool(const at::Tensor& input, int64_t size, int64_t stride, int64_t padding);
 
+// The mean over the batch.
+at::Tensor CrossEntropy(const at::Tensor& logits, const at::Tensor& labels);
+
 inline at::Tensor AddAndActivate(at::Tensor fresh, const at::Tensor& residual, Activation activation) {
   if (residual.defined()) fresh.add_(residual);
   if (activation == Activation::kRelu) fresh.relu_();

@@ -7,8 +7,10 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/convolution.h>
+#include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/max_pool2d.h>
+#include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 
 #include <random>
@@ -62,12 +64,34 @@ at::Tensor PlainBatchNorm(const at::Tensor& x, const BatchNormState& state, bool
 }
 
 TEST_P(Kernels, Linear) {
-  const int64_t inputs = Between(1, 70), outputs = Between(1, 40);
-  const Activation activation = AnyActivation();
+  at::set_num_threads(1);
+  // Small batches take the micro-kernel, and the others BLAS.
+  for (const int64_t batch : {Between(1, 9), Between(10, 70), Between(257, 300)}) {
+    const int64_t inputs = Between(1, 200), outputs = Between(1, 70);
+    const Activation activation = AnyActivation();
+    Compare(
+        {Random({batch, inputs}), Random({outputs, inputs}), Random({outputs})},
+        [&](const Tensors& t) { return Linear(t[0], t[1], t[2], activation); },
+        [&](const Tensors& t) { return AddAndActivate(at::linear(t[0], t[1], t[2]), {}, activation); });
+  }
+}
+
+TEST_P(Kernels, CrossEntropy) {
+  const int64_t batch = Between(1, 40), classes = Between(1, 70);
+  const at::Tensor labels = at::randint(classes, {batch}, generator_, at::kLong);
+  const at::Tensor logits = GetParam() % 3 ? Random({batch, classes}) : Random({classes, batch}).t();
   Compare(
-      {Random({Between(1, 9), inputs}), Random({outputs, inputs}), Random({outputs})},
-      [&](const Tensors& t) { return Linear(t[0], t[1], t[2], activation); },
-      [&](const Tensors& t) { return AddAndActivate(at::linear(t[0], t[1], t[2]), {}, activation); });
+      {logits.mul(Between(1, 50))}, [&](const Tensors& t) { return CrossEntropy(t[0], labels); },
+      [&](const Tensors& t) { return at::cross_entropy_loss(t[0], labels); });
+}
+
+TEST(KernelErrors, WrongOperandsGetLibTorchsError) {
+  at::set_num_threads(1);
+  const at::Tensor matrix = at::randn({2, 3});
+  EXPECT_THROW(CrossEntropy(matrix, at::randint(3, 4, {2}, at::kLong)), c10::Error);
+  EXPECT_THROW(CrossEntropy(matrix, at::randint(3, {5}, at::kLong)), c10::Error);
+  EXPECT_THROW(Linear(matrix, at::randn({4, 5}), at::randn({4}), Activation::kNone), c10::Error);
+  EXPECT_THROW(Linear(matrix, at::randn({4, 3}), at::randn({2}), Activation::kNone), c10::Error);
 }
 
 TEST_P(Kernels, Convolution) {
@@ -121,6 +145,7 @@ TEST_P(Kernels, MaxPool) {
 TEST_P(Kernels, ANanIsNotLost) {
   const at::Tensor input = Random({2, 3, 4, 4}), ones = Random({3}).fill_(1);
   input[1][2][Between(0, 3)][Between(0, 3)].fill_(NAN);
+  EXPECT_TRUE(Linear(input.flatten(1), Random({3, 48}), ones, Activation::kRelu).sum().isnan().item<bool>());
   EXPECT_TRUE(MaxPool(input, 3, 2, 1).sum().isnan().item<bool>());
   EXPECT_TRUE(BatchNorm(input, {ones, ones, ones.clone(), ones.clone()}, true, {}, Activation::kRelu)
                   .sum()

@@ -1,3 +1,5 @@
+// A linear layer and its activation as one autograd node, which writes its gradients where they are wanted.
+
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/mm.h>
@@ -7,16 +9,24 @@
 #include "models/kernels/gradient_receiver.h"
 #include "models/kernels/kernel_support.h"
 #include "models/kernels/kernels.h"
+#include "models/kernels/small_linear.h"
 
 namespace lockstep::models {
 namespace {
 
-// One autograd node in place of three, which writes its gradients where they are wanted.
+void Differentiate(const LinearOperands& operands, const at::Tensor& gradient, LinearOperands& gradients) {
+  if (gradients.input.defined()) at::mm_out(gradients.input, gradient, operands.weight);
+  if (gradients.weight.defined()) at::mm_out(gradients.weight, gradient.t(), operands.input);
+  if (gradients.bias.defined()) at::sum_out(gradients.bias, gradient, {0});
+}
+
 struct FusedLinear : torch::autograd::Function<FusedLinear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& input, const at::Tensor& weight,
                             const at::Tensor& bias, Activation activation) {
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    at::Tensor output = AddAndActivate(at::addmm(bias, input, weight.t()), {}, activation);
+    const LinearOperands operands{input, weight, bias};
+    at::Tensor output = IsSmall(operands) ? SmallLinear(operands, activation)
+                                          : AddAndActivate(at::addmm(bias, input, weight.t()), {}, activation);
     context->save_for_backward({input, weight, bias, activation == Activation::kRelu ? output : at::Tensor()});
     return output;
   }
@@ -24,14 +34,20 @@ struct FusedLinear : torch::autograd::Function<FusedLinear> {
   static variable_list backward(AutogradContext* context, variable_list gradients) {
     RefuseSecondDerivative();
     const variable_list saved = context->get_saved_variables();
-    const at::Tensor &input = saved[0], &weight = saved[1], &bias = saved[2], &rectified = saved[3];
+    const LinearOperands operands{saved[0], saved[1], saved[2]};
+    const at::Tensor& rectified = saved[3];
     const at::AutoDispatchBelowADInplaceOrView untracked;
-    const at::Tensor gradient = rectified.defined() ? at::threshold_backward(gradients[0], rectified, 0) : gradients[0];
-    variable_list result(4);
-    if (context->needs_input_grad(0)) result[0] = gradient.mm(weight);
-    if (context->needs_input_grad(1)) at::mm_out(result[1] = NewGradientOf(weight), gradient.t(), input);
-    if (context->needs_input_grad(2)) at::sum_out(result[2] = NewGradientOf(bias), gradient, {0});
-    return result;
+    LinearOperands result;
+    if (context->needs_input_grad(0)) result.input = NewFloats(operands.input.sizes());
+    if (context->needs_input_grad(1)) result.weight = NewGradientOf(operands.weight);
+    if (context->needs_input_grad(2)) result.bias = NewGradientOf(operands.bias);
+    if (IsSmall(operands)) {
+      SmallLinearBackward(operands, rectified, gradients[0].contiguous(), result);
+    } else {
+      Differentiate(operands, rectified.defined() ? at::threshold_backward(gradients[0], rectified, 0) : gradients[0],
+                    result);
+    }
+    return {std::move(result.input), std::move(result.weight), std::move(result.bias), {}};
   }
 };
 
