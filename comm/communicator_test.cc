@@ -113,12 +113,22 @@ TEST(Watchdog, NamesARankWithFewerBatches) {
                                   FailsWith("ranks 0, 2 on "), FailsWith("all-reduce #3 (gradients, 16 bytes)"))));
 }
 
-TEST(Watchdog, EndsRanksThatWaitForEachOther) {
+TEST(Watchdog, NamesARankThatSkipsACollectiveWithoutWaitingForTheTimeout) {
   const auto crossed = [](Job& job, Communicator& communicator) {
     return job.rank() == 0 ? job.Agree(absl::OkStatus()) : communicator.Barrier();
   };
+  EXPECT_THAT(RunRanks(2, crossed, TestMemory::kHost, {.timeout = 24h}),
+              Each(AllOf(FailsWith("ran fewer collectives"), FailsWith("in Job::Agree"), FailsWith("in barrier #1"))));
+}
+
+TEST(Watchdog, EndsRanksThatWaitForEachOther) {
+  const auto crossed = [](Job& job, Communicator& first) -> absl::Status {
+    ASSIGN_OR_RETURN(Communicator * second, job.Connect(TestPlugin()));
+    std::vector<int32_t> values(1);
+    return job.rank() == 0 ? first.AllReduce(Of(values)) : second->Barrier();
+  };
   EXPECT_THAT(RunRanks(2, crossed, TestMemory::kHost, {.timeout = 2s}),
-              Each(AllOf(FailsWith("waited for each other"), FailsWith("in Job::Agree"), FailsWith("in barrier #1"))));
+              Each(AllOf(FailsWith("waited for each other"), FailsWith("in all-reduce"), FailsWith("in barrier #1"))));
 }
 
 TEST(Watchdog, WarnsOfASlowRankButDoesNotFail) {

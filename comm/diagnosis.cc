@@ -43,11 +43,10 @@ class Groups {
   std::vector<std::pair<std::string, std::vector<int>>> groups_;
 };
 
-// Whether `other` has started a collective that `leaver` never will.
-bool GoesOn(const Activity& other, const Activity& leaver) {
-  if (!other.round.empty() && other.round != kLeave) return true;
-  for (size_t i = 0; i < std::min(other.progress.size(), leaver.progress.size()); ++i) {
-    if (other.progress[i].started > leaver.progress[i].started) return true;
+// Whether `other` has started a collective that `waiter`, which is held in a round, has not.
+bool IsAhead(const Activity& other, const Activity& waiter) {
+  for (size_t i = 0; i < std::min(other.progress.size(), waiter.progress.size()); ++i) {
+    if (other.progress[i].started > waiter.progress[i].started) return true;
   }
   return false;
 }
@@ -94,19 +93,22 @@ std::string Whereabouts(const std::vector<Activity>& activities, const std::vect
 }
 
 absl::Status CheckInStep(const std::vector<Activity>& activities, const std::vector<std::string>& hosts) {
-  std::vector<int> gone;
+  std::vector<int> gone, behind;
   std::set<std::string> rounds;
   for (size_t rank = 0; rank < activities.size(); ++rank) {
     const Activity& one = activities[rank];
-    if (!one.round.empty()) rounds.insert(one.round);
-    if (one.round == kLeave && std::ranges::any_of(activities, [&](const auto& other) { return GoesOn(other, one); })) {
-      gone.push_back(rank);
-    }
+    if (one.round.empty()) continue;
+    rounds.insert(one.round);
+    const auto goes_on = [&](const Activity& other) {
+      return IsAhead(other, one) || (one.round == kLeave && !other.round.empty() && other.round != kLeave);
+    };
+    if (std::ranges::any_of(activities, goes_on)) (one.round == kLeave ? gone : behind).push_back(rank);
   }
-  if (gone.empty() && rounds.size() <= 1) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat(gone.empty() ? "the ranks are out of step." : NameRanks(gone, hosts) + " left while others went on.",
-                   Whereabouts(activities, hosts), kSameOrder));
+  if (gone.empty() && behind.empty() && rounds.size() <= 1) return absl::OkStatus();
+  const std::string finding = !gone.empty()     ? NameRanks(gone, hosts) + " left while others went on."
+                              : !behind.empty() ? NameRanks(behind, hosts) + " ran fewer collectives than others."
+                                                : "the ranks are out of step.";
+  return absl::FailedPreconditionError(absl::StrCat(finding, Whereabouts(activities, hosts), kSameOrder));
 }
 
 absl::Status CheckNotStuck(const std::vector<Activity>& activities, const std::vector<std::string>& hosts,

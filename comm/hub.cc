@@ -175,7 +175,7 @@ void Hub::SendRosters() {
 void Hub::FinishRound() {
   const std::string name = activities_[0].round;
   if (name.empty() || !std::ranges::all_of(activities_, [&](const Activity& one) { return one.round == name; })) return;
-  if (verdict_due_ || (name == kLeave && !CheckInStep(activities_, hosts_).ok())) return;
+  if (verdict_due_ || !CheckInStep(activities_, hosts_).ok()) return;
 
   const std::string route = seats_[0]->collect[0];
   Fields values;

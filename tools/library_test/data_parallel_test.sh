@@ -17,8 +17,8 @@ short "rank 1 on [^ ]* left while others went on" "$1" ddp finish
 short "rank 1 on [^ ]* left while others went on" "${!#}" horovod finish
 short "rank 1 on [^ ]* left while others went on" "$1" horovod return
 short "rank 1 on [^ ]* died" "${!#}" ddp exit
-# Only the timeout tells this from a slow rank.
-short "rank 1 on [^ ]*: in Job::AllGather" "${!#}" ddp mean 6
+short "rank 1 on [^ ]* ran fewer collectives" "${!#}" ddp mean
+short "rank 1 on [^ ]* ran fewer collectives" "$1" horovod mean
 
 launch=(tools/lockstep launch --nproc-per-node=2 --comm="$1" -- "$worker" ddp)
 fails_with "never.*\[4\].*\[5\]" "${launch[@]}" shape

@@ -1,5 +1,5 @@
 // One rank of data_parallel_test.sh. It sees only what a user's program does.
-//   data_parallel_worker STRATEGY SCENARIO [TIMEOUT]
+//   data_parallel_worker STRATEGY SCENARIO
 
 #include <lockstep/data_parallel.h>
 #include <torch/nn/module.h>
@@ -116,10 +116,9 @@ void Strays(const DataParallelOptions& options, int rank, const std::string& sce
 
 }  // namespace
 
-int main(int argc, char** argv) try {
+int main(int /*argc*/, char** argv) try {
   // Small buckets, so that some leave while backward runs.
-  const DataParallelOptions options{
-      .strategy = argv[1], .bucket_mb = 1e-4, .timeout = argc > 3 ? std::stod(argv[3]) : 120};
+  const DataParallelOptions options{.strategy = argv[1], .bucket_mb = 1e-4};
   const char* rank = std::getenv("LOCKSTEP_RANK");
   TORCH_CHECK(rank != nullptr, "start this with `lockstep launch`");
   if (argv[2] == std::string("match")) {
