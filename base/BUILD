@@ -34,6 +34,16 @@ cc_library(
 )
 
 cc_library(
+    name = "choice",
+    hdrs = ["choice.h"],
+    deps = [
+        ":status",
+        ":text",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "version",
     hdrs = ["version.h"],
 )

@@ -17,6 +17,8 @@ cc_library(
     hdrs = ["setting_flags.h"],
     deps = [
         ":command",
+        "//comm:job",
+        "//experiments/config",
         "//experiments/config:settings",
     ],
 )
@@ -79,6 +81,7 @@ cc_library(
         "//models:weights",
         "//tools/launcher",
         "//tools/launcher:cluster_flags",
+        "//tools/launcher:mpi_session",
         "//trainers/sync:collectives",
         "@deps//:absl",
         "@torch",

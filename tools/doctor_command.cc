@@ -149,8 +149,7 @@ absl::StatusOr<int> Doctor(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
   const experiments::Machine machine = SurveyMachine(config);
-  const comm::JobOptions job_options{.interface = config.interface,
-                                     .timeout = std::chrono::duration<double>(config.timeout)};
+  const comm::JobOptions job_options = JobOptionsOf(config);
   if (environment) {
     const absl::StatusOr<std::unique_ptr<comm::Job>> job = comm::Job::Join(environment, job_options);
     const absl::Status status =

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "comm/job.h"
+#include "experiments/config/config.h"
 #include "tools/command.h"
 
 namespace lockstep::tools {
@@ -14,6 +16,10 @@ std::vector<Flag> SettingFlags(const std::vector<std::string>& keys = {});
 
 // The settings among `arguments`, by key.
 std::map<std::string, std::string> GivenSettings(const Arguments& arguments);
+
+inline comm::JobOptions JobOptionsOf(const experiments::Config& config) {
+  return {.interface = config.interface, .timeout = std::chrono::duration<double>(config.timeout)};
+}
 
 }  // namespace lockstep::tools
 

@@ -13,6 +13,7 @@
 #include "tools/commands.h"
 #include "tools/launcher/cluster_flags.h"
 #include "tools/launcher/launcher.h"
+#include "tools/launcher/mpi_session.h"
 #include "tools/machine.h"
 #include "tools/setting_flags.h"
 
@@ -84,10 +85,6 @@ absl::StatusOr<Config> KnownConfig(const Request& request, const Launch& launch,
   return config.ok() || (!launch.environment && launch.nodes == 1) ? config : experiments::NewConfig(request);
 }
 
-comm::JobOptions JobOptionsOf(const Config& config) {
-  return {.interface = config.interface, .timeout = std::chrono::duration<double>(config.timeout)};
-}
-
 absl::StatusOr<int> Work(const Request& request, const Launch& launch, const Config& config,
                          Clock::time_point started) {
   std::string launch_id;
@@ -132,6 +129,7 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
   }
   ASSIGN_OR_RETURN(const experiments::Placement placement, experiments::Place(config, SurveyMachine(config), launch));
   if (placement.config.processes == 1 && cluster.max_restarts == 0) return Work(request, launch, config, started);
+  if (placement.config.comm == "mpi") SpareUcxHooks(cluster);
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(placement.config.comm));
   const std::string launch_id =
       absl::StrCat(std::chrono::nanoseconds(started.time_since_epoch()).count(), "-", std::random_device()());

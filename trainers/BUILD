@@ -76,6 +76,7 @@ cc_library(
         "//data:dataset",
         "//data:sampler",
         "//models:model",
+        "//models/kernels",
         "//trainers/device:cuda_calls",
         "//trainers/device:setup",
         "//trainers/device:side_stream",
@@ -150,8 +151,8 @@ cc_library(
     deps = [
         ":packing",
         ":replica_buffers",
+        "//base:choice",
         "//base:status",
-        "//base:text",
         "//base:version",
         "//comm:job",
         "//data:sampler",

@@ -12,8 +12,8 @@
 #include <sstream>
 
 #include "absl/strings/str_join.h"
+#include "base/choice.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "base/version.h"
 #include "comm/job.h"
 #include "data/sampler.h"
@@ -26,17 +26,11 @@
 namespace lockstep {
 namespace {
 
-absl::Status CheckChoice(std::string_view option, const std::string& value, const std::vector<std::string>& choices) {
-  if (std::ranges::count(choices, value) > 0) return absl::OkStatus();
-  return Invalid(option, " must be one of ", absl::StrJoin(choices, ", "), "; not '", value, "'.",
-                 DidYouMean(value, choices));
-}
-
 absl::Status Check(const DataParallelOptions& options) {
-  RETURN_IF_ERROR(CheckChoice("device", options.device, {"cpu", "cuda"}));
-  RETURN_IF_ERROR(CheckChoice("strategy", options.strategy, {"ddp", "horovod"}));
-  RETURN_IF_ERROR(CheckChoice("reduction", options.reduction, {"ordered", "native"}));
-  RETURN_IF_ERROR(CheckChoice("compression", options.compression, {"none", "fp16"}));
+  RETURN_IF_ERROR(Prefixed(CheckChoice(options.device, {"cpu", "cuda"}), "device "));
+  RETURN_IF_ERROR(Prefixed(CheckChoice(options.strategy, {"ddp", "horovod"}), "strategy "));
+  RETURN_IF_ERROR(Prefixed(CheckChoice(options.reduction, {"ordered", "native"}), "reduction "));
+  RETURN_IF_ERROR(Prefixed(CheckChoice(options.compression, {"none", "fp16"}), "compression "));
   for (const double amount :
        {options.bucket_mb, options.fusion_threshold_mb, options.cycle_time_ms, options.timeout - 1}) {
     if (!(amount >= 0 && amount <= 1e6))

@@ -14,6 +14,7 @@ cc_library(
     hdrs = ["settings.h"],
     deps = [
         ":config",
+        "//base:choice",
         "//base:status",
         "//base:text",
         "@deps//:absl",

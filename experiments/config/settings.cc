@@ -5,9 +5,9 @@
 
 #include "absl/functional/overload.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "base/choice.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -107,10 +107,9 @@ absl::Status CheckRange(const Setting& setting, double value, std::string_view t
   return absl::OkStatus();
 }
 
-absl::Status CheckChoice(const Setting& setting, std::string_view text) {
+absl::Status CheckText(const Setting& setting, std::string_view text) {
   const std::vector<std::string> choices = absl::StrSplit(setting.value_name, '|');
-  if (choices.size() == 1 || std::ranges::count(choices, text) > 0) return absl::OkStatus();
-  return Invalid("must be one of ", absl::StrJoin(choices, ", "), "; not '", text, "'.", DidYouMean(text, choices));
+  return choices.size() == 1 ? absl::OkStatus() : CheckChoice(text, choices);
 }
 
 }  // namespace
@@ -144,7 +143,7 @@ absl::Status Setting::Set(Config& config, std::string_view text) const {
                         },
                         [&](std::string Config::* member) {
                           config.*member = text;
-                          return CheckChoice(*this, text);
+                          return CheckText(*this, text);
                         },
                     },
                     field);

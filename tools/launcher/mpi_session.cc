@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <filesystem>
 #include <iomanip>
 #include <sstream>
@@ -76,6 +77,12 @@ std::vector<std::string> InterfaceFlags(const comm::Job& launchers) {
 }
 
 }  // namespace
+
+void SpareUcxHooks(const Cluster& cluster) {
+  constexpr const char* kTransportChoices[] = {"OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl"};
+  const bool chosen = std::ranges::any_of(kTransportChoices, [](const char* name) { return std::getenv(name); });
+  if (cluster.nnodes == 1 && !chosen) setenv("UCX_MEM_EVENTS", "n", /*overwrite=*/0);
+}
 
 std::vector<std::string> DaemonArguments(std::string_view ssh_command) {
   std::vector<std::string> arguments;

@@ -60,6 +60,10 @@ class MpiSession {
   std::vector<comm::Variables> variables_;
 };
 
+// As Open MPI loads, UCX hooks the memory functions, which takes half a second in each process. This turns that off for
+// this process and its children where they will use only shared memory. Call it before the plugin is loaded.
+void SpareUcxHooks(const Cluster& cluster);
+
 // The arguments of the daemon that an ssh command line would start, less those that only fit node 0.
 std::vector<std::string> DaemonArguments(std::string_view ssh_command);
 

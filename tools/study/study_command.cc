@@ -132,8 +132,7 @@ absl::StatusOr<int> RunStudy(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const ReportOptions report_options, ParseReportOptions(arguments));
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   const experiments::Config shared = study.variants.front().config;
-  ASSIGN_OR_RETURN(const std::unique_ptr<comm::Job> peers,
-                   JoinPeers(cluster, {shared.interface, std::chrono::duration<double>(shared.timeout)}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<comm::Job> peers, JoinPeers(cluster, JobOptionsOf(shared)));
   RETURN_IF_ERROR(RequireSameStudy(*peers, study));
   RETURN_IF_ERROR(KeepWhatCanRun(*peers, study));
   const std::vector<PlannedRun> plan = study::Plan(study);
