@@ -52,6 +52,8 @@ void UseDevice(c10::Device device) {
 void PrepareProcess(const DeviceOptions& options) {
   KeepFreedMemory();
   at::set_num_threads(options.threads);
+  // LibTorch hands convolutions to oneDNN even where that has no kernels.
+  if (!__builtin_cpu_supports("sse4.1")) at::globalContext().setUserEnabledMkldnn(false);
   if (!options.device.is_cuda()) return;
 
   at::Context& context = at::globalContext();
