@@ -29,23 +29,26 @@ bool Timeline::full() {
 std::string Timeline::Events(int rank, int64_t origin) {
   std::string events =
       absl::StrFormat(R"({"ph":"M","name":"process_name","pid":%d,"args":{"name":"rank %d"}})", rank + 1, rank);
-  int thread = 0;
-  for (const char* name : {"training", "communication"}) {
+  // Viewers take thread numbers to be unique, and the one that equals its process's for the main thread.
+  const auto thread = [&](Track track) { return rank + 1 + (track == Track::kTraining ? 0 : 1'000'000); };
+  for (const auto& [track, name] :
+       {std::pair(Track::kTraining, "training"), {Track::kCommunication, "communication"}}) {
     absl::StrAppendFormat(&events,
                           ",\n"
                           R"({"ph":"M","name":"thread_name","pid":%d,"tid":%d,"args":{"name":"%s"}})",
-                          rank + 1, ++thread, name);
+                          rank + 1, thread(track), name);
   }
   const std::lock_guard lock(mutex_);
   int64_t id = 0;
   for (const Entry& entry : entries_) {
     const double begin = (entry.begin - origin) / 1e3, end = (entry.end - origin) / 1e3;
-    const std::string common = absl::StrFormat(R"("name":"%s","pid":%d)", entry.name, rank + 1);
+    const std::string common =
+        absl::StrFormat(R"("name":"%s","pid":%d,"tid":%d)", entry.name, rank + 1, thread(entry.track));
     if (entry.track != Track::kQueue) {
       absl::StrAppendFormat(&events,
                             ",\n"
-                            R"({"ph":"X",%s,"tid":%d,"ts":%.3f,"dur":%.3f})",
-                            common, static_cast<int>(entry.track) + 1, begin, end - begin);
+                            R"({"ph":"X",%s,"ts":%.3f,"dur":%.3f})",
+                            common, begin, end - begin);
       continue;
     }
     // Waits overlap without nesting, which only asynchronous events may.
@@ -53,7 +56,7 @@ std::string Timeline::Events(int rank, int64_t origin) {
     for (const auto& [phase, time] : {std::pair('b', begin), {'e', end}}) {
       absl::StrAppendFormat(&events,
                             ",\n"
-                            R"({"ph":"%c",%s,"tid":2,"cat":"queue","id2":{"local":"%d"},"ts":%.3f})",
+                            R"({"ph":"%c",%s,"cat":"queue","id2":{"local":"%d"},"ts":%.3f})",
                             phase, common, id, time);
     }
   }

@@ -73,6 +73,7 @@ TEST(Train, TwoRunsAtOnceKeepApartAndWriteWhereTheUserIs) {
        {"rank 1", "data", "forward", "backward", "gradient bucket 0 waits", "gradient bucket 3", "optimizer"}) {
     EXPECT_THAT(trace, HasSubstr(absl::StrCat("\"name\":\"", name, "\"")));
   }
+  EXPECT_THAT(trace, HasSubstr(R"("name":"forward","pid":2,"tid":2,)")) << "Training is each rank's main thread.";
 }
 
 TEST(Gpus, AreFoundThroughTheDriver) {
