@@ -115,3 +115,15 @@ cc_test(
         "@torch",
     ],
 )
+
+cc_test(
+    name = "safetensors_test",
+    size = "small",
+    srcs = ["safetensors_test.cc"],
+    deps = [
+        ":safetensors",
+        "//base:testing",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)

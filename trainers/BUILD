@@ -163,3 +163,14 @@ cc_library(
         "@torch",
     ],
 )
+
+cc_test(
+    name = "checkpoint_test",
+    size = "small",
+    srcs = ["checkpoint_test.cc"],
+    deps = [
+        ":checkpoint",
+        "//base:testing",
+        "@deps//:gtest_main",
+    ],
+)

@@ -284,18 +284,6 @@ TEST(Trainer, ARankThatHasDriftedIsNamed) {
   });
 }
 
-TEST(Checkpoint, EveryFlippedByteAndEveryCutIsNoticed) {
-  const Checkpoint checkpoint{{1, 12, 2, 30, 0.1 + 0.2, 1e-9, 0}, {{"a", "F32", {2}, "12345678"}}};
-  const std::string file = Serialize(checkpoint);
-  EXPECT_EQ(ParseCheckpoint(file).value().progress, checkpoint.progress);
-  for (size_t at = 0; at < file.size(); ++at) {
-    std::string damaged = file;
-    damaged[at] ^= 1;
-    EXPECT_TRUE(absl::IsInvalidArgument(ParseCheckpoint(damaged).status())) << at;
-    EXPECT_FALSE(ParseCheckpoint(std::string_view(file).substr(0, at)).ok()) << at;
-  }
-}
-
 // The values of PyTorch's StepLR(2, 0.1), CosineAnnealingLR(4) and LinearLR.
 TEST(Schedule, GivesPyTorchsRates) {
   const auto rates = [](const Schedule& schedule) {
