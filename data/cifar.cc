@@ -15,6 +15,7 @@ constexpr size_t kSide = 32;
 constexpr size_t kPlaneBytes = kSide * kSide;
 constexpr size_t kImageBytes = 3 * kPlaneBytes;
 constexpr size_t kRecordBytes = 1 + kImageBytes;
+constexpr size_t kImagesBetweenEvictions = kEvictionBytes / kImageBytes;
 
 Split EmptySplit(std::span<const Blob> batches) {
   Split split = {.height = kSide, .width = kSide, .channels = 3};
@@ -75,6 +76,7 @@ absl::StatusOr<Split> ParseCifarBinary(std::span<const Blob> batches) {
     for (size_t i = 0; i < count; ++i) {
       const char* record = &batch.bytes[i * kRecordBytes];
       RETURN_IF_ERROR(Append(batch, i, static_cast<uint8_t>(record[0]), record + 1, split));
+      if (i % kImagesBetweenEvictions == 0) batch.Evict();
     }
   }
   return split;
@@ -98,6 +100,7 @@ absl::StatusOr<Split> ParseCifarPickles(std::span<const Blob> batches) {
       if (labels[i].kind != Kind::kInteger)
         return Invalid(batch.name, " gives image ", i, " a label that is no plain integer.");
       RETURN_IF_ERROR(Append(batch, i, labels[i].integer, &rows[i * kImageBytes], split));
+      if (i % kImagesBetweenEvictions == 0) batch.Evict();
     }
   }
   return split;

@@ -59,7 +59,7 @@ absl::StatusOr<Split> ParseIdx(const Blob& images, const Blob& labels, int64_t c
                .height = x.shape[1],
                .width = x.shape[2],
                .channels = 1,
-               .pixels = {x.values.begin(), x.values.end()},
+               .pixels = CopyOut(images, x.values),
                .labels = {y.values.begin(), y.values.end()}};
 }
 

@@ -41,22 +41,23 @@ absl::StatusOr<Layout> ImageLayout(const NpyArray& array) {
 }
 
 // 255 for an array of fractions or of booleans, 1 for one that counts to 255 itself.
-double PixelScale(const NpyArray& array, int64_t elements) {
+double PixelScale(const Blob& file, const NpyArray& array, int64_t elements) {
   if (array.kind == 'i' || array.kind == 'u') return 1;
   for (int64_t i = 0; i < elements; ++i) {
     if (array.At(i) > 1) return 1;
+    if (i % kEvictionBytes == 0) file.Evict();
   }
   return 255;
 }
 
-absl::StatusOr<std::vector<uint8_t>> Pixels(const NpyArray& array, const Layout& layout) {
+absl::StatusOr<std::vector<uint8_t>> Pixels(const Blob& file, const NpyArray& array, const Layout& layout) {
   const auto [count, height, width, channels] = layout.shape;
   const int64_t elements = count * height * width * channels;
   const auto* bytes = reinterpret_cast<const uint8_t*>(array.bytes.data());
   const bool is_uint8 = array.kind == 'u' && array.element_bytes == 1;
   if (is_uint8 && layout.strides[2] == channels && layout.strides[0] == elements / count)
-    return std::vector(bytes, bytes + elements);
-  const double scale = PixelScale(array, elements);
+    return CopyOut(file, {bytes, bytes + elements});
+  const double scale = PixelScale(file, array, elements);
   const double rounding = array.element_bytes == 2 ? 0.07 : 1e-3;  // What dividing by 255 can have done to a value.
   std::vector<uint8_t> pixels;
   pixels.reserve(elements);
@@ -73,6 +74,7 @@ absl::StatusOr<std::vector<uint8_t>> Pixels(const NpyArray& array, const Layout&
               ", which is no 8-bit pixel.\nSave images as uint8, from 0 to 255; Lockstep scales and normalizes them.");
         }
         pixels.push_back(level);
+        if (pixels.size() % kEvictionBytes == 0) file.Evict();
       }
     }
   }
@@ -128,7 +130,7 @@ absl::StatusOr<Split> ParseNumpySplit(const Blob& images, const Blob& labels) {
                    ".\nSave one label for each image.");
   }
   ASSIGN_OR_RETURN(split.labels, Labels(y));
-  ASSIGN_OR_RETURN(split.pixels, Pixels(x, layout));
+  ASSIGN_OR_RETURN(split.pixels, Pixels(images, x, layout));
   return split;
 }
 

@@ -172,6 +172,26 @@ TEST(Cifar, NamesWhatIsWrongWithABatch) {
   }
 }
 
+TEST(MappedFiles, LeaveMemoryAsTheyAreCopied) {
+  const auto resident_file_pages = [] {
+    int64_t size = 0, resident = 0, of_files = 0;
+    std::ifstream("/proc/self/statm") >> size >> resident >> of_files;
+    return of_files;
+  };
+  std::string content(8 * kEvictionBytes + 5, '\0');
+  for (size_t i = 0; i < content.size(); i += 1000) content[i] = static_cast<char>(i % 251);
+  const fs::path path = ScratchFolder() / "large";
+  Put(path, content);
+  ASSERT_OK_AND_ASSIGN(const Blob blob, MapFile(path));
+  const int64_t before = resident_file_pages();
+  ASSERT_GT(before, 0);
+  const std::vector<uint8_t> copy =
+      CopyOut(blob, {reinterpret_cast<const uint8_t*>(blob.bytes.data()), content.size()});
+  EXPECT_LT((resident_file_pages() - before) * 4096, int64_t{kEvictionBytes});
+  EXPECT_TRUE(std::string(copy.begin(), copy.end()) == content);
+  EXPECT_TRUE(blob.bytes == content);
+}
+
 TEST(Download, TriesEachMirrorAndKeepsOnlyCheckedContent) {
   const std::string body = PackedSample(kLabels);
   const std::string whole = TestServer::Ok(body);

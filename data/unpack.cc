@@ -75,6 +75,21 @@ absl::StatusOr<Blob> ReadEntry(archive* reader, std::string name, size_t expecte
 
 }  // namespace
 
+void Blob::Evict() const {
+  if (mapped) madvise(const_cast<char*>(bytes.data()), bytes.size(), MADV_DONTNEED);
+}
+
+std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part) {
+  std::vector<uint8_t> copy;
+  copy.reserve(part.size());
+  while (copy.size() < part.size()) {
+    const auto piece = part.subspan(copy.size(), std::min(kEvictionBytes, part.size() - copy.size()));
+    copy.insert(copy.end(), piece.begin(), piece.end());
+    blob.Evict();
+  }
+  return copy;
+}
+
 Blob OwnedBlob(std::string name, std::string bytes) {
   const auto owner = std::make_shared<const std::string>(std::move(bytes));
   return {.name = std::move(name), .bytes = *owner, .owner = owner};
@@ -95,7 +110,8 @@ absl::StatusOr<Blob> MapFile(const std::filesystem::path& path) {
   }
   return Blob{.name = path,
               .bytes = {static_cast<const char*>(start), size},
-              .owner = std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); })};
+              .owner = std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); }),
+              .mapped = true};
 }
 
 absl::StatusOr<Blob> Decompress(Blob blob, const SizeLimit& limit) {

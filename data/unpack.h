@@ -1,12 +1,15 @@
 #ifndef DATA_UNPACK_H_
 #define DATA_UNPACK_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -19,7 +22,16 @@ struct Blob {
   std::string name;
   std::string_view bytes;
   std::shared_ptr<const void> owner;  // Empty if the bytes are borrowed.
+  bool mapped = false;                // Whether they are a whole file, mapped into memory.
+
+  // Takes a mapped file's pages out of this process's memory, until they are read again. A reader calls it each time
+  // it has copied about kEvictionBytes, so that the data is never held twice.
+  void Evict() const;
 };
+inline constexpr size_t kEvictionBytes = size_t{4} << 20;
+
+// A copy of `part`, which lies within `blob`.
+std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part);
 
 Blob OwnedBlob(std::string name, std::string bytes);
 
