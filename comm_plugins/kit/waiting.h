@@ -23,10 +23,12 @@ inline int64_t MillisecondsUntil(Clock::time_point deadline) {
   return std::max<int64_t>(1, std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count());
 }
 
-// Calls `done` until it returns true, or returns false at the deadline. For a millisecond it only yields between calls.
-// Then it sleeps for a small share of the time waited so far, which bounds both the delay and the CPU time it adds.
+// Calls `done` until it returns true, or returns false at the deadline. It spins at first, and only yields between
+// calls for a millisecond. Then it sleeps for a small share of the time waited so far, which bounds both the delay and
+// the CPU time it adds.
 template <typename Done>
 bool Poll(Clock::time_point deadline, Done done) {
+  constexpr std::chrono::microseconds kSpinTime(200);
   constexpr std::chrono::milliseconds kEagerTime(1);
   constexpr Clock::duration kLongestSleep = std::chrono::milliseconds(2);
   // A call that takes this long has moved data, and more of it is probably waiting.
@@ -35,6 +37,7 @@ bool Poll(Clock::time_point deadline, Done done) {
   for (Clock::time_point before = start; !done(); before = Clock::now()) {
     const Clock::time_point now = Clock::now();
     if (now >= deadline) return false;
+    if (now - start < kSpinTime) continue;
     if (now - start < kEagerTime || now - before > kBusyCall) {
       std::this_thread::yield();
     } else {
