@@ -113,7 +113,7 @@ std::vector<Flag> BenchFlags() {
       {"maxbytes", "SIZE", "The last size. [16M]", kGroup, "e"},
       {"stepfactor", "N", "From one size to the next. [4]", kGroup, "f"},
       {"stepbytes", "SIZE", "Add this instead.", kGroup, "i"},
-      {"iters", "N", "Calls in each of five timed batches. [20]", kGroup, "n"},
+      {"iters", "N", "Calls in each timed batch. [20]", kGroup, "n"},
       {"warmup-iters", "N", "Calls before them. [5]", kGroup, "w"},
       {"datatype", "TYPE", absl::StrJoin(kTypeNames, ", ") + " or all. [float]", kGroup, "d"},
       {"op", "OP", absl::StrJoin(kOpNames, ", ") + " or all. [sum]", kGroup, "o"},

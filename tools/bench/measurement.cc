@@ -15,7 +15,9 @@ namespace {
 using comm::DataType;
 using comm::ReduceOp;
 
-constexpr int kBatches = 5;
+// Short batches are noisy, so there are more of them.
+constexpr int kFewestBatches = 5, kMostBatches = 200;
+constexpr std::chrono::milliseconds kTimeForBatches(500);
 
 // The low bytes are `value` as a `dtype`.
 uint64_t Bits(int value, DataType dtype) {
@@ -110,11 +112,20 @@ class Workload {
 struct Contender {
   std::function<absl::Status(int times)> run;
   std::vector<double> seconds;
+
+  double Median() {
+    std::ranges::sort(seconds);
+    return seconds[seconds.size() / 2];
+  }
 };
 
 absl::Status Race(const Trial& trial, comm::Communicator& communicator, std::vector<Contender>& contenders) {
   for (Contender& contender : contenders) RETURN_IF_ERROR(contender.run(trial.warmup_iterations));
-  for (int batch = 0; batch < kBatches; ++batch) {
+  const auto deadline = std::chrono::steady_clock::now() + kTimeForBatches;
+  for (int batch = 0; batch < kMostBatches; ++batch) {
+    uint8_t enough = batch >= kFewestBatches && std::chrono::steady_clock::now() > deadline;
+    RETURN_IF_ERROR(communicator.Broadcast({&enough, 1, DataType::kUint8}, 0));
+    if (batch >= kFewestBatches && enough) break;
     for (Contender& contender : contenders) {
       RETURN_IF_ERROR(communicator.Barrier());
       const auto start = std::chrono::steady_clock::now();
@@ -123,7 +134,6 @@ absl::Status Race(const Trial& trial, comm::Communicator& communicator, std::vec
       contender.seconds.push_back(elapsed.count() / trial.iterations);
     }
   }
-  for (Contender& contender : contenders) std::ranges::sort(contender.seconds);
   return absl::OkStatus();
 }
 
@@ -150,8 +160,7 @@ absl::StatusOr<Measurement> Measure(const Trial& trial, comm::Communicator& comm
   RETURN_IF_ERROR(Race(trial, communicator, contenders));
   ASSIGN_OR_RETURN(const int64_t wrong, trial.check ? workload.CountWrong() : 0);
 
-  double totals[] = {contenders.front().seconds[kBatches / 2], contenders.back().seconds[kBatches / 2],
-                     static_cast<double>(wrong)};
+  double totals[] = {contenders.front().Median(), contenders.back().Median(), static_cast<double>(wrong)};
   RETURN_IF_ERROR(communicator.AllReduce({totals, std::size(totals), DataType::kFloat64}));
   Measurement result{.bytes = call.size, .count = workload.count(), .seconds = totals[0] / communicator.size()};
   if (contenders.size() > 1) result.direct_seconds = totals[1] / communicator.size();

@@ -25,7 +25,7 @@ struct Trial {
 struct Measurement {
   size_t bytes = 0;
   size_t count = 0;    // Elements, for each rank where the buffer is shared out.
-  double seconds = 0;  // For one call: each rank's median of five batches, averaged.
+  double seconds = 0;  // For one call: each rank's median over the batches, averaged.
   std::optional<double> direct_seconds;
   std::optional<int64_t> wrong;  // Elements, on all ranks together.
 };

@@ -145,7 +145,7 @@ class Parts:
         extras: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         for plugin in ["mpi", "gloo"] * self.repeats:
             for collective in ("all_reduce", "all_gather", "alltoall"):
-                command = [LOCKSTEP, "bench", collective, f"--comm={plugin}", "-b", "256K", "-e", "16M", "-n", "10"]
+                command = [LOCKSTEP, "bench", collective, f"--comm={plugin}", "-b", "256K", "-e", "16M", "-n", "4"]
                 for columns in map(str.split, runs.run(command).output.splitlines()):
                     if not columns or not columns[0].isdigit():
                         continue
