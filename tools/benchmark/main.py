@@ -33,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     data = os.environ.get("LOCKSTEP_DATA") or Path(os.environ["LOCKSTEP_CACHE"], "data")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help="[all]")
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES, help="[both]")
-    parser.add_argument("--repeats", type=positive, default=3, help="rounds; command and growth run a third [3]")
+    parser.add_argument("--repeats", type=positive, default=3, help="rounds; fewer of long runs, more of short [3]")
     parser.add_argument("--mlp-steps", type=positive, default=300, help="in an epoch [300]")
     parser.add_argument("--resnet-steps", type=positive, default=2, help="in an epoch [2]")
     parser.add_argument("--data-dir", type=Path, default=data, help="[LOCKSTEP_DATA, else the cache]")

@@ -1,6 +1,7 @@
 """The parts of the benchmark. Each prints its figures, and yields how they compare with the targets."""
 
 import functools
+import itertools
 import shutil
 import sys
 from collections import defaultdict
@@ -12,16 +13,19 @@ from tools.benchmark import datasets, runs
 from tools.benchmark.contenders import LOCKSTEP, PEER_VARIABLES, Contenders, Measurement
 from tools.benchmark.datasets import MLP, Recipe
 
+Starts = Mapping[str, Callable[[], Measurement]]
+
 PEERS = {
     "DDP": ("ddp", []),
     "DDP, tuned": ("ddp", ["--tuned"]),
     "Horovod": ("horovod", []),
     "Horovod, tuned": ("horovod", ["--tuned"]),
 }
-OURS = {"Lockstep": [], "Lockstep, native": ["--reduction=native"], "Lockstep, Gloo": ["--comm=gloo"]}
+OURS = {"Lockstep": [], "Lockstep, Gloo": ["--comm=gloo"]}
 SPEEDUP_TARGETS = {"mlp": 5, "resnet50": 2}
 # Besides the warm-up. The MLP's epochs are so short under Lockstep that it takes more to time them.
 TIMED_EPOCHS, TIMED_SHORT_EPOCHS = 2, 10
+MORE_SHORT_PAIRS = 7
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,19 @@ def spread(values: list[float]) -> str:
     return f"{(max(values) - min(values)) / median(values):.0%}"
 
 
-def interleave(title: str, starts: Mapping[str, Callable[[], Measurement]], repeats: int) -> dict[str, Measurement]:
-    """Runs all in turn, `repeats` times and backwards every other time. Prints and returns the medians."""
+def take_turns(title: str, starts: Starts, repeats: int) -> dict[str, list[Measurement]]:
+    """Runs all in turn, `repeats` times and backwards every other time."""
     results: dict[str, list[Measurement]] = {name: [] for name in starts}
     for repeat in range(repeats):
         print(f"{title}: round {repeat + 1} of {repeats}", file=sys.stderr, flush=True)
         for name in list(starts)[:: -1 if repeat % 2 else 1]:
             results[name].append(starts[name]())
+    return results
+
+
+def interleave(title: str, starts: Starts, repeats: int) -> dict[str, Measurement]:
+    """Prints and returns the medians of take_turns."""
+    results = take_turns(title, starts, repeats)
     medians = {
         name: Measurement(*(median(values) for values in zip(*(vars(one).values() for one in all_), strict=True)))
         for name, all_ in results.items()
@@ -96,7 +106,6 @@ class Parts:
             yield at_least(
                 f"{recipe.name} over Gloo against tuned DDP", speed["Lockstep, Gloo"] / speed["DDP, tuned"], 1.2
             )
-            yield at_least(f"{recipe.name}, ordered against native", ours / speed["Lockstep, native"], 0.95)
             if recipe is not MLP:
                 memory = medians["Lockstep"].peak_mib / medians["DDP"].peak_mib
                 yield at_most(f"{recipe.name}'s peak memory against DDP's", memory, 1)
@@ -112,12 +121,19 @@ class Parts:
         yield at_least("mlp_mnist_4gpu, whole command, against DDP", ratio, 10)
 
     def ordered(self) -> Iterator[Verdict]:
-        """The two reductions on 4 processes."""
-        for recipe in self.recipes:
-            starts = {name: self.start_ours(recipe, 4, [f"--reduction={name}"]) for name in ("native", "ordered")}
-            medians = interleave(f"{recipe.name}, 4 processes", starts, self.repeats)
-            ratio = medians["ordered"].samples_per_second / medians["native"].samples_per_second
-            yield at_least(f"{recipe.name}, ordered against native, 4 processes", ratio, 0.95)
+        """The two reductions on 2 and 4 processes."""
+        # A machine's speed drifts by more than they differ, so each run counts only against its neighbour.
+        rows = [["ordered against native", "pairs", "median", "least", "most"]]
+        for recipe, processes in itertools.product(self.recipes, (2, 4)):
+            title = f"{recipe.name}, {processes} processes"
+            flags = {name: [f"--reduction={name}", f"--epochs={1 + TIMED_EPOCHS}"] for name in ("native", "ordered")}
+            starts = {name: self.start_ours(recipe, processes, flags[name]) for name in flags}
+            results = take_turns(title, starts, self.repeats * (MORE_SHORT_PAIRS if recipe is MLP else 1))
+            pairs = zip(results["ordered"], results["native"], strict=True)
+            ratios = [ordered.samples_per_second / native.samples_per_second for ordered, native in pairs]
+            rows.append([title, str(len(ratios)), *(f"{pick(ratios):.2f}x" for pick in (median, min, max))])
+            yield at_least(f"{title}, ordered against native", median(ratios), 0.95)
+        runs.print_table(rows, right_aligned=range(1, 5))
 
     def growth(self) -> Iterator[Verdict]:
         """The MLP with ten times the data, and with ten times the steps."""
