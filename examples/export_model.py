@@ -1,4 +1,4 @@
-"""Exports a classifier for `lockstep train --model=FILE.pt`: python export_model.py FILE.pt"""
+"""Exports a classifier for `lockstep train --model=FILE.pt`: python export_model.py [FILE.pt]"""
 
 import sys
 
@@ -20,4 +20,4 @@ def make_model() -> nn.Module:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    torch.jit.script(make_model()).save(sys.argv[1])
+    torch.jit.script(make_model()).save(sys.argv[1] if len(sys.argv) > 1 else "model.pt")
