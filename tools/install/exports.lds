@@ -10,6 +10,7 @@
       lockstep::models::BatchNorm*;
       lockstep::models::SyncBatchNorm*;
       lockstep::models::MaxPool*;
+      lockstep::models::CrossEntropy*;
     };
     /* Type information and virtual tables. */
     _ZT?N8lockstep5ErrorE;
