@@ -43,6 +43,7 @@ absl::Status Append(const Blob& batch, size_t index, int64_t label, const char* 
   split.labels.push_back(label);
   split.pixels.resize(++split.count * kImageBytes);
   Interleave(planes, &split.pixels[split.pixels.size() - kImageBytes]);
+  if (index % kImagesBetweenEvictions == 0) batch.Evict();
   return absl::OkStatus();
 }
 
@@ -76,7 +77,6 @@ absl::StatusOr<Split> ParseCifarBinary(std::span<const Blob> batches) {
     for (size_t i = 0; i < count; ++i) {
       const char* record = &batch.bytes[i * kRecordBytes];
       RETURN_IF_ERROR(Append(batch, i, static_cast<uint8_t>(record[0]), record + 1, split));
-      if (i % kImagesBetweenEvictions == 0) batch.Evict();
     }
   }
   return split;
@@ -100,7 +100,6 @@ absl::StatusOr<Split> ParseCifarPickles(std::span<const Blob> batches) {
       if (labels[i].kind != Kind::kInteger)
         return Invalid(batch.name, " gives image ", i, " a label that is no plain integer.");
       RETURN_IF_ERROR(Append(batch, i, labels[i].integer, &rows[i * kImageBytes], split));
-      if (i % kImagesBetweenEvictions == 0) batch.Evict();
     }
   }
   return split;

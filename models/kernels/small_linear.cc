@@ -14,7 +14,7 @@
 namespace lockstep::models {
 namespace {
 
-// The micro-kernel does no cache blocking, so past these BLAS wins.
+// The micro-kernel does no cache blocking, so it gets only factors that fit a 1 MiB cache.
 constexpr int64_t kMostRows = 256;
 constexpr int64_t kMostInputValues = 1 << 17;
 constexpr int64_t kMostWeights = 1 << 18;

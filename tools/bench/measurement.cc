@@ -123,9 +123,11 @@ absl::Status Race(const Trial& trial, comm::Communicator& communicator, std::vec
   for (Contender& contender : contenders) RETURN_IF_ERROR(contender.run(trial.warmup_iterations));
   const auto deadline = std::chrono::steady_clock::now() + kTimeForBatches;
   for (int batch = 0; batch < kMostBatches; ++batch) {
-    uint8_t enough = batch >= kFewestBatches && std::chrono::steady_clock::now() > deadline;
-    RETURN_IF_ERROR(communicator.Broadcast({&enough, 1, DataType::kUint8}, 0));
-    if (batch >= kFewestBatches && enough) break;
+    if (batch >= kFewestBatches) {
+      uint8_t late = std::chrono::steady_clock::now() > deadline;
+      RETURN_IF_ERROR(communicator.Broadcast({&late, 1, DataType::kUint8}, 0));
+      if (late) break;
+    }
     for (Contender& contender : contenders) {
       RETURN_IF_ERROR(communicator.Barrier());
       const auto start = std::chrono::steady_clock::now();
