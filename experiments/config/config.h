@@ -21,6 +21,7 @@ struct Config {
   std::string dataset = "mnist";
   std::string data_dir;
   int64_t image_size = 0;
+  std::string array_layout = "auto";
   bool reshuffle = true;
   bool normalize = false;
   int64_t crop_padding = 0;

@@ -20,6 +20,15 @@ TEST(Config, ReadsFilesAsEditorsSaveThem) {
   EXPECT_EQ(config, (Config{.batch_size = 8, .epochs = 2, .seed = 7, .lr = 1}));
 }
 
+TEST(Config, AFileFromBeforeArrayLayoutMeansAuto) {
+  const Config config = {.dataset = "numpy"};
+  std::string earlier = ToToml(config);
+  const std::string line = "array_layout = \"auto\"\n";
+  earlier.erase(earlier.find(line), line.size());
+  ASSERT_OK_AND_ASSIGN(const Config parsed, Parse(earlier));
+  EXPECT_THAT(Differences(parsed, config), testing::IsEmpty());
+}
+
 TEST(Config, ErrorsGiveTheLineAndTheCause) {
   EXPECT_THAT(Parse("\nepohcs = 3"), FailsWith("a.toml:2: there is no setting 'epohcs'. Did you mean 'epochs'?"));
   EXPECT_THAT(Parse("epochs = 0"), FailsWith("a.toml:1: epochs must be at least 1, not 0."));

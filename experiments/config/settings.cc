@@ -36,6 +36,8 @@ std::vector<Setting> MakeSettings() {
      "mnist, fashion-mnist, fashion-mnist-sample, cifar10, image-folder or numpy"},
     {"data_dir", &Config::data_dir, kLocal, "DIR", "Where the data is; else LOCKSTEP_DATA, else it is downloaded"},
     {"image_size", &Config::image_size, kMathematics, "N", "Scale an image folder's images to NxN; 0 keeps them", 0, 4096},
+    {"array_layout", &Config::array_layout, kMathematics, "auto|channels-first|channels-last",
+     "Where NumPy image arrays have their channels"},
     {"reshuffle", &Config::reshuffle, kMathematics, "", "A new order each epoch, as with set_epoch"},
     {"normalize", &Config::normalize, kMathematics, "", "Give each channel mean 0 and deviation 1"},
     {"crop_padding", &Config::crop_padding, kMathematics, "N", "Pad by N pixels and crop at random", 0, 127},
