@@ -18,6 +18,10 @@ struct Request {
   std::filesystem::path out;
   std::filesystem::path resume;
   std::filesystem::path trace;
+  // Starts the run if `out` is new or empty, resumes it if it is unfinished, and does nothing if it is finished.
+  bool continue_run = false;
+  // A launcher or Slurm has started this job again. It continues the run that its launch began, in `out` or `runs`.
+  bool restarted = false;
 };
 
 // `config` with the flags laid over it, LOCKSTEP_DATA if no folder is named, and its paths made absolute.
