@@ -17,17 +17,27 @@
 
 namespace lockstep::comm {
 
+// The JobOptions::grace of a user's own program, which may want to save its state.
+inline constexpr std::chrono::seconds kProgramGrace(30);
+
 struct JobOptions {
   // The network interface for the plugins. Empty means the one that routes to rank 0, or loopback on one host.
   std::string interface;
   // How long ranks wait for each other to join, and the time within which a frozen rank or a cut link ends the job.
   // A rank that is only slow never runs into it. Once the ranks have met, rank 0's counts for all.
   std::chrono::duration<double> timeout = std::chrono::seconds(60);
-  // Runs on another thread when the job has failed and this process doesn't react within seconds, as it is busy or
-  // stuck in a library. Empty means ExitWithError.
+  // Runs on another thread when the job has failed and this process doesn't react, as it is stuck in a library or
+  // stays busy for longer than `grace`. Empty means ExitWithError.
   std::function<void(const absl::Status&)> last_resort;
   // Gets the report of a long wait, on any thread. Empty means PrintWarning.
   std::function<void(const std::string&)> warn;
+  // How long a busy process has to notice that the job has failed. LOCKSTEP_GRACE, in seconds, overrides it.
+  std::chrono::duration<double> grace = std::chrono::seconds(3);
+  // What ranks that meet over the network prove that they know. Nothing means LOCKSTEP_SECRET or LOCKSTEP_SECRET_FILE,
+  // and empty that anyone may join.
+  std::optional<std::string> secret;
+  // What the job is about, if this rank knows. Rank 0 turns away a process that names another.
+  std::string experiment;
 };
 
 // This process's membership in a group of ranks. Threads in the background watch the other ranks: when one dies,

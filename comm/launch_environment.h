@@ -34,6 +34,8 @@ struct LaunchEnvironment {
   int master_port = 0;
   bool agent_store = false;  // Whether torchrun's own store already listens at master_port.
   int restarts = 0;          // How often the launcher has restarted its workers.
+  // Unique to the Lockstep launcher, and its attempt, that started this node's workers. Empty under others.
+  std::string launcher_id;
 };
 
 // The innermost launcher that started this process, or nothing. A Slurm batch or interactive shell, or a step of one
