@@ -36,8 +36,9 @@ struct JobOptions {
   // What ranks that meet over the network prove that they know. Nothing means LOCKSTEP_SECRET or LOCKSTEP_SECRET_FILE,
   // and empty that anyone may join.
   std::optional<std::string> secret;
-  // What the job is about, if this rank knows. Rank 0 turns away a process that names another.
-  std::string experiment;
+  // What tells this job from others, such as an experiment's name and its settings. Rank 0 turns away a process that
+  // has marks, but none of its own.
+  std::vector<std::string> marks;
 };
 
 // This process's membership in a group of ranks. Threads in the background watch the other ranks: when one dies,
