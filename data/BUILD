@@ -91,6 +91,7 @@ cc_library(
     name = "digest",
     srcs = ["digest.cc"],
     hdrs = ["digest.h"],
+    visibility = USERS,
     deps = [
         ":dataset",
         "@deps//:absl",
@@ -164,6 +165,7 @@ cc_library(
     srcs = ["image.cc"],
     hdrs = ["image.h"],
     deps = [
+        "@images//:leptonica",
         ":dataset",
         ":size_limit",
         ":unpack",
@@ -180,11 +182,22 @@ cc_library(
     hdrs = ["image_folder.h"],
     deps = [
         ":dataset",
-        ":folder",
         ":image",
+        ":image_listing",
         ":resize",
         ":size_limit",
         ":unpack",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "image_listing",
+    srcs = ["image_listing.cc"],
+    hdrs = ["image_listing.h"],
+    deps = [
+        ":folder",
         "//base:status",
         "//base:text",
         "@deps//:absl",
@@ -239,6 +252,7 @@ cc_library(
     srcs = ["numpy_split.cc"],
     hdrs = ["numpy_split.h"],
     deps = [
+        ":size_limit",
         ":dataset",
         ":npy",
         ":unpack",
@@ -301,6 +315,7 @@ cc_library(
     name = "size_limit",
     srcs = ["size_limit.cc"],
     hdrs = ["size_limit.h"],
+    visibility = USERS,
     deps = [
         "//base:files",
         "@deps//:absl",
@@ -311,7 +326,7 @@ cc_library(
     name = "test_files",
     testonly = True,
     hdrs = ["test_files.h"],
-    visibility = ["//tools/bootstrap_test:__pkg__"],
+    visibility = ["//tools:__subpackages__"],
     deps = [
         "//base:files",
         "//base:testing",
@@ -353,6 +368,7 @@ cc_test(
         "//data/testdata",
     ],
     deps = [
+        ":image",
         ":cifar",
         ":download",
         ":folder",

@@ -7,6 +7,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 #include <vector>
@@ -126,13 +127,14 @@ class TensorMaker final : public BatchMaker {
   }
 
   DeviceSplit Upload(const Split& split) const {
-    return {.pixels = Upload(split.pixels, {split.count, split.height, split.width, split.channels}),
+    const std::array shape = {split.count, split.height, split.width, split.channels};
+    return {.pixels = split.floats.empty() ? Upload(split.pixels, shape) : Upload(split.floats, shape),
             .labels = Upload(split.labels, {split.count})};
   }
 
   // The divisors are tensors on the device: given a plain number, CUDA multiplies by its reciprocal.
   at::Tensor Scaled(const at::Tensor& pixels) const {
-    const at::Tensor images = pixels.div(full_scale_);
+    const at::Tensor images = pixels.is_floating_point() ? pixels.clone() : pixels.div(full_scale_);
     if (transform_.normalize) images.sub_(mean_).div_(deviation_);
     return AsNchw(images);
   }
@@ -158,7 +160,12 @@ Batches Batches::WithTensorOperations(const Dataset& dataset, Transform transfor
 Batches::Batches(const Dataset& dataset, Transform transform, at::Device device, bool tensor_operations)
     : dataset_(dataset), transform_(transform) {
   TORCH_CHECK(transform.crop_padding >= 0, "the crop's padding is negative");
-  const Statistics statistics = transform.normalize ? ChannelStatistics(dataset.train) : Statistics();
+  Statistics statistics;
+  if (transform.normalize)
+    statistics = dataset.statistics.mean.empty() ? ChannelStatistics(dataset.train) : dataset.statistics;
+  TORCH_CHECK(!transform.normalize || (std::ssize(statistics.mean) == dataset.train.channels &&
+                                       statistics.deviation.size() == statistics.mean.size()),
+              "the statistics to normalize by are for another number of channels");
   if (tensor_operations) {
     maker_ = std::make_unique<TensorMaker>(dataset, transform, statistics, device);
   } else {

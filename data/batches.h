@@ -19,7 +19,7 @@ struct Batch {
 
 class BatchMaker;
 
-// Makes batches from a data set that stays in the device's memory as bytes. They have the same bits on every device.
+// Makes batches from a data set that stays in the device's memory. They have the same bits on every device.
 //
 // A batch is valid until the next call. For one thread. Like any use of LibTorch, a call may throw c10::Error: when the
 // device's memory is full, or a range is outside the epoch or split.

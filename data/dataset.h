@@ -14,9 +14,19 @@ struct Split {
   int64_t channels = 0;
   std::vector<uint8_t> pixels;  // NHWC.
   std::vector<int64_t> labels;
+  std::vector<float> floats;  // In place of `pixels`, for arrays that bytes can't hold. They are used as they are.
 
   int64_t image_bytes() const { return height * width * channels; }
 };
+
+// By channel, of pixels scaled to 0-1 or of floats.
+struct Statistics {
+  std::vector<float> mean;
+  std::vector<float> deviation;  // Of the population. 1 for a channel that never varies.
+};
+
+// Where a four-dimensional array has its channels.
+enum class ArrayLayout { kAuto, kChannelsFirst, kChannelsLast };
 
 struct Dataset {
   Split train;
@@ -27,6 +37,7 @@ struct Dataset {
   std::string location;  // The folder or file that was read.
   // What the user should be told, such as files that were passed over. Every process gets them; one should print them.
   std::vector<std::string> notes;
+  Statistics statistics;  // If set, what to normalize by in place of the training split's own.
 };
 
 }  // namespace lockstep::data

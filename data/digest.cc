@@ -28,6 +28,7 @@ absl::StatusOr<std::string> ContentDigest(const Dataset& dataset) {
   for (const Split* split : {&dataset.train, &dataset.test}) {
     add(std::array{dataset.classes, split->count, split->height, split->width, split->channels});
     add(split->pixels);
+    add(split->floats);
     add(split->labels);
   }
   std::string tag(16, '\0');

@@ -71,12 +71,24 @@ absl::StatusOr<Members> FetchChecked(const RemoteFile& file, const std::string& 
 
 absl::StatusOr<Members> FetchFromAnyMirror(const RemoteFile& file, std::span<const std::string> mirrors,
                                            const HttpLimits& limits) {
+  struct Attempt {
+    std::string url;
+    bool patient;
+  };
+  std::vector<Attempt> attempts;
+  for (const std::string& mirror : mirrors)
+    attempts.push_back({absl::StrCat(absl::StripSuffix(mirror, "/"), "/", file.name), mirrors.size() == 1});
   std::string causes;
-  for (const std::string& mirror : mirrors) {
-    const std::string url = absl::StrCat(absl::StripSuffix(mirror, "/"), "/", file.name);
-    absl::StatusOr<Members> members = FetchChecked(file, url, limits);
+  for (size_t i = 0; i < attempts.size(); ++i) {
+    const auto [url, patient] = attempts[i];
+    HttpLimits own = limits;
+    if (patient) own.most_seconds = 0;
+    absl::StatusOr<Members> members = FetchChecked(file, url, own);
     if (members.ok()) return members;
     absl::StrAppend(&causes, "\n  ", url, ": ", members.status().message());
+    if (!absl::IsDeadlineExceeded(members.status())) continue;
+    PrintNote(absl::StrCat("leaving ", url, " for last: ", members.status().message(), "."));
+    attempts.push_back({url, true});  // The user's own link may be what is slow.
   }
   return absl::UnavailableError(absl::StrCat("can't download ", file.name, ":", causes));
 }

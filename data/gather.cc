@@ -32,6 +32,35 @@ const uint8_t* PixelsOf(const Split& split, const Draw& draw) {
   return split.pixels.data() + draw.image * split.image_bytes();
 }
 
+// Returns `image` if the draw leaves it as it is. Else writes its crop and flip to `out`, and returns that.
+template <typename Value>
+const Value* Augmented(const Split& split, const Draw& draw, const Value* image, Value* out) {
+  if (draw.top == 0 && draw.left == 0 && !draw.flip) return image;
+  std::fill_n(out, split.image_bytes(), 0);
+  const int64_t width = split.width;
+  const int64_t channels = split.channels;
+  const int64_t begin = std::max(0, -draw.left);
+  const int64_t end = std::min(width, width - draw.left);
+  for (int64_t y = std::max(0, -draw.top); begin < end && y < std::min(split.height, split.height - draw.top); ++y) {
+    const Value* in = image + ((y + draw.top) * width + begin + draw.left) * channels;
+    Value* row = out + y * width * channels;
+    if (!draw.flip) {
+      std::copy_n(in, (end - begin) * channels, row + begin * channels);
+      continue;
+    }
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      for (int64_t x = begin; x < end; ++x)
+        row[(width - 1 - x) * channels + channel] = in[(x - begin) * channels + channel];
+    }
+  }
+  return out;
+}
+
+// The hardware can't guess where a shuffled image starts.
+__attribute__((always_inline)) inline void Prefetch(const uint8_t* image, int64_t size) {
+  for (int64_t byte = 0; byte < std::min(size, 16 * kCacheLine); byte += kCacheLine) __builtin_prefetch(image + byte);
+}
+
 }  // namespace
 
 Gatherer::Gatherer(const Split& like, const Statistics& statistics) : augmented_(like.image_bytes()) {
@@ -45,37 +74,15 @@ void Gatherer::Gather(const Split& split, std::span<const Draw> draws, float* im
   const int64_t size = split.image_bytes();
   for (size_t i = 0; i < draws.size(); ++i) labels[i] = split.labels[draws[i].image];
   for (size_t i = 0; i < draws.size(); ++i, images += size) {
-    if (i + 1 < draws.size()) {  // The hardware can't guess where a shuffled image starts.
-      const uint8_t* next = PixelsOf(split, draws[i + 1]);
-      for (int64_t byte = 0; byte < std::min(size, 16 * kCacheLine); byte += kCacheLine)
-        __builtin_prefetch(next + byte);
+    if (split.floats.empty()) {
+      if (i + 1 < draws.size()) Prefetch(PixelsOf(split, draws[i + 1]), size);
+      Scale(Augmented(split, draws[i], PixelsOf(split, draws[i]), augmented_.data()), size, images);
+    } else if (const float* image = Augmented(split, draws[i], &split.floats[draws[i].image * size], images);
+               image != images) {
+      std::copy_n(image, size, images);
     }
-    Scale(Augmented(split, draws[i]), size, images);
     if (!mean_.empty()) Normalize(mean_.data(), deviation_.data(), size, images);
   }
-}
-
-const uint8_t* Gatherer::Augmented(const Split& split, const Draw& draw) {
-  const uint8_t* image = PixelsOf(split, draw);
-  if (draw.top == 0 && draw.left == 0 && !draw.flip) return image;
-  std::ranges::fill(augmented_, 0);
-  const int64_t width = split.width;
-  const int64_t channels = split.channels;
-  const int64_t begin = std::max(0, -draw.left);
-  const int64_t end = std::min(width, width - draw.left);
-  for (int64_t y = std::max(0, -draw.top); begin < end && y < std::min(split.height, split.height - draw.top); ++y) {
-    const uint8_t* in = image + ((y + draw.top) * width + begin + draw.left) * channels;
-    uint8_t* row = augmented_.data() + y * width * channels;
-    if (!draw.flip) {
-      std::copy_n(in, (end - begin) * channels, row + begin * channels);
-      continue;
-    }
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      for (int64_t x = begin; x < end; ++x)
-        row[(width - 1 - x) * channels + channel] = in[(x - begin) * channels + channel];
-    }
-  }
-  return augmented_.data();
 }
 
 }  // namespace lockstep::data

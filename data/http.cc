@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <cstdlib>
 #include <memory>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "base/version.h"
 
 namespace lockstep::data {
@@ -16,8 +18,28 @@ namespace {
 struct Transfer {
   CURL* curl;
   absl::FunctionRef<void(int64_t, int64_t)> progress;
+  const HttpLimits& limits;
   std::string body;
+  // When the speed was last measured, and the size of `body` then.
+  std::chrono::steady_clock::time_point measured = std::chrono::steady_clock::now();
+  size_t measured_bytes = 0;
+  absl::Status crawling;
 };
+
+absl::Status CheckSpeed(Transfer& transfer, int64_t total) {
+  const auto now = std::chrono::steady_clock::now();
+  const double seconds = std::chrono::duration<double>(now - transfer.measured).count();
+  if (transfer.limits.most_seconds == 0 || seconds < transfer.limits.stall_seconds) return absl::OkStatus();
+  const int64_t bytes = transfer.body.size();
+  const double speed = (bytes - transfer.measured_bytes) / seconds;
+  transfer.measured = now;
+  transfer.measured_bytes = bytes;
+  // Of a body of unknown size, as much again is taken to be left.
+  const double left = (total > 0 ? total - bytes : bytes) / speed;
+  if (left <= transfer.limits.most_seconds) return absl::OkStatus();
+  return absl::DeadlineExceededError(
+      absl::StrFormat("at %.1f kB/s it would take another %.0f minutes", speed / 1e3, left / 60));
+}
 
 size_t Receive(char* bytes, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
@@ -25,7 +47,8 @@ size_t Receive(char* bytes, size_t /*one*/, size_t size, void* context) {
   curl_off_t total = 0;
   curl_easy_getinfo(transfer.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
   transfer.progress(transfer.body.size(), total > 0 ? total : 0);
-  return size;
+  transfer.crawling = CheckSpeed(transfer, total);
+  return transfer.crawling.ok() ? size : CURL_WRITEFUNC_ERROR;
 }
 
 }  // namespace
@@ -52,7 +75,7 @@ absl::StatusOr<std::string> HttpGet(const std::string& url, const HttpLimits& li
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
   CURL* curl = handle.get();
   if (curl == nullptr) return absl::InternalError("libcurl did not start");
-  Transfer transfer = {.curl = curl, .progress = progress};
+  Transfer transfer = {.curl = curl, .progress = progress, .limits = limits};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_USERAGENT, absl::StrCat("lockstep/", kVersion).c_str());
@@ -73,6 +96,7 @@ absl::StatusOr<std::string> HttpGet(const std::string& url, const HttpLimits& li
   curl_easy_setopt(curl, CURLOPT_CAPATH, std::getenv("SSL_CERT_DIR"));
   const CURLcode result = curl_easy_perform(curl);
   if (result == CURLE_OK) return std::move(transfer.body);
+  if (!transfer.crawling.ok()) return transfer.crawling;
   const bool untrusted = result == CURLE_SSL_CACERT_BADFILE || result == CURLE_PEER_FAILED_VERIFICATION;
   return absl::UnavailableError(absl::StrCat(message[0] != '\0' ? message.data() : curl_easy_strerror(result),
                                              untrusted ? " (SSL_CERT_FILE can name the certificates to trust)" : ""));

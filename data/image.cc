@@ -1,10 +1,13 @@
 #include "data/image.h"
 
+#include <allheaders.h>
 #include <png.h>
 
 #include <array>
 #include <csetjmp>
 #include <cstdio>
+#include <memory>
+#include <mutex>
 #include <string>
 
 // These need <cstdio> first.
@@ -12,9 +15,10 @@
 #include <jpeglib.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "base/status.h"
 
-// Both libraries report an error by a longjmp, which skips destructors. So whatever has one lives outside Guarded.
+// libpng and libjpeg report an error by a longjmp, which skips destructors. So whatever has one lives outside Guarded.
 
 namespace lockstep::data {
 namespace {
@@ -132,12 +136,54 @@ absl::StatusOr<Split> DecodeJpeg(const Blob& blob, const SizeLimit& limit) {
   return image;
 }
 
+using OwnedPix = std::unique_ptr<PIX, decltype([](PIX* pix) { pixDestroy(&pix); })>;
+
+// Leptonica has one handler of messages for all threads.
+thread_local std::string first_complaint;
+
+absl::StatusOr<Split> DecodeWithLeptonica(const Blob& blob, const SizeLimit& limit) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    leptSetStderrHandler([](const char* message) {
+      if (first_complaint.empty()) first_complaint = absl::StripAsciiWhitespace(message);
+    });
+    setMsgSeverity(L_SEVERITY_ERROR);
+  });
+  first_complaint.clear();
+  const auto* bytes = reinterpret_cast<const l_uint8*>(blob.bytes.data());
+  constexpr size_t kSignatureBytes = 12;
+  l_int32 format = IFF_UNKNOWN, width = 0, height = 0;
+  if (blob.bytes.size() < kSignatureBytes || findFileFormatBuffer(bytes, &format) != 0 || format == IFF_SPIX)
+    return WrongFormat(blob, "an image");
+  const auto unreadable = [&blob] {
+    return Invalid(blob.name, " is damaged, cut short, or of a kind that can't be read: ", first_complaint, ".");
+  };
+  if (pixReadHeaderMem(bytes, blob.bytes.size(), &format, &width, &height, nullptr, nullptr, nullptr) != 0)
+    return unreadable();
+  ASSIGN_OR_RETURN(Split image, BlankImage(blob, std::max(height, 0), std::max(width, 0), 4, limit));
+  OwnedPix pix(pixReadMem(bytes, blob.bytes.size()));
+  // It reads a binary PGM's two bytes in the wrong order.
+  if (pix && blob.bytes.starts_with("P5") && pixGetDepth(pix.get()) == 16)
+    pix.reset(pixConvert16To8(pix.get(), L_LS_BYTE));
+  if (pix) pix.reset(pixConvertTo32(pix.get()));
+  // With some damage it complains and goes on.
+  if (!pix || !first_complaint.empty()) return unreadable();
+  image.width = pixGetWidth(pix.get());  // A TIFF may have been turned upright.
+  image.height = pixGetHeight(pix.get());
+  image.channels = 3;
+  image.pixels.clear();
+  for (const l_uint32 rgba : std::span(pixGetData(pix.get()), image.height * image.width)) {
+    for (const int shift : {L_RED_SHIFT, L_GREEN_SHIFT, L_BLUE_SHIFT}) image.pixels.push_back(rgba >> shift);
+  }
+  return image;
+}
+
 }  // namespace
 
 absl::StatusOr<Split> DecodeImage(const Blob& blob, const SizeLimit& limit) {
   if (blob.bytes.starts_with("\x89PNG")) return DecodePng(blob, limit);
   if (blob.bytes.starts_with("\xff\xd8")) return DecodeJpeg(blob, limit);
-  return WrongFormat(blob, "a PNG or JPEG image");
+  return DecodeWithLeptonica(blob, limit);
 }
 
 }  // namespace lockstep::data

@@ -8,8 +8,8 @@
 
 namespace lockstep::data {
 
-// Decodes a PNG or a JPEG, told by content, into a split of one RGB image with no label. As in torchvision, grey is
-// repeated, transparency is dropped, and colour profiles and EXIF rotation are not applied.
+// Decodes a PNG, JPEG, BMP, PPM, PGM, TIFF or WebP file, told by content, into a split of one RGB image with no label.
+// As in torchvision, grey is repeated, transparency is dropped, and colour profiles and EXIF rotation are not applied.
 absl::StatusOr<Split> DecodeImage(const Blob& blob, const SizeLimit& limit);
 
 }  // namespace lockstep::data

@@ -10,10 +10,9 @@
 
 namespace lockstep::data {
 
-// Reads torchvision's ImageFolder layout, in its order: a folder for each class, either in `root`, or in its `train`
-// and its `val` or `test`. Decodes on every core. With an `image_size` of 0 all images must have one size.
-// Sets all but the digest.
-absl::StatusOr<Dataset> ReadImageFolder(const std::filesystem::path& root, int64_t image_size, const SizeLimit& limit);
+// Reads torchvision's ImageFolder layout, as ListImages finds it. Decodes on every core. With an `image_size` of 0 all
+// images must have one size. Sets all but the digest.
+absl::StatusOr<Dataset> ReadImageFolder(const std::filesystem::path& root, int64_t image_size, const SizeLimit& limit, bool for_testing = false);
 
 }  // namespace lockstep::data
 

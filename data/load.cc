@@ -45,7 +45,8 @@ absl::StatusOr<Dataset> Read(const DatasetOptions& options, Missing missing, con
   if (place.empty())
     return Invalid("the data set ", options.name,
                    " is your own files, and none were named.\nName them with --data-dir.");
-  return options.name == kNumpy ? ReadNumpyData(place, limit) : ReadImageFolder(place, options.image_size, limit);
+  if (options.name == kImageFolder) return ReadImageFolder(place, options.image_size, limit, options.for_testing);
+  return ReadNumpyData(place, limit, {options.array_layout, options.classes, options.for_testing});
 }
 
 std::string ShapeOf(const Split& split) {
@@ -57,6 +58,10 @@ absl::Status Resize(Dataset& dataset, int64_t size, const SizeLimit& limit) {
                               1.0 * (dataset.train.count + dataset.test.count) * size * size * dataset.train.channels));
   for (Split* split : {&dataset.train, &dataset.test}) {
     if (split->count == 0 || (split->height == size && split->width == size)) continue;
+    if (!split->floats.empty()) {
+      return Invalid(dataset.location, " holds floats, and image_size scales only 8-bit images.\n",
+                     "Scale them before you save them, and pass --image-size=0.");
+    }
     *split = Resized(*split, size);
     dataset.digest.clear();
   }

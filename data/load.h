@@ -19,6 +19,10 @@ struct DatasetOptions {
   int64_t image_size =
       0;              // Scales the shorter side to this and cuts out the middle square. 0 leaves images as they are.
   int processes = 1;  // How many on this machine load a copy each, for the check that they fit its memory.
+  ArrayLayout array_layout = ArrayLayout::kAuto;
+  int64_t classes = 0;  // How many a model has, if more than the training labels of an array show.
+  // For testing a model: one class will do, and a test split that is alone is read as the training split.
+  bool for_testing = false;
 };
 
 std::vector<std::string> DatasetNames();

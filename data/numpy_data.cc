@@ -69,22 +69,56 @@ std::optional<Blob> Take(Members& arrays, const std::string& name) {
   return arrays.extract(found).mapped();
 }
 
-// Takes the arrays of the first of `splits` that is there, and adds their size to `held`. With none, the split is
-// empty.
-absl::StatusOr<Split> TakeSplit(Members& arrays, const Names& splits, const fs::path& place, const SizeLimit& limit,
-                                double& held) {
+struct SplitFiles {
+  Blob images;
+  Blob labels;
+};
+
+// Takes the arrays of the first of `splits` that is there.
+absl::StatusOr<std::optional<SplitFiles>> TakeSplit(Members& arrays, const Names& splits, const fs::path& place) {
   for (const std::string& split : splits) {
     for (const ArrayNames& names : Spellings(split)) {
       const std::optional<Blob> images = Take(arrays, names.images);
       if (!images) continue;
       const std::optional<Blob> labels = Take(arrays, names.labels);
       if (!labels) return Invalid(place.string(), " has ", names.images, " but no ", names.labels, ".", kWayOut);
-      held += images->bytes.size();
-      RETURN_IF_ERROR(limit.Check(place.string(), held));
-      return ParseNumpySplit(*images, *labels);
+      return SplitFiles{*images, *labels};
     }
   }
-  return Split();
+  return std::nullopt;
+}
+
+// Both splits are pixels or both are floats, or they would be on two scales.
+absl::Status ParseSplits(const SplitFiles& train, const std::optional<SplitFiles>& test, SplitOptions options,
+                         Dataset& dataset) {
+  RETURN_IF_ERROR(
+      options.limit.Check(dataset.location, train.images.bytes.size() + (test ? test->images.bytes.size() : 0)));
+  ASSIGN_OR_RETURN(dataset.train, ParseNumpySplit(train.images, train.labels, options));
+  if (!test) return absl::OkStatus();
+  options.keep_floats = !dataset.train.floats.empty();
+  ASSIGN_OR_RETURN(dataset.test, ParseNumpySplit(test->images, test->labels, options));
+  if (dataset.train.floats.empty() && !dataset.test.floats.empty()) {
+    options.keep_floats = true;
+    ASSIGN_OR_RETURN(dataset.train, ParseNumpySplit(train.images, train.labels, options));
+  }
+  if (dataset.train.floats.empty() == dataset.test.floats.empty()) return absl::OkStatus();
+  return Invalid("of ", train.images.name, " and ", test->images.name,
+                 ", one holds 8-bit pixels and the other floats.\nSave both splits alike.");
+}
+
+absl::Status NumberClasses(int64_t model_classes, Dataset& dataset) {
+  const int64_t trained = std::ranges::max(dataset.train.labels) + 1, known = std::max(trained, model_classes);
+  dataset.classes = trained;
+  for (int64_t image = 0; image < dataset.test.count; ++image) {
+    const int64_t label = dataset.test.labels[image];
+    if (label >= known) {
+      return Invalid(dataset.location, " gives test image ", image, " the label ", label, ", but the classes are 0 to ",
+                     known - 1, ".\nNumber the classes alike in both splits, or say how many there are with --classes.");
+    }
+    dataset.classes = std::max(dataset.classes, label + 1);
+  }
+  for (int64_t label = 0; label < dataset.classes; ++label) dataset.class_names.push_back(absl::StrCat(label));
+  return absl::OkStatus();
 }
 
 std::string NamesOf(const Members& arrays) {
@@ -93,7 +127,7 @@ std::string NamesOf(const Members& arrays) {
 
 }  // namespace
 
-absl::StatusOr<Dataset> ReadNumpyData(const fs::path& place, const SizeLimit& limit) {
+absl::StatusOr<Dataset> ReadNumpyData(const fs::path& place, const SizeLimit& limit, const NumpyOptions& options) {
   fs::path location = place;
   absl::StatusOr<Members> arrays = ReadArrays(location, limit);
   if (!arrays.ok()) {
@@ -101,25 +135,20 @@ absl::StatusOr<Dataset> ReadNumpyData(const fs::path& place, const SizeLimit& li
                                                               : Invalid(arrays.status().message(), kWayOut);
   }
   Dataset dataset = {.location = location};
-  double held = 0;
-  ASSIGN_OR_RETURN(dataset.train, TakeSplit(*arrays, {"train", ""}, location, limit, held));
-  if (dataset.train.count == 0) {
-    return Invalid(location.string(), " has no x_train; it has ", arrays->empty() ? "no arrays" : NamesOf(*arrays), ".",
-                   kWayOut);
+  const std::string present = arrays->empty() ? "no arrays" : NamesOf(*arrays);
+  ASSIGN_OR_RETURN(std::optional<SplitFiles> train, TakeSplit(*arrays, {"train", ""}, location));
+  ASSIGN_OR_RETURN(std::optional<SplitFiles> test, TakeSplit(*arrays, {"val", "valid", "test"}, location));
+  if (!train && options.for_testing) std::swap(train, test);
+  if (!train) return Invalid(location.string(), " has no x_train; it has ", present, ".", kWayOut);
+  RETURN_IF_ERROR(ParseSplits(*train, test, {.layout = options.layout, .limit = limit}, dataset));
+  RETURN_IF_ERROR(NumberClasses(options.classes, dataset));
+  if (!dataset.train.floats.empty()) {
+    const auto [least, most] = std::ranges::minmax(dataset.train.floats);
+    dataset.notes.push_back(absl::StrCat(location.string(), " holds floats from ", least, " to ", most,
+                                         ", which are not divided by 255."));
   }
-  ASSIGN_OR_RETURN(dataset.test, TakeSplit(*arrays, {"val", "valid", "test"}, location, limit, held));
   if (!arrays->empty())
     dataset.notes.push_back(absl::StrCat("not used from ", location.string(), ": ", NamesOf(*arrays), "."));
-
-  dataset.classes = std::ranges::max(dataset.train.labels) + 1;
-  const auto unknown =
-      std::ranges::find_if(dataset.test.labels, [&](int64_t label) { return label >= dataset.classes; });
-  if (unknown != dataset.test.labels.end()) {
-    return Invalid(location.string(), " gives test image ", unknown - dataset.test.labels.begin(), " the label ",
-                   *unknown, ", but the training images' classes are 0 to ", dataset.classes - 1,
-                   ".\nNumber the classes alike in both splits.");
-  }
-  for (int64_t label = 0; label < dataset.classes; ++label) dataset.class_names.push_back(absl::StrCat(label));
   return dataset;
 }
 

@@ -3,12 +3,20 @@
 
 #include "absl/status/statusor.h"
 #include "data/dataset.h"
+#include "data/size_limit.h"
 #include "data/unpack.h"
 
 namespace lockstep::data {
 
-// Makes a split from two .npy files. Pixels of any type are taken if they can be held as bytes with nothing lost.
-absl::StatusOr<Split> ParseNumpySplit(const Blob& images, const Blob& labels);
+struct SplitOptions {
+  ArrayLayout layout = ArrayLayout::kAuto;
+  bool keep_floats = false;  // Even those that are 8-bit pixels.
+  SizeLimit limit = SizeLimit();
+};
+
+// Makes a split from two .npy files. Values of any type become pixels if bytes can hold them with nothing lost. Other
+// floats stay as they are.
+absl::StatusOr<Split> ParseNumpySplit(const Blob& images, const Blob& labels, const SplitOptions& options = {});
 
 }  // namespace lockstep::data
 

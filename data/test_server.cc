@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -52,6 +53,12 @@ void TestServer::Answer(int connection) {
   const size_t start = request.find(' ') + 1;
   const auto found = replies_.find(request.substr(start, request.find(' ', start) - start));
   const std::string reply = found != replies_.end() ? found->second : "HTTP/1.0 404 Not Found\r\n\r\n";
+  if (reply.starts_with(kCrawl)) {
+    for (size_t sent = sizeof(kCrawl) - 1; sent < reply.size(); sent += 2000, usleep(20'000)) {
+      if (send(connection, &reply[sent], std::min<size_t>(2000, reply.size() - sent), MSG_NOSIGNAL) < 0) break;
+    }
+    return;
+  }
   send(connection, reply.data(), reply.size(), MSG_NOSIGNAL);
   if (reply.ends_with(kStall)) recv(connection, &byte, 1, 0);
 }

@@ -12,11 +12,12 @@ namespace lockstep::data {
 class TestServer {
  public:
   // `replies` holds the raw reply for each path; any other path gets a 404. After a reply that ends in
-  // kStall, the connection stays open until the client gives up.
+  // kStall, the connection stays open until the client gives up. One that starts with kCrawl comes at 100 kB/s.
   explicit TestServer(std::map<std::string, std::string> replies);
   ~TestServer();
 
   static constexpr char kStall[] = "<stall>";
+  static constexpr char kCrawl[] = "<crawl>";
   static std::string Ok(const std::string& body);
 
   const std::string& url() const { return url_; }

@@ -1,5 +1,6 @@
 #include "data/transform.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace lockstep::data {
@@ -11,6 +12,26 @@ uint64_t Mix(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
   x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
   return x ^ (x >> 31);
+}
+
+Statistics StatisticsOfFloats(const Split& split) {
+  Statistics statistics;
+  const double count = split.count * split.height * split.width;
+  for (int64_t channel = 0; channel < split.channels; ++channel) {
+    // Measured from the first value, a channel that never varies has no rounding error to be divided by.
+    const double origin = split.floats[channel];
+    double sum = 0;
+    double squares = 0;
+    for (size_t i = channel; i < split.floats.size(); i += split.channels) {
+      const double offset = split.floats[i] - origin;
+      sum += offset;
+      squares += offset * offset;
+    }
+    const float deviation = std::sqrt(std::max(0.0, squares - sum * sum / count) / count);
+    statistics.mean.push_back(origin + sum / count);
+    statistics.deviation.push_back(deviation == 0 ? 1 : deviation);
+  }
+  return statistics;
 }
 
 }  // namespace
@@ -38,6 +59,7 @@ std::vector<Draw> DrawEpoch(std::span<const int64_t> order, int replicas, uint64
 }
 
 Statistics ChannelStatistics(const Split& split) {
+  if (!split.floats.empty()) return StatisticsOfFloats(split);
   Statistics statistics;
   const uint64_t count = split.count * split.height * split.width;
   for (int64_t channel = 0; channel < split.channels; ++channel) {

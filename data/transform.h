@@ -11,7 +11,7 @@ namespace lockstep::data {
 
 // What is done to images besides scaling them to 0-1: torchvision's RandomCrop, RandomHorizontalFlip and Normalize.
 struct Transform {
-  bool normalize = false;  // Each channel, by the training split's own mean and standard deviation.
+  bool normalize = false;  // Each channel, by the data set's statistics.
   int crop_padding = 0;    // Black pixels on each side, before a random crop back to the image's size.
   bool flip = false;
 };
@@ -29,13 +29,7 @@ struct Draw {
 std::vector<Draw> DrawEpoch(std::span<const int64_t> order, int replicas, uint64_t seed, int64_t epoch,
                             const Transform& transform);
 
-// Of pixels scaled to 0-1, by channel. Both are empty where images are not normalized.
-struct Statistics {
-  std::vector<float> mean;
-  std::vector<float> deviation;  // Of the population. 1 for a channel that never varies.
-};
-
-// The sums are exact integers, so the result is the same on every machine.
+// The result is the same on every machine.
 Statistics ChannelStatistics(const Split& split);
 
 }  // namespace lockstep::data

@@ -21,14 +21,23 @@ namespace {
 
 constexpr std::string_view kGzipMagic = "\x1f\x8b";
 constexpr size_t kChunk = 1 << 16;
-// Deflate can't pack tighter, so a size beyond this is a header's lie.
-constexpr size_t kBestRatio = 1032;
+constexpr int64_t kMostInflation = 200;
+constexpr int64_t kAlwaysUnpackedBytes = int64_t{256} << 20;
 
 using Reader = std::unique_ptr<archive, decltype(&archive_read_free)>;
 
 absl::Status Damaged(std::string_view name, const char* cause) {
   return Invalid(name, " is damaged or cut short: ",
                  absl::StripAsciiWhitespace(cause != nullptr ? cause : "it can't be unpacked"), ".");
+}
+
+// Images don't pack this well. A file that does would fill the memory before anything in it is checked.
+absl::Status CheckUnpackedSize(const Blob& packed, double bytes, const SizeLimit& limit) {
+  RETURN_IF_ERROR(limit.Check(packed.name, bytes));
+  if (bytes <= kAlwaysUnpackedBytes || bytes <= 1.0 * kMostInflation * packed.bytes.size()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(packed.name, " unpacks to more than ", kMostInflation, " times its size and more than ",
+                   kAlwaysUnpackedBytes >> 20, " MiB, which is the limit.\nIf it is what you meant, unpack it yourself."));
 }
 
 // With zlib, as libarchive doesn't check gzip's CRC.
@@ -39,7 +48,7 @@ absl::StatusOr<Blob> Gunzip(const Blob& blob, const SizeLimit& limit) {
   std::string out;
   for (std::string_view rest = blob.bytes;;) {
     const size_t filled = out.size();
-    RETURN_IF_ERROR(limit.Check(blob.name, filled));
+    RETURN_IF_ERROR(CheckUnpackedSize(blob, filled, limit));
     out.resize(filled + kChunk);
     stream.next_in = reinterpret_cast<const Bytef*>(rest.data());
     stream.avail_in = std::min<size_t>(rest.size(), 1 << 30);
@@ -58,13 +67,13 @@ absl::StatusOr<Blob> Gunzip(const Blob& blob, const SizeLimit& limit) {
 }
 
 // Reads the entry at which `reader` stands. `held` bytes of the same archive are in memory already.
-absl::StatusOr<Blob> ReadEntry(archive* reader, std::string name, size_t expected, double held,
+absl::StatusOr<Blob> ReadEntry(archive* reader, const Blob& packed, std::string name, size_t expected, double held,
                                const SizeLimit& limit) {
   std::string out;
   out.reserve(expected + 2 * kChunk);
   while (true) {
     const size_t filled = out.size();
-    RETURN_IF_ERROR(limit.Check(name, held + filled));
+    RETURN_IF_ERROR(CheckUnpackedSize(packed, held + filled, limit));
     out.resize(filled + kChunk);
     const la_ssize_t count = archive_read_data(reader, out.data() + filled, kChunk);
     if (count < 0) return Damaged(name, archive_error_string(reader));
@@ -129,7 +138,7 @@ absl::StatusOr<Blob> Decompress(Blob blob, const SizeLimit& limit) {
       archive_read_next_header(reader.get(), &entry) != ARCHIVE_OK) {
     return Damaged(blob.name, archive_error_string(reader.get()));
   }
-  return ReadEntry(reader.get(), blob.name, 0, 0, limit);
+  return ReadEntry(reader.get(), blob, blob.name, 0, 0, limit);
 }
 
 absl::StatusOr<Blob> ReadDecompressed(const std::filesystem::path& path, const SizeLimit& limit) {
@@ -160,9 +169,9 @@ absl::StatusOr<Members> ReadArchive(const Blob& archive, absl::FunctionRef<bool(
     const std::string name = std::filesystem::path(path).filename();
     if (!wanted(name)) continue;
     const size_t size = std::max<int64_t>(archive_entry_size(entry), 0);
-    RETURN_IF_ERROR(limit.Check(archive.name, held + size));
-    ASSIGN_OR_RETURN(Blob member, ReadEntry(reader.get(), absl::StrCat(name, " in ", archive.name),
-                                            std::min(size, kBestRatio * archive.bytes.size()), held, limit));
+    RETURN_IF_ERROR(CheckUnpackedSize(archive, held + size, limit));
+    ASSIGN_OR_RETURN(Blob member, ReadEntry(reader.get(), archive, absl::StrCat(name, " in ", archive.name),
+                                            size, held, limit));
     held += member.bytes.size();
     if (!members.emplace(name, std::move(member)).second) return Invalid(archive.name, " holds ", name, " twice.");
   }

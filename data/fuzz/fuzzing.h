@@ -31,7 +31,7 @@ inline std::pair<Blob, Blob> TwoFiles(std::string_view input, std::string_view m
 inline void CheckConsistent(const absl::StatusOr<Split>& split, int64_t classes) {
   if (!split.ok()) return;
   if (split->count <= 0 || split->image_bytes() <= 0 || std::ssize(split->labels) != split->count ||
-      std::ssize(split->pixels) != split->count * split->image_bytes())
+      std::ssize(split->pixels) + std::ssize(split->floats) != split->count * split->image_bytes())
     std::abort();
   for (const int64_t label : split->labels) {
     if (label < 0 || label >= classes) std::abort();

@@ -1,5 +1,6 @@
 load("@deps//:prefix.bzl", DEPS = "PREFIX")
 load("@gloo//:build.bzl", GLOO = "ROOT")
+load("@images//:prefix.bzl", IMAGES = "PREFIX")
 load("@mpi//:build.bzl", MPI = "ROOT")
 load("@torch//:build.bzl", "LOCKED", "WITH_CUDA", TORCH = "ROOT")
 
@@ -59,6 +60,7 @@ genrule(
     cmd = "cat >$@ <<'END'\n%sEND" % "".join(["%s='%s'\n" % fact for fact in {
         "DEPS": DEPS,
         "GLOO": GLOO or "",
+        "IMAGES": IMAGES,
         "MPI": MPI,
         "TORCH": TORCH,
         "TORCH_IS_LOCKED": int(LOCKED),
