@@ -7,6 +7,7 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/files.h"
 #include "base/status.h"
 
@@ -25,6 +26,9 @@ at::ScalarType TypeOf(const StoredTensor& stored) {
 std::string ShapeText(const at::Tensor& tensor) { return absl::StrCat("[", absl::StrJoin(tensor.sizes(), ", "), "]"); }
 
 std::string_view LayerOf(std::string_view name) { return name.substr(0, name.rfind('.') + 1); }
+
+// torch.compile wraps a module, which may be any within the model, in one that calls it _orig_mod.
+std::string Uncompiled(std::string_view name) { return absl::StrReplaceAll(name, {{"_orig_mod.", ""}}); }
 
 std::string Listed(std::string_view heading, std::span<const std::string> items) {
   constexpr size_t kMost = 12;
@@ -78,14 +82,17 @@ absl::StatusOr<std::vector<std::string>> LoadWeights(std::span<const NamedTensor
                                                      Head head) {
   std::map<std::string, at::Tensor> unused;
   // Saved through PyTorch's DDP wrapper, every name starts with "module.".
-  const auto wrapped = [](const NamedTensor& weight) { return weight.name.starts_with("module."); };
+  const auto wrapped = [](const NamedTensor& weight) { return Uncompiled(weight.name).starts_with("module."); };
   const bool unwrap = std::ranges::all_of(weights, wrapped) && !std::ranges::all_of(model.parameters, wrapped);
-  for (const auto& [name, tensor] : weights) unused[unwrap ? name.substr(7) : name] = tensor;
+  for (const auto& [name, tensor] : weights) {
+    if (unused.emplace(Uncompiled(name).substr(unwrap ? 7 : 0), tensor).second) continue;
+    return Invalid("has ", Uncompiled(name), " twice, with and without torch.compile's prefix.");
+  }
 
   std::vector<std::pair<at::Tensor, at::Tensor>> copies;
   std::vector<std::string> missing, misshapen, new_head, left_over;
   for (const auto& [name, tensor] : model.State()) {
-    const auto found = unused.extract(name);
+    const auto found = unused.extract(Uncompiled(name));
     if (found.empty()) {
       if (!name.ends_with("num_batches_tracked")) missing.push_back(name);  // Older files lack this counter.
     } else if (const at::Tensor& given = found.mapped(); given.sizes() == tensor.sizes()) {

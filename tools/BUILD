@@ -62,6 +62,7 @@ cc_library(
     ],
     hdrs = ["commands.h"],
     deps = [
+        "//experiments/run:inputs",
         ":command",
         ":machine",
         ":setting_flags",

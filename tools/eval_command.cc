@@ -1,7 +1,8 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "data/load.h"
+#include "base/text.h"
 #include "experiments/run/assembly.h"
+#include "experiments/run/inputs.h"
 #include "experiments/run/request.h"
 #include "models/torch_errors.h"
 #include "models/weights.h"
@@ -25,11 +26,12 @@ void PrintScore(const trainers::Score& score, const data::Dataset& dataset) {
   }
 }
 
-absl::Status Test(const experiments::Config& config, const fs::path& weights_file) {
+absl::Status Test(const experiments::Config& config, const fs::path& weights_file,
+                  const std::optional<experiments::RunRecord>& run) {
   ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> weights, models::ReadWeights(weights_file));
-  ASSIGN_OR_RETURN(const data::Dataset dataset,
-                   data::LoadDataset({config.dataset, config.data_dir, config.image_size}));
-  if (dataset.test.count == 0) return Invalid(dataset.location, " has no test images.");
+  ASSIGN_OR_RETURN(const data::Dataset dataset, experiments::LoadTestData(config, run));
+  for (const std::string& note : dataset.notes) PrintNote(note);
+  RETURN_IF_ERROR(experiments::CheckMemory(config, dataset, /*processes=*/1, /*training=*/false));
   const trainers::DeviceOptions device = experiments::DeviceOptionsOf(config, /*gpu=*/0);
   trainers::PrepareProcess(device);
   ASSIGN_OR_RETURN(const models::Model model, experiments::BuildModel(config, dataset, device.device, {}));
@@ -43,21 +45,35 @@ absl::Status Test(const experiments::Config& config, const fs::path& weights_fil
   return absl::OkStatus();
 }
 
+// Other code may take the same weights, and compute something else.
+absl::Status CheckModelFile(const experiments::RunRecord& run) {
+  if (run.summary.model_sha256.empty()) return absl::OkStatus();
+  const std::string sha256 = experiments::FileSha256(run.config.model);
+  if (sha256.empty() || sha256 == run.summary.model_sha256) return absl::OkStatus();
+  return Invalid(run.config.model, " is not the file that ", run.folder.string(),
+                 " trained.\nPut that file back, or name the model to test with --model.");
+}
+
 absl::StatusOr<int> Eval(const Arguments& arguments) {
   if (arguments.positional.size() != 1)
     return Invalid("`lockstep eval` takes a run folder, or an experiment's file and --weights.");
   experiments::Request request{.file = arguments.positional[0], .flags = GivenSettings(arguments)};
   fs::path weights = arguments.Last("weights").value_or("");
   experiments::Config config;
+  std::optional<experiments::RunRecord> run;
   std::error_code ignored;
   if (fs::is_directory(request.file, ignored)) {
-    ASSIGN_OR_RETURN(const experiments::RunRecord run, experiments::ReadRun(request.file));
-    if (weights.empty() && run.summary.status != "finished") {
-      return Invalid(run.folder.string(), " has no final weights: its status is ", run.summary.status,
+    ASSIGN_OR_RETURN(run, experiments::ReadRun(request.file));
+    if (weights.empty() && run->summary.status != "finished") {
+      return Invalid(run->folder.string(), " has no final weights: its status is ", run->summary.status,
                      ".\nFinish it with `lockstep train --resume`.");
     }
-    if (weights.empty()) weights = run.folder / experiments::kWeightsFile;
-    config = run.config;
+    if (weights.empty()) {
+      RETURN_IF_ERROR(experiments::CheckFinalWeights(*run));
+      weights = run->folder / experiments::kWeightsFile;
+    }
+    if (!request.flags.contains("model")) RETURN_IF_ERROR(CheckModelFile(*run));
+    config = run->config;
     config.device = "auto";
     if (!fs::exists(config.data_dir, ignored)) config.data_dir.clear();
     ASSIGN_OR_RETURN(config, experiments::WithFlags(config, request));
@@ -71,13 +87,18 @@ absl::StatusOr<int> Eval(const Arguments& arguments) {
     ASSIGN_OR_RETURN(config, experiments::NewConfig(request));
     if (weights.empty()) return Invalid("name the weights to test with --weights=FILE.safetensors.");
   }
+  if (arguments.Last("weights")) {
+    weights = experiments::WeightsFileOf(weights);
+    if (auto own = experiments::RunThatWrote(weights, experiments::FileSha256(weights))) run = std::move(own);
+  }
+  if (run && !request.flags.contains("normalize")) config.normalize = run->config.normalize;
   // One process, whatever the training took.
   config.processes = 1;
   config.comm = "none";
   config.sync_batchnorm = config.cuda_graph = false;
   ASSIGN_OR_RETURN(const experiments::Placement placement, experiments::Place(config, SurveyMachine(config), {}));
   for (const std::string& reason : placement.reasons) absl::PrintF("auto %s\n", reason);
-  RETURN_IF_ERROR(models::CatchTorchErrors([&] { return Test(placement.config, weights); }));
+  RETURN_IF_ERROR(models::CatchTorchErrors([&] { return Test(placement.config, weights, run); }));
   return 0;
 }
 
@@ -85,7 +106,7 @@ absl::StatusOr<int> Eval(const Arguments& arguments) {
 
 Command EvalCommand() {
   std::vector<Flag> flags = SettingFlags({"model", "classes", "hidden", "stem", "dataset", "data_dir", "image_size",
-                                          "normalize", "threads", "device", "precision"});
+                                          "array_layout", "normalize", "threads", "device", "precision"});
   flags.insert(flags.begin(), {"weights", "FILE", "A safetensors file; else the run's own"});
   return {.name = "eval",
           .summary = "Give the loss, accuracy and accuracy by class of saved weights",
@@ -95,7 +116,8 @@ Command EvalCommand() {
           .footer =
               "Examples:\n  lockstep eval runs/mine\n  lockstep eval experiments/resnet50_4gpu.toml "
               "--weights=model.safetensors",
-          .run = Eval};
+          .run = Eval,
+          .error_status = 2};
 }
 
 }  // namespace lockstep::tools

@@ -1,7 +1,9 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "data/load.h"
 #include "experiments/config/config_file.h"
+#include "experiments/run/inputs.h"
 #include "experiments/run/request.h"
 #include "tools/commands.h"
 #include "tools/setting_flags.h"
@@ -19,9 +21,13 @@ absl::StatusOr<int> Fetch(const Arguments& arguments) {
       request.flags["dataset"] = what;
     }
     ASSIGN_OR_RETURN(const experiments::Config config, experiments::NewConfig(request));
-    ASSIGN_OR_RETURN(const std::filesystem::path location,
-                     data::FetchDataset({config.dataset, config.data_dir, config.image_size}));
-    absl::PrintF("%s is ready: %s\n", config.dataset, location.string());
+    const absl::StatusOr<std::filesystem::path> location = data::FetchDataset(experiments::DatasetOptionsOf(config));
+    if (absl::IsUnavailable(location.status())) {  // Another try may work.
+      PrintError(location.status().message());
+      return 1;
+    }
+    RETURN_IF_ERROR(location.status());
+    absl::PrintF("%s is ready: %s\n", config.dataset, location->string());
   }
   return 0;
 }
@@ -37,7 +43,8 @@ Command FetchCommand() {
           .positional_help = "an experiment, or mnist, fashion-mnist or cifar10.",
           .flags = std::move(flags),
           .footer = "Example:\n  lockstep fetch experiments/resnet50_4gpu.toml --data-dir=/scratch/data",
-          .run = Fetch};
+          .run = Fetch,
+          .error_status = 2};
 }
 
 }  // namespace lockstep::tools

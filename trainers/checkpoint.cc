@@ -11,7 +11,7 @@
 namespace lockstep::trainers {
 namespace {
 
-constexpr char kVersionKey[] = "lockstep_checkpoint_version", kChecksumKey[] = "crc32c";
+constexpr char kVersionKey[] = "lockstep_checkpoint_version", kChecksumKey[] = "crc32c", kRunKey[] = "run_id";
 constexpr int kVersion = 1;
 
 void ForEachField(auto& progress, auto visit) {
@@ -42,6 +42,7 @@ std::string Checksum(models::Safetensors content) {
 std::string Serialize(const Checkpoint& checkpoint) {
   models::Safetensors content{checkpoint.tensors, {{kVersionKey, absl::StrCat(kVersion)}}};
   ForEachField(checkpoint.progress, [&](const char* key, double value) { content.metadata[key] = ExactText(value); });
+  if (!checkpoint.run_id.empty()) content.metadata[kRunKey] = checkpoint.run_id;
   content.metadata[kChecksumKey] = Checksum(content);
   return models::Serialize(content);
 }
@@ -56,7 +57,7 @@ absl::StatusOr<Checkpoint> ParseCheckpoint(std::string_view file) {
     return absl::UnimplementedError(absl::StrCat("has format version ", version, ", and this Lockstep reads ", kVersion,
                                                  ".\nResume with the newer Lockstep that wrote it."));
   }
-  Checkpoint checkpoint{.tensors = std::move(content.tensors)};
+  Checkpoint checkpoint{.tensors = std::move(content.tensors), .run_id = content.metadata[kRunKey]};
   absl::Status status;
   ForEachField(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {
     double value = 0;

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "models/safetensors.h"
 
-// A checkpoint is a safetensors file whose metadata holds a format version, the run's progress and a checksum.
+// A checkpoint is a safetensors file whose metadata holds a format version, the run's id and progress, and a checksum.
 namespace lockstep::trainers {
 
 // Where a run stands between two steps.
@@ -28,6 +28,7 @@ struct Progress {
 struct Checkpoint {
   Progress progress;
   std::vector<models::StoredTensor> tensors;
+  std::string run_id;  // Of the run that wrote it, if that has one.
 };
 
 std::string Serialize(const Checkpoint& checkpoint);

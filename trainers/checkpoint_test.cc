@@ -6,9 +6,10 @@ namespace lockstep::trainers {
 namespace {
 
 TEST(Checkpoint, EveryFlippedByteAndEveryCutIsNoticed) {
-  const Checkpoint checkpoint{{1, 12, 2, 30, 0.1 + 0.2, 1e-9, 0}, {{"a", "F32", {2}, "12345678"}}};
+  const Checkpoint checkpoint{{1, 12, 2, 30, 0.1 + 0.2, 1e-9, 0}, {{"a", "F32", {2}, "12345678"}}, "id"};
   const std::string file = Serialize(checkpoint);
   EXPECT_EQ(ParseCheckpoint(file).value().progress, checkpoint.progress);
+  EXPECT_EQ(ParseCheckpoint(file).value().run_id, "id");
   for (size_t at = 0; at < file.size(); ++at) {
     std::string damaged = file;
     damaged[at] ^= 1;

@@ -105,15 +105,25 @@ class Loop {
     }
     if (job_.rank() == 0) RETURN_IF_ERROR(observer_.OnSteps(progress_, losses));
     if (std::isfinite(losses.back())) return absl::OkStatus();
-    return job_.Agree(absl::OutOfRangeError(
-        absl::StrCat("the loss became ", std::isnan(losses.back()) ? "NaN" : "infinite", " at step ",
-                     progress_.steps_done, " (epoch ", progress_.epochs_done + 1, ", step ", progress_.epoch_steps,
-                     ").\nLower --lr, or try --warmup-epochs or --clip-norm.")));
+    return job_.Agree(Diverged(std::isnan(losses.back()) ? "the loss became NaN at" : "the loss became infinite at"));
+  }
+
+  absl::Status Diverged(std::string_view what) const {
+    return absl::OutOfRangeError(absl::StrCat(what, " step ", progress_.steps_done, " (epoch ",
+                                              progress_.epochs_done + 1, ", step ", progress_.epoch_steps,
+                                              ").\nLower --lr, or try --warmup-epochs or --clip-norm."));
+  }
+
+  // No loss follows the last step to show what it did.
+  absl::Status CheckWeights() {
+    RETURN_IF_ERROR(job_.Agree(CheckForDrift(trainer_.weights(), job_)));
+    const absl::Status finite = CheckFinite(trainer_);
+    return job_.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
   }
 
   absl::Status EndEpoch() {
     std::optional<Score> score;
-    RETURN_IF_ERROR(job_.Agree(CheckForDrift(trainer_.weights(), job_)));
+    RETURN_IF_ERROR(CheckWeights());
     if (options_.evaluate) {
       ASSIGN_OR_RETURN(score, trainer_.Evaluate(job_));
     }
@@ -123,9 +133,9 @@ class Loop {
   }
 
   absl::Status SaveCheckpoint() {
-    // Drifted weights must not get into a checkpoint. An epoch's end has checked already.
-    if (progress_.epoch_steps > 0) RETURN_IF_ERROR(job_.Agree(CheckForDrift(trainer_.weights(), job_)));
-    ASSIGN_OR_RETURN(const std::string file, SaveState(trainer_, progress_, job_));
+    // Bad weights must not get into a checkpoint. An epoch's end has checked already.
+    if (progress_.epoch_steps > 0) RETURN_IF_ERROR(CheckWeights());
+    ASSIGN_OR_RETURN(const std::string file, SaveState(trainer_, progress_, job_, options_.run_id));
     // The others wait here, and not in a step that is being timed.
     return job_.Agree(job_.rank() == 0 ? observer_.OnCheckpoint(progress_, file) : absl::OkStatus());
   }

@@ -20,6 +20,7 @@ struct LoopOptions {
   int64_t checkpoint_every = 0;  // Steps. Each epoch ends in a checkpoint anyway.
   // The number of a signal that asks this rank to stop, or 0.
   std::function<int()> stop_signal = [] { return 0; };
+  std::string run_id;  // For the checkpoints.
 };
 
 // Hears of a run's results, on rank 0 only.
@@ -34,7 +35,7 @@ class Observer {
 };
 
 // Trains from `start` to the end, or until a signal to any rank stops all at one step, after a checkpoint. Returns that
-// signal, or 0. Losses that are not finite, and weights that have drifted, give the same error on all ranks.
+// signal, or 0. Losses or weights that are not finite, and weights that have drifted, give the same error on all ranks.
 absl::StatusOr<int> RunLoop(Trainer& trainer, comm::Job& job, const Progress& start, const LoopOptions& options,
                             Observer& observer);
 

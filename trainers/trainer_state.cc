@@ -1,5 +1,7 @@
 #include "trainers/trainer_state.h"
 
+#include <ATen/ops/stack.h>
+
 #include <algorithm>
 #include <map>
 
@@ -10,12 +12,12 @@
 
 namespace lockstep::trainers {
 
-absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job) {
+absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job, const std::string& run_id) {
   ASSIGN_OR_RETURN(const std::vector<std::string> by_rank,
                    job.Gather(models::SerializeWeights(trainer.ReplicaState())));
   if (job.rank() != 0) return "";
   const models::StoredCopies shared = models::ToStored(trainer.SharedState());
-  Checkpoint checkpoint{progress, shared.stored.tensors};
+  Checkpoint checkpoint{progress, shared.stored.tensors, run_id};
   for (const std::string& bytes : by_rank) {
     ASSIGN_OR_RETURN(const models::Safetensors buffers, models::ParseSafetensors(bytes));
     checkpoint.tensors.insert(checkpoint.tensors.end(), buffers.tensors.begin(), buffers.tensors.end());
@@ -29,6 +31,7 @@ absl::Status RestoreState(const Checkpoint& checkpoint, Trainer& trainer) {
   for (const auto& state : {trainer.SharedState(), trainer.ReplicaState()}) {
     for (const auto& [name, tensor] : state) {
       const auto found = by_name.find(name);
+      if (found == by_name.end() && name == "optimizer/skipped_steps") continue;  // Optional in a checkpoint.
       if (found == by_name.end() || tensor.sizes() != at::IntArrayRef(found->second->shape)) {
         return Invalid("the checkpoint does not fit the run's settings: it has no ", name, " of shape [",
                        absl::StrJoin(tensor.sizes(), ", "), "].");
@@ -55,6 +58,24 @@ absl::Status CheckForDrift(const Flat& weights, comm::Job& job) {
   return absl::DataLossError(absl::StrCat(
       "the weights of ", absl::StrJoin(drifted, ", "), " have drifted from those of rank ", usual - digests.begin(),
       ".\nThat points to faulty memory or a faulty link or plugin. --resume goes on from the last checkpoint."));
+}
+
+absl::Status CheckFinite(const Trainer& trainer) {
+  std::vector<std::string> names;
+  std::vector<at::Tensor> verdicts;
+  for (const auto& state : {trainer.SharedState(), trainer.ReplicaState()}) {
+    for (const auto& [name, tensor] : state) {
+      // Other buffers, such as masks, may be infinite on purpose.
+      if (!tensor.requires_grad() && !name.ends_with("running_mean") && !name.ends_with("running_var")) continue;
+      names.push_back(name.substr(name.rfind('/') + 1));
+      verdicts.push_back(tensor.detach().mul(0).sum().isnan());  // Zero times infinity is NaN.
+    }
+  }
+  const at::Tensor failed = at::stack(verdicts).cpu();
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (failed.const_data_ptr<bool>()[i]) return absl::OutOfRangeError(names[i] + " became NaN or infinite");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::trainers

@@ -64,6 +64,40 @@ cc_library(
 )
 
 cc_library(
+    name = "inputs",
+    srcs = ["inputs.cc"],
+    hdrs = ["inputs.h"],
+    deps = [
+        ":record",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "//data:dataset",
+        "//data:digest",
+        "//data:load",
+        "//data:transform",
+        "//experiments/config",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "earlier_run",
+    srcs = ["earlier_run.cc"],
+    hdrs = ["earlier_run.h"],
+    deps = [
+        ":inputs",
+        ":record",
+        ":request",
+        ":run_folder",
+        "//base:status",
+        "//base:text",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "progress_display",
     srcs = ["progress_display.cc"],
     hdrs = ["progress_display.h"],
@@ -89,6 +123,8 @@ cc_library(
     srcs = ["assembly.cc"],
     hdrs = ["assembly.h"],
     deps = [
+        "//base:text",
+        "//data:size_limit",
         "//base:status",
         "//base:version",
         "//data:dataset",
@@ -107,6 +143,8 @@ cc_library(
     srcs = ["worker.cc"],
     hdrs = ["worker.h"],
     deps = [
+        ":earlier_run",
+        ":inputs",
         ":assembly",
         ":placement",
         ":recorder",
@@ -117,7 +155,7 @@ cc_library(
         "//base:text",
         "//comm:job",
         "//comm:plugin",
-        "//data:load",
+        "//models:make_model",
         "//experiments/config:config_file",
         "//experiments/config:settings",
         "//models:torch_errors",
@@ -132,9 +170,8 @@ cc_library(
     srcs = ["diff.cc"],
     hdrs = ["diff.h"],
     deps = [
+        ":inputs",
         ":record",
-        "//base:files",
-        "//base:sha256",
         "//base:status",
         "//base:text",
         "//experiments/config:settings",

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "base/version.h"
+#include "data/size_limit.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
 
@@ -34,11 +37,12 @@ absl::Status Probe(const models::Model& model, const data::Dataset& dataset, at:
       at::zeros({2, train.height, train.width, train.channels}, at::TensorOptions(device)).permute({0, 3, 1, 2});
   model.set_training(false);
   at::Tensor logits;
-  RETURN_IF_ERROR(Prefixed(models::CatchTorchErrors([&] {
-                             logits = trainers::Forward(model, images);
-                             return absl::OkStatus();
-                           }),
-                           "the model fails on a batch of shape [", absl::StrJoin(images.sizes(), ", "), "]: "));
+  const absl::Status ran = models::CatchTorchErrors([&] {
+    logits = trainers::Forward(model, images);
+    return absl::OkStatus();
+  });
+  if (!ran.ok())
+    return Invalid("the model fails on a batch of shape [", absl::StrJoin(images.sizes(), ", "), "]: ", ran.message());
   if (logits.dim() == 2 && logits.size(0) == 2 && logits.size(1) >= dataset.classes) return absl::OkStatus();
   return Invalid(
       "for 2 images the model gives outputs of shape [", absl::StrJoin(logits.sizes(), ", "), "], and the data has ",
@@ -90,6 +94,25 @@ trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Data
       .sync = sync,
       .new_graph = config.cuda_graph ? trainers::NewCudaGraph : nullptr,
   };
+}
+
+absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int processes, bool training) {
+  const bool mlp = config.model == "mlp";
+  if (!mlp && !config.model.starts_with("resnet")) return absl::OkStatus();
+  // Only these layers grow with the settings.
+  const double classes = config.classes > 0 ? config.classes : dataset.classes;
+  const double weights = mlp ? config.hidden * (dataset.train.image_bytes() + classes)
+                             : (config.model == "resnet50" ? 2048 : 512) * classes;
+  const int optimizer_copies = config.optimizer == "adamw" ? 2 : int{config.momentum > 0};
+  // A GPU's weights are drawn on the host, and all else stays on the GPU.
+  const int copies = training && config.device == "cpu" ? 2 + optimizer_copies : 1;
+  const double bytes = sizeof(float) * weights * copies * processes, memory = data::MachineMemory();
+  if (bytes <= memory) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%s with %s%.0f classes needs at least %.1f GiB of memory for %s, and this machine or job has %.1f GiB.\n"
+      "Lower %s--classes or --processes.",
+      config.model, mlp ? absl::StrCat("hidden = ", config.hidden, " and ") : "", classes, bytes / (1 << 30),
+      Counted(processes, "process", "processes"), memory / (1 << 30), mlp ? "--hidden, " : ""));
 }
 
 absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Dataset& dataset, at::Device device,

@@ -16,6 +16,9 @@ namespace lockstep::experiments {
 trainers::DeviceOptions DeviceOptionsOf(const Config& config, int gpu);
 trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Dataset& dataset);
 
+// Refuses a built-in model that `processes` on this machine have no memory for, before any is allocated.
+absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int processes, bool training);
+
 // The model for `dataset`, once it is seen to take its images and to have an output for each class.
 absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Dataset& dataset, at::Device device,
                                          models::ReplicaGather gather);

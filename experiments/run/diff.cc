@@ -5,11 +5,11 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
-#include "base/files.h"
-#include "base/sha256.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "experiments/config/settings.h"
+#include "experiments/run/inputs.h"
 #include "experiments/run/record.h"
 #include "models/weights.h"
 
@@ -34,6 +34,11 @@ std::string SettingLines(const RunRecord& a, const RunRecord& b) {
 std::string EnvironmentLines(const Summary& a, const Summary& b) {
   std::map<std::string, std::pair<std::string, std::string>> facts = {{"data digest", {a.data_digest, b.data_digest}},
                                                                       {"plugin", {a.plugin, b.plugin}}};
+  if (!a.class_names.empty() && !b.class_names.empty()) {  // Else one of them recorded none of these.
+    facts["sha256 of the model's file"] = {a.model_sha256, b.model_sha256};
+    facts["sha256 of init"] = {a.init_sha256, b.init_sha256};
+    facts["channel means"] = {absl::StrJoin(a.channel_means, ", "), absl::StrJoin(b.channel_means, ", ")};
+  }
   for (const auto group : {&Summary::environment, &Summary::variables}) {
     for (const auto& [key, value] : a.*group) facts[key].first = value;
     for (const auto& [key, value] : b.*group) facts[key].second = value;
@@ -74,16 +79,34 @@ absl::StatusOr<std::string> TensorLines(const RunRecord& a, const RunRecord& b) 
   return text;
 }
 
+// How far a run got, whatever its log of steps has lost.
+int64_t StepsOf(const RunRecord& run, const std::map<int64_t, double>& losses) {
+  const int64_t logged = losses.empty() ? 0 : losses.rbegin()->first;
+  return run.summary.status == "finished" && !run.epochs.empty() ? run.config.epochs * run.epochs[0].steps : logged;
+}
+
 }  // namespace
 
 absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::filesystem::path& b) {
   ASSIGN_OR_RETURN(const RunRecord first, ReadRun(a));
   ASSIGN_OR_RETURN(const RunRecord second, ReadRun(b));
-  ASSIGN_OR_RETURN(const std::vector<double> x, ReadStepLosses(a));
-  ASSIGN_OR_RETURN(const std::vector<double> y, ReadStepLosses(b));
-  const auto [in_x, in_y] = std::ranges::mismatch(x, y);
-  const bool parted = in_x != x.end() && in_y != y.end();
-  const int64_t equal_steps = in_x - x.begin();
+  ASSIGN_OR_RETURN(const auto x, ReadLossesByStep(a));
+  ASSIGN_OR_RETURN(const auto y, ReadLossesByStep(b));
+  const int64_t x_steps = StepsOf(first, x), y_steps = StepsOf(second, y);
+  int64_t equal_steps = 0;
+  std::optional<int64_t> parted;
+  for (const auto& [step, loss] : x) {
+    const auto other = y.find(step);
+    if (other == y.end()) continue;
+    if (other->second != loss) {
+      parted = step;
+      break;
+    }
+    ++equal_steps;
+  }
+  const int64_t unlogged = (parted ? *parted - 1 : std::min(x_steps, y_steps)) - equal_steps;
+  const std::string gap =
+      unlogged > 0 ? absl::StrCat("Not compared, as a log lacks them: ", Counted(unlogged, "step"), ".\n") : "";
 
   std::string tensors = "The final weights are the same.\n";
   if (const RunRecord& run = first.summary.status != "finished" ? first : second; run.summary.status != "finished") {
@@ -92,20 +115,18 @@ absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::file
       return Invalid(tensors, "The first ", Counted(equal_steps, "step"),
                      " have the same losses. Finish it with --resume.");
   } else {
-    ASSIGN_OR_RETURN(const std::string x_weights, ReadFile(a / kWeightsFile));
-    ASSIGN_OR_RETURN(const std::string y_weights, ReadFile(b / kWeightsFile));
-    if (x == y && x_weights == y_weights) {
-      return RunDiff{true, absl::StrCat("same bits: ", Counted(equal_steps, "step"), ", weights sha256 ",
-                                        Sha256Of(x_weights), "\n")};
-    }
-    if (x_weights != y_weights) {
+    for (const RunRecord* finished : {&first, &second}) RETURN_IF_ERROR(CheckFinalWeights(*finished));
+    const std::string& sha256 = first.summary.weights_sha256;
+    if (sha256 != second.summary.weights_sha256) {
       ASSIGN_OR_RETURN(tensors, TensorLines(first, second));
+    } else if (!parted && x_steps == y_steps) {
+      return RunDiff{true, absl::StrCat("same bits: ", Counted(equal_steps, "step"), ", weights sha256 ", sha256, "\n", gap)};
     }
   }
   const std::string steps =
-      parted ? absl::StrCat("The first step whose loss differs is step ", equal_steps + 1, ": ", ExactText(*in_x),
-                            " and ", ExactText(*in_y), ".\n")
-             : absl::StrCat("The losses agree as far as both go, for ", x.size(), " and ", y.size(), " steps.\n");
+      parted ? absl::StrCat("The first step whose loss differs is step ", *parted, ": ", ExactText(x.at(*parted)),
+                            " and ", ExactText(y.at(*parted)), ".\n", gap)
+             : absl::StrCat("The losses agree as far as both go, for ", x_steps, " and ", y_steps, " steps.\n", gap);
   return RunDiff{
       false, absl::StrCat(a.string(), " and ", b.string(), " differ.\n",
                           Section("Settings that differ", SettingLines(first, second)),

@@ -5,6 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
@@ -33,27 +34,16 @@ void ForEachField(auto& summary, auto visit) {
   visit("automatic", summary.automatic);
   visit("overridden", summary.overridden);
   visit("launch", summary.launch);
-}
-
-absl::StatusOr<Summary> ReadSummary(const fs::path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
-  try {
-    const Json json = Json::parse(text);
-    if (const int version = json.at("format_version"); version > kRunFormatVersion) {
-      return Invalid(path.string(), " has format version ", version, ", and this Lockstep reads up to ",
-                     kRunFormatVersion, ".\nUse the newer Lockstep that wrote it.");
-    }
-    Summary summary;
-    ForEachField(summary, [&json](const char* key, auto& field) {
-      if (json.contains(key)) json[key].get_to(field);
-    });
-    return summary;
-  } catch (const Json::exception& error) {
-    return Invalid(path.string(), " is damaged: ", error.what());
-  }
+  visit("run_id", summary.run_id);
+  visit("model_sha256", summary.model_sha256);
+  visit("init_sha256", summary.init_sha256);
+  visit("class_names", summary.class_names);
+  visit("channel_means", summary.channel_means);
+  visit("channel_deviations", summary.channel_deviations);
 }
 
 absl::Status ForEachLine(const fs::path& path, absl::FunctionRef<void(const Json&)> take) {
+  if (std::error_code error; !fs::exists(path, error) && !error) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   int64_t number = 0;
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
@@ -100,18 +90,50 @@ absl::StatusOr<RunRecord> ReadRun(const fs::path& folder) {
         " is not a run folder: ", fs::exists(folder, ignored) ? "it has no summary.json." : "it does not exist."));
   }
   RunRecord run{.folder = folder};
-  ASSIGN_OR_RETURN(run.summary, ReadSummary(folder / kSummaryFile));
+  ASSIGN_OR_RETURN(const std::string summary, ReadFile(folder / kSummaryFile));
+  ASSIGN_OR_RETURN(run.summary, ParseSummary(summary, folder / kSummaryFile));
   ASSIGN_OR_RETURN(run.config, ReadConfig(folder / kConfigFile));
   RETURN_IF_ERROR(
       ForEachLine(folder / kMetricsFile, [&run](const Json& line) { run.epochs.push_back(ToEpoch(line)); }));
   return run;
 }
 
-absl::StatusOr<std::vector<double>> ReadStepLosses(const fs::path& folder) {
-  std::vector<double> losses;
-  RETURN_IF_ERROR(
-      ForEachLine(folder / kStepsFile, [&](const Json& line) { losses.push_back(Number(line.at("loss"))); }));
+absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const fs::path& folder) {
+  std::map<int64_t, double> losses;
+  RETURN_IF_ERROR(ForEachLine(folder / kStepsFile, [&](const Json& line) {
+    losses.emplace_hint(losses.end(), line.at("step").get<int64_t>(), Number(line.at("loss")));
+  }));
   return losses;
+}
+
+absl::StatusOr<std::vector<double>> ReadStepLosses(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const auto by_step, ReadLossesByStep(folder));
+  std::vector<double> losses;
+  for (const auto& [step, loss] : by_step) losses.push_back(loss);
+  return losses;
+}
+
+absl::StatusOr<Summary> ParseSummary(std::string_view text, const std::string& source) {
+  try {
+    const Json json = Json::parse(text);
+    if (const int version = json.at("format_version"); version > kRunFormatVersion) {
+      return Invalid(source, " has format version ", version, ", and this Lockstep reads up to ",
+                     kRunFormatVersion, ".\nUse the newer Lockstep that wrote it.");
+    }
+    Summary summary;
+    ForEachField(summary, [&json](const char* key, auto& field) {
+      if (json.contains(key)) json[key].get_to(field);
+    });
+    return summary;
+  } catch (const Json::exception& error) {
+    return Invalid(source, " is damaged: ", error.what());
+  }
+}
+
+std::string StorableName(const std::string& name) {
+  const Json json = name;
+  const auto dump = [&json](Json::error_handler_t on_error) { return json.dump(-1, ' ', false, on_error); };
+  return dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace) ? name : absl::CEscape(name);
 }
 
 std::string SummaryJson(const Summary& summary) {

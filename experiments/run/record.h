@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -52,6 +53,15 @@ struct Summary {
   // What the experiment's file said where the run has another value, so that a resume can tell if it was edited.
   std::map<std::string, std::string> overridden;
   std::string launch;  // Lets restarted workers find their run.
+
+  // The following are optional in a run folder.
+  std::string run_id;  // Random. Its checkpoints have it too.
+  std::string model_sha256;  // Of a TorchScript file.
+  std::string init_sha256;
+  std::vector<std::string> class_names;  // By the model's output.
+  // What images are normalized by. Empty if they are not.
+  std::vector<float> channel_means;
+  std::vector<float> channel_deviations;
 };
 
 struct RunRecord {
@@ -63,9 +73,16 @@ struct RunRecord {
 
 bool IsRunFolder(const std::filesystem::path& folder);
 
-// A last line that a crash cut short is left out.
+// A last line that a crash cut short is left out, and a log that is gone counts as empty.
 absl::StatusOr<RunRecord> ReadRun(const std::filesystem::path& folder);
 absl::StatusOr<std::vector<double>> ReadStepLosses(const std::filesystem::path& folder);
+// By step. A log that was cut short before a resume has a gap.
+absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const std::filesystem::path& folder);
+
+// Errors name `source`.
+absl::StatusOr<Summary> ParseSummary(std::string_view text, const std::string& source);
+// `name`, escaped if it is not the UTF-8 that JSON holds.
+std::string StorableName(const std::string& name);
 
 std::string SummaryJson(const Summary& summary);
 std::string EpochLine(const EpochRecord& epoch);

@@ -66,10 +66,13 @@ absl::StatusOr<Config> ResumedConfig(const RunRecord& run, const Request& reques
     RETURN_IF_ERROR(setting->Set(config, setting->Text({})));
   }
   ASSIGN_OR_RETURN(const Config file, FileConfig(request));
+  // Such a command line would have started the run, so it has to ask for all that the run is.
+  const bool stands_alone = request.continue_run && request.resume.empty();
   if (!request.file.empty()) {
     for (const Setting* setting : Differences(file, run.config)) {
       const auto earlier = run.summary.overridden.find(setting->key);
-      const bool unedited = earlier != run.summary.overridden.end() && earlier->second == setting->Text(file);
+      const bool unedited =
+          !stands_alone && earlier != run.summary.overridden.end() && earlier->second == setting->Text(file);
       if (!unedited && setting->key != "name") RETURN_IF_ERROR(setting->Set(config, setting->Text(file)));
     }
   }

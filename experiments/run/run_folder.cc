@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/files.h"
@@ -64,23 +65,40 @@ absl::Status RefuseIfUsed(const fs::path& out) {
       absl::StrCat(out.string(), " is not empty, and a run overwrites nothing.\nChoose another --out."));
 }
 
-// The length of the first `lines` lines.
-absl::StatusOr<size_t> LengthOfLines(const fs::path& path, int64_t lines) {
-  if (lines == 0) return 0;
+// Cuts a log back to the line of step or epoch number `last`, which each line starts with.
+absl::Status CutBack(const fs::path& path, std::string_view unit, int64_t last) {
+  RETURN_IF_ERROR(AppendToFile(path, ""));
   ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   size_t length = 0;
-  for (int64_t found = 0; found < lines; ++found) {
-    length = text.find('\n', length) + 1;
-    if (length == 0)
-      return Invalid(path.string(), " is cut short: it has ", Counted(found, "line"),
-                     ", and the checkpoint follows line ", lines, ".");
+  int64_t kept = 0;
+  for (size_t begin = 0, end = 0; kept < last && (end = text.find('\n', begin)) != text.npos; begin = end + 1) {
+    const std::string_view field = std::string_view(text).substr(begin, text.find_first_of(",\n", begin) - begin);
+    int64_t number = 0;
+    if (!absl::SimpleAtoi(field.substr(field.find(':') + 1), &number)) continue;
+    if (number > last) break;
+    kept = number;
+    length = end + 1;
   }
-  return length;
+  if (kept < last) {
+    PrintWarning(absl::StrCat(path.string(), " is cut short, so it will lack ", unit, " ", kept + 1, " to ", last,
+                              ".\nThe weights are not affected."));
+  }
+  return truncate(path.c_str(), length) == 0 ? absl::OkStatus() : FileError("write", path);
 }
 
-absl::Status Truncate(const fs::path& path, size_t length) {
-  RETURN_IF_ERROR(AppendToFile(path, ""));
-  return truncate(path.c_str(), length) == 0 ? absl::OkStatus() : FileError("write", path);
+// With no checkpoint to go on from, finished epochs would be lost until they are computed again.
+absl::Status SetLogsAside(const fs::path& run) {
+  if (ReadFile(run / kMetricsFile).value_or("").empty()) return absl::OkStatus();
+  std::string suffix = ".old";
+  std::error_code ignored;
+  for (int copy = 2; fs::exists(run / (kMetricsFile + suffix), ignored); ++copy) suffix = absl::StrCat(".old", copy);
+  for (const char* log : {kStepsFile, kMetricsFile}) {
+    if (rename((run / log).c_str(), (run / (log + suffix)).c_str()) != 0 && errno != ENOENT)
+      return FileError("rename", run / log);
+  }
+  PrintWarning(absl::StrCat(run.string(), " has no checkpoint, so training starts from the first step.\n",
+                            "Its logs so far are kept as *.jsonl", suffix, "."));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -124,18 +142,27 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const fs::path& path)
 }
 
 std::optional<fs::path> RunFolder::FindLaunch(const fs::path& out, const std::string& launch) {
+  if (launch.empty()) return std::nullopt;
+  std::map<fs::file_time_type, fs::path> by_time;
+  std::error_code ignored;
   for (const fs::path& path : out.empty() ? Entries(kDefaultParent) : std::vector{out}) {
-    if (const absl::StatusOr<RunRecord> run = ReadRun(path); run.ok() && run->summary.launch == launch) return path;
+    if (const absl::StatusOr<RunRecord> run = ReadRun(path); run.ok() && run->summary.launch == launch)
+      by_time[fs::last_write_time(path / kConfigFile, ignored)] = path;
   }
-  return std::nullopt;
+  return by_time.empty() ? std::nullopt : std::optional(by_time.rbegin()->second);
 }
 
 RunFolder::~RunFolder() { close(lock_); }
 
-absl::StatusOr<std::string> RunFolder::ReadCheckpoint() {
+absl::StatusOr<std::string> RunFolder::ReadCheckpoint(const std::string& run_id) {
   for (std::vector<fs::path> files = Checkpoints(path_); !files.empty(); files.pop_back()) {
     ASSIGN_OR_RETURN(std::string bytes, ReadFile(files.back()));
-    absl::Status status = Prefixed(trainers::ParseCheckpoint(bytes).status(), files.back().string(), " ");
+    const absl::StatusOr<trainers::Checkpoint> checkpoint = trainers::ParseCheckpoint(bytes);
+    if (checkpoint.ok() && checkpoint->run_id != run_id) {
+      return Invalid(files.back().string(), " is a checkpoint of another run.\nMove it out of ",
+                     (path_ / kCheckpointFolder).string(), ".");
+    }
+    absl::Status status = Prefixed(checkpoint.status(), files.back().string(), " ");
     if (status.ok()) return bytes;
     if (absl::IsUnimplemented(status)) return status;
     if (files.size() == 1) {
@@ -150,8 +177,6 @@ absl::StatusOr<std::string> RunFolder::ReadCheckpoint() {
 
 absl::Status RunFolder::Begin(const Config& config, const Summary& summary, const trainers::Progress& progress) {
   keep_checkpoints_ = config.keep_checkpoints;
-  ASSIGN_OR_RETURN(const size_t steps_length, LengthOfLines(path_ / kStepsFile, progress.steps_done));
-  ASSIGN_OR_RETURN(const size_t metrics_length, LengthOfLines(path_ / kMetricsFile, progress.epochs_done));
   RETURN_IF_ERROR(MakeFolders(path_ / kCheckpointFolder));
   std::error_code ignored;
   for (const fs::path& file : damaged_) fs::rename(file, file.string() + ".damaged", ignored);
@@ -160,8 +185,9 @@ absl::Status RunFolder::Begin(const Config& config, const Summary& summary, cons
       if (file.extension() == ".part") fs::remove(file, ignored);
     }
   }
-  RETURN_IF_ERROR(Truncate(path_ / kStepsFile, steps_length));
-  RETURN_IF_ERROR(Truncate(path_ / kMetricsFile, metrics_length));
+  if (progress.steps_done == 0) RETURN_IF_ERROR(SetLogsAside(path_));
+  RETURN_IF_ERROR(CutBack(path_ / kStepsFile, "steps", progress.steps_done));
+  RETURN_IF_ERROR(CutBack(path_ / kMetricsFile, "epochs", progress.epochs_done));
   RETURN_IF_ERROR(WriteFileAtomically(path_ / kConfigFile, ToToml(config)));
   RETURN_IF_ERROR(WriteSummary(summary));
   ASSIGN_OR_RETURN(events_, EventWriter::Open(path_, progress.steps_done + 1));

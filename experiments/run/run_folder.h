@@ -20,16 +20,18 @@ class RunFolder {
   // A new folder: `out`, which must not hold anything, or else one below `runs` named after `name` and the time.
   static absl::StatusOr<std::unique_ptr<RunFolder>> Create(const std::filesystem::path& out, const std::string& name);
   static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const std::filesystem::path& path);
-  // The run that `launch` began before its workers were restarted, in `out` or below `runs`.
+  // The newest run that `launch` began before its workers were restarted, in `out` or below `runs`.
   static std::optional<std::filesystem::path> FindLaunch(const std::filesystem::path& out, const std::string& launch);
   ~RunFolder();
 
   const std::filesystem::path& path() const { return path_; }
 
   // The newest checkpoint that is whole, or nothing if there never was one. Warns of damaged ones and changes nothing.
-  absl::StatusOr<std::string> ReadCheckpoint();
+  // Refuses one of another run than `run_id`.
+  absl::StatusOr<std::string> ReadCheckpoint(const std::string& run_id = "");
 
   // Starts writing at `progress`. Whatever the logs hold beyond it goes, since it will be computed again.
+  // Warns of what they lack before it.
   absl::Status Begin(const Config& config, const Summary& summary, const trainers::Progress& progress);
   absl::Status AddSteps(int64_t last_step, std::span<const double> losses);
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);

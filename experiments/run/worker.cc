@@ -2,7 +2,9 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <random>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/files.h"
@@ -10,11 +12,13 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "comm/plugin.h"
-#include "data/load.h"
 #include "experiments/config/config_file.h"
 #include "experiments/config/settings.h"
 #include "experiments/run/assembly.h"
+#include "experiments/run/earlier_run.h"
+#include "experiments/run/inputs.h"
 #include "experiments/run/recorder.h"
+#include "models/make_model.h"
 #include "models/torch_errors.h"
 #include "models/weights.h"
 #include "trainers/trainer_state.h"
@@ -35,6 +39,20 @@ Facts LibraryVariables() {
   return variables;
 }
 
+std::string NewRunId() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x", random(), random());
+}
+
+// The usual cause of a result that is worse on several GPUs.
+std::string StepSizeText(const Config& config) {
+  return absl::StrCat("global batch ", absl::uint128(config.replicas * config.batch_size) * config.accumulate,
+                      ", effective learning rate ", config.lr * (config.scale_lr ? config.replicas : 1),
+                      config.replicas == 1 ? ""
+                      : config.scale_lr    ? absl::StrCat(" (", config.lr, " x ", config.replicas, " replicas)")
+                                           : " (not scaled by the replicas)");
+}
+
 class Worker {
  public:
   Worker(comm::Job& job, const WorkerOptions& options)
@@ -43,6 +61,10 @@ class Worker {
   absl::StatusOr<int> Run() {
     absl::Status status = models::CatchTorchErrors([this] {
       RETURN_IF_ERROR(SettleConfig());
+      ASSIGN_OR_RETURN(const std::string finished, job_.Broadcast(earlier_ && earlier_->finished ? "yes" : ""));
+      if (first_ && finished.empty()) Announce();
+      RETURN_IF_ERROR(ReadInputs());
+      if (!finished.empty()) return LeaveFinishedRun();
       RETURN_IF_ERROR(Prepare());
       RETURN_IF_ERROR(Start());
       RETURN_IF_ERROR(Train());
@@ -73,17 +95,14 @@ class Worker {
     return told[0] == 0 ? absl::OkStatus() : job_.Agree({static_cast<absl::StatusCode>(told[0]), told.substr(1)});
   }
 
-  absl::Status OpenEarlierRun(std::string& config_text) {
-    std::filesystem::path path = request_.resume;
-    if (path.empty() && options_.launch.environment && options_.launch.environment->restarts > 0) {
-      path = RunFolder::FindLaunch(request_.out, options_.launch_id).value_or("");
-    }
-    if (path.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(folder_, RunFolder::Open(path));
-    ASSIGN_OR_RETURN(earlier_, ReadRun(path));
-    ASSIGN_OR_RETURN(const Config config, ResumedConfig(*earlier_, request_, options_.launch.placed()));
-    config_text = ToToml(config);
-    ASSIGN_OR_RETURN(checkpoint_, folder_->ReadCheckpoint());
+  absl::Status FindEarlierRun(std::string& config_text) {
+    Request request = request_;
+    request.restarted |= options_.launch.environment && options_.launch.environment->restarts > 0;
+    ASSIGN_OR_RETURN(earlier_, OpenEarlierRun(request, options_.launch_id, options_.launch.placed()));
+    if (!earlier_) return absl::OkStatus();
+    folder_ = std::move(earlier_->folder);
+    checkpoint_ = std::move(earlier_->checkpoint);
+    config_text = ToToml(earlier_->config);
     return absl::OkStatus();
   }
 
@@ -98,7 +117,7 @@ class Worker {
 
   absl::Status SettleConfig() {
     std::string resumed_text;
-    RETURN_IF_ERROR(OnFirst([&] { return OpenEarlierRun(resumed_text); }));
+    RETURN_IF_ERROR(OnFirst([&] { return FindEarlierRun(resumed_text); }));
     ASSIGN_OR_RETURN(resumed_text, job_.Broadcast(std::move(resumed_text)));
     RETURN_IF_ERROR(OnAll([&] {
       ASSIGN_OR_RETURN(const Config config, OwnConfig(resumed_text));
@@ -156,12 +175,57 @@ class Worker {
     return job_.Agree(trainers::CheckDistinct(uuids));
   }
 
+  // What the run says of the weights that training starts from. Only the first rank has its folder.
+  absl::StatusOr<Summary> TrainedBefore() {
+    std::optional<RunRecord> run;
+    if (earlier_) run = earlier_->record;
+    if (first_ && !earlier_ && !config_.init.empty())
+      run = RunThatWrote(WeightsFileOf(config_.init), summary_.init_sha256);
+    ASSIGN_OR_RETURN(const std::string text, job_.Broadcast(run ? SummaryJson(run->summary) : ""));
+    return text.empty() ? Summary() : ParseSummary(text, kSummaryFile);
+  }
+
+  absl::Status ReadInputs() {
+    if (models::IsModelFile(config_.model)) summary_.model_sha256 = FileSha256(config_.model);
+    if (!config_.init.empty()) summary_.init_sha256 = FileSha256(WeightsFileOf(config_.init));
+    ASSIGN_OR_RETURN(const Summary trained, TrainedBefore());
+    RETURN_IF_ERROR(OnAll([&] {
+      ASSIGN_OR_RETURN(dataset_, LoadTrainingData(config_, trained, job_.local_size()));
+      return absl::OkStatus();
+    }));
+    Describe(dataset_, summary_);
+    if (first_ && !earlier_) NoteInheritance(config_, trained, dataset_);
+    return OnFirst(
+        [this] { return earlier_ ? CheckSameInputs(*earlier_, summary_, dataset_.location) : absl::OkStatus(); });
+  }
+
+  absl::Status CompareInputs() {
+    Facts facts = {{"the data's digest", dataset_.digest}};
+    const auto add_file = [&facts](const std::filesystem::path& file, const std::string& sha256) {
+      if (!sha256.empty()) facts["the sha256 of " + file.filename().string()] = sha256;
+    };
+    add_file(config_.model, summary_.model_sha256);
+    // Only the first rank needs the file of initial weights.
+    ASSIGN_OR_RETURN(const std::string init, job_.Broadcast(summary_.init_sha256));
+    if (!init.empty()) add_file(config_.init, summary_.init_sha256.empty() ? init : summary_.init_sha256);
+    for (const auto& [name, tensor] : model_.State())
+      facts["the shape of " + name] = absl::StrJoin(tensor.sizes(), "x");
+    return job_.RequireSame(facts);
+  }
+
+  absl::Status LeaveFinishedRun() {
+    if (first_) {
+      absl::PrintF("%s is already finished, with weights sha256 %s\n", folder_->path().string(),
+                   earlier_->record.summary.weights_sha256);
+      fflush(stdout);
+    }
+    return job_.Leave();
+  }
+
   absl::Status Prepare() {
     const trainers::DeviceOptions device = DeviceOptionsOf(config_, gpu_);
-    if (first_) Announce();
     RETURN_IF_ERROR(OnAll([&] {
-      ASSIGN_OR_RETURN(dataset_,
-                       data::LoadDataset({config_.dataset, config_.data_dir, config_.image_size, job_.local_size()}));
+      RETURN_IF_ERROR(CheckMemory(config_, dataset_, job_.local_size(), /*training=*/true));
       trainers::PrepareProcess(device);
       ASSIGN_OR_RETURN(model_, BuildModel(config_, dataset_, device.device, [this](const at::Tensor& value) {
                          const absl::StatusOr<at::Tensor> all = collectives_->Stack(value, "BatchNorm's statistics");
@@ -170,10 +234,7 @@ class Worker {
                        }));
       return CheckBatches(config_, TrainerOptionsOf(config_, dataset_).plan, model_);
     }));
-    Facts facts = {{"the data's digest", dataset_.digest}};
-    for (const auto& [name, tensor] : model_.State())
-      facts["the shape of " + name] = absl::StrJoin(tensor.sizes(), "x");
-    RETURN_IF_ERROR(job_.RequireSame(facts));
+    RETURN_IF_ERROR(CompareInputs());
     RETURN_IF_ERROR(OnFirst(
         [this] { return checkpoint_.empty() && !config_.init.empty() ? LoadInitialWeights() : absl::OkStatus(); }));
 
@@ -191,6 +252,7 @@ class Worker {
     absl::PrintF("%s: %s on %s, %s x batch %d, %s with the %s reduction\n", config_.name, config_.model,
                  config_.dataset, Counted(config_.replicas, "replica"), config_.batch_size, config_.strategy,
                  config_.reduction);
+    absl::PrintF("%s\n", StepSizeText(config_));
     absl::PrintF("running on %s (%s) over %s\n", Counted(job_.size(), "process", "processes"), config_.device,
                  plugin_->info().name);
     for (const std::string& reason : placement_.reasons) absl::PrintF("  auto %s\n", reason);
@@ -199,7 +261,7 @@ class Worker {
   }
 
   absl::Status LoadInitialWeights() const {
-    ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> weights, models::ReadWeights(config_.init));
+    ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> weights, models::ReadWeights(WeightsFileOf(config_.init)));
     const absl::StatusOr<std::vector<std::string>> fresh =
         models::LoadWeights(weights, model_, models::Head::kMayBeNew);
     RETURN_IF_ERROR(Prefixed(fresh.status(), config_.init, " "));
@@ -210,7 +272,8 @@ class Worker {
   }
 
   absl::Status Start() {
-    RETURN_IF_ERROR(OnFirst([this] { return earlier_ ? CompareWithEarlierRun() : absl::OkStatus(); }));
+    summary_.run_id = NewRunId();
+    if (earlier_) CarryOver(earlier_->record.summary, summary_);
     RETURN_IF_ERROR(trainer_->BroadcastState());
     ASSIGN_OR_RETURN(const std::string file, job_.Broadcast(std::move(checkpoint_)));
     RETURN_IF_ERROR(OnAll([&] {
@@ -227,22 +290,6 @@ class Worker {
     return OnFirst([this] { return BeginFolder(); });
   }
 
-  absl::Status CompareWithEarlierRun() {
-    const Summary& earlier = earlier_->summary;
-    if (earlier.data_digest != dataset_.digest) {
-      return Invalid("can't resume: the data in ", dataset_.location, " is not what the run trained on (digest ",
-                     dataset_.digest, ", not ", earlier.data_digest, ").\nName the run's data with --data-dir.");
-    }
-    summary_.replayable &= earlier.replayable;
-    for (const auto& [key, value] : earlier.environment) {
-      if (summary_.environment[key] == value) continue;
-      summary_.replayable = false;
-      PrintWarning(absl::StrCat("the run had ", key, " ", value, " and goes on with ", summary_.environment[key],
-                                ".\nIt may not end in the bits of a run that never stopped."));
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status BeginFolder() {
     for (const std::string& note : dataset_.notes) PrintNote(note);
     if (config_.eval && dataset_.test.count == 0) PrintNote("the data has no test images, so there is no evaluation.");
@@ -256,16 +303,15 @@ class Worker {
     if (folder_ == nullptr) {
       ASSIGN_OR_RETURN(folder_, RunFolder::Create(request_.out, config_.name));
     }
-    summary_.data_digest = dataset_.digest;
     summary_.plugin = absl::StrCat(plugin_->info().name, " (", plugin_->info().library_version, ")");
     summary_.interface = job_.interface();
     summary_.hosts = job_.hosts();
     summary_.variables = LibraryVariables();
     summary_.automatic = placement_.automatic;
-    summary_.overridden = earlier_ ? earlier_->summary.overridden : Facts();
+    summary_.overridden = earlier_ ? earlier_->record.summary.overridden : Facts();
     if (earlier_ && request_.file.empty()) {
-      for (const Setting* changed : Differences(earlier_->config, config_))
-        summary_.overridden.emplace(changed->key, changed->Text(earlier_->config));
+      for (const Setting* changed : Differences(earlier_->record.config, config_))
+        summary_.overridden.emplace(changed->key, changed->Text(earlier_->record.config));
     } else {
       summary_.overridden = Overridden(config_, request_);
     }
@@ -285,7 +331,7 @@ class Worker {
   absl::Status Train() {
     Recorder recorder(folder_.get(), {config_.epochs, trainer_->options().plan.steps(), progress_.steps_done});
     const trainers::LoopOptions loop{config_.epochs, config_.eval && dataset_.test.count > 0, config_.checkpoint_every,
-                                     options_.stop_signal};
+                                     options_.stop_signal, summary_.run_id};
     ASSIGN_OR_RETURN(signal_, trainers::RunLoop(*trainer_, job_, progress_, loop, recorder));
     return absl::OkStatus();
   }
@@ -339,7 +385,7 @@ class Worker {
 
   // The first rank's.
   std::unique_ptr<RunFolder> folder_;
-  std::optional<RunRecord> earlier_;
+  std::optional<EarlierRun> earlier_;
   std::string checkpoint_;
   Summary summary_;
 };
