@@ -27,12 +27,24 @@ cc_library(
     hdrs = ["config_file.h"],
     deps = [
         ":config",
+        ":limited_file",
         ":settings",
         "//base:files",
         "//base:status",
         "//base:text",
         "@deps//:absl",
         "@deps//:toml",
+    ],
+)
+
+cc_library(
+    name = "limited_file",
+    srcs = ["limited_file.cc"],
+    hdrs = ["limited_file.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "@deps//:absl",
     ],
 )
 

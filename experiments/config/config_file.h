@@ -16,6 +16,9 @@ class table;  // NOLINT(readability-identifier-naming)
 
 namespace lockstep::experiments {
 
+// The text of an experiment or a study, if it is no larger than 1 MiB.
+absl::StatusOr<std::string> ReadTomlText(const std::filesystem::path& path);
+
 // Errors give `source`, the line and the cause.
 absl::StatusOr<toml::table> ParseToml(std::string_view text, const std::string& source);
 

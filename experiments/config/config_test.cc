@@ -43,6 +43,54 @@ TEST(Config, ErrorsGiveTheLineAndTheCause) {
   EXPECT_THAT(Parse(""), FailsWith("holds no settings"));
 }
 
+TEST(Config, TakesKeywordsInAnyLetterCaseAndLeavesNamesAlone) {
+  ASSERT_OK_AND_ASSIGN(const Config config,
+                       Parse("dataset = 'CIFAR10'\noptimizer = 'AdamW'\ncomm = 'MPI'\nname = 'Mine'\n"
+                             "processes = 'Auto'\ninit = 'W.safetensors'\ndevice = 'CPU'"));
+  EXPECT_EQ(config, (Config{.name = "Mine",
+                            .init = "W.safetensors",
+                            .dataset = "cifar10",
+                            .optimizer = "adamw",
+                            .comm = "mpi",
+                            .device = "cpu"}));
+  EXPECT_EQ(Parse("comm = 'MyPlugin'")->comm, "MyPlugin");
+}
+
+TEST(Config, NamesWhatIsHardToSee) {
+  EXPECT_THAT(Parse("```toml\nlr = 1\n```"), FailsWith("Remove the code fence"));
+  EXPECT_THAT(Parse("lr = 1\repochs = 2\r"), FailsWith("end in CR alone"));
+  EXPECT_THAT(Parse("lr = 1\nepochs = 2\u00a0000"), FailsWith("no-break space"));
+  EXPECT_THAT(Parse("name = \u201cmine\u201d"), FailsWith("curly quotes"));
+  EXPECT_THAT(Parse("flip = True"), FailsWith("in lower case"));
+}
+
+std::string Repeated(std::string_view piece, int times) {
+  std::string text;
+  while (times-- > 0) text += piece;
+  return text;
+}
+
+TEST(Config, RefusesWhatNestsTooDeepOrIsTooLarge) {
+  constexpr int kDeep = 100000;
+  for (const std::string& text : {
+           Repeated("a.", kDeep) + "a = 1",
+           "[" + Repeated("a.", kDeep) + "a]",
+           "[[" + Repeated("'=' . ", kDeep) + "a]]",
+           "x = {" + Repeated(R"("\",#".)", kDeep) + "a = 1}",
+           "x = {y = '''a'''', " + Repeated("a.", kDeep) + "a = 1}",
+       }) {
+    EXPECT_THAT(Parse(text), FailsWith("a.toml:1: this has more than 8 parts")) << text.substr(0, 30);
+  }
+  EXPECT_THAT(Parse("x = " + Repeated("[", kDeep)), FailsWith("nested"));
+  EXPECT_THAT(Parse("x = " + Repeated("{a.b.c.d.e.f.g.h = ", kDeep)), FailsWith("nested"));
+  EXPECT_THAT(ReadConfig("/dev/zero"), FailsWith("/dev/zero is larger than 1 MiB"));
+  EXPECT_OK(Parse("# ............\nname = 'a.b.c.d.e.f.g.h.i.j'"));
+}
+
+TEST(Config, AFileThatCannotBeReadIsBadInput) {
+  for (const char* path : {"./gone.toml", "/"}) EXPECT_TRUE(absl::IsInvalidArgument(ReadConfig(path).status())) << path;
+}
+
 TEST(Config, RefusesCombinationsThatCannotWork) {
   EXPECT_OK(Validate({}));
   EXPECT_THAT(Validate({.processes = 5}), FailsWith("5 processes are more than the experiment's 4 replicas"));

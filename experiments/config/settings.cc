@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "absl/functional/overload.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -109,9 +111,15 @@ absl::Status CheckRange(const Setting& setting, double value, std::string_view t
   return absl::OkStatus();
 }
 
-absl::Status CheckText(const Setting& setting, std::string_view text) {
+// Keywords are taken in any letter case. Paths, names and models, which programs register, stay as they are.
+absl::Status SetText(const Setting& setting, std::string_view text, std::string& value) {
   const std::vector<std::string> choices = absl::StrSplit(setting.value_name, '|');
-  return choices.size() == 1 ? absl::OkStatus() : CheckChoice(text, choices);
+  const std::string lower = absl::AsciiStrToLower(text);
+  const bool names_a_plugin = lower == "auto" || lower == "gloo" || lower == "mpi" || lower == "nccl";
+  const bool is_keyword = setting.key == "dataset" || (setting.key == "comm" && names_a_plugin) ||
+                          (choices.size() > 1 && std::ranges::count(choices, lower) > 0);
+  value = is_keyword ? lower : text;
+  return choices.size() == 1 ? absl::OkStatus() : CheckChoice(value, choices);
 }
 
 }  // namespace
@@ -135,7 +143,7 @@ absl::Status Setting::Set(Config& config, std::string_view text) const {
                           return Invalid("must be true or false, not '", text, "'.");
                         },
                         [&](int64_t Config::* member) {
-                          if (key == "processes" && text == "auto") text = "0";
+                          if (key == "processes" && absl::EqualsIgnoreCase(text, "auto")) text = "0";
                           if (absl::SimpleAtoi(text, &(config.*member))) return CheckRange(*this, config.*member, text);
                           return Invalid("must be a whole number, not '", text, "'.");
                         },
@@ -143,10 +151,7 @@ absl::Status Setting::Set(Config& config, std::string_view text) const {
                           if (absl::SimpleAtod(text, &(config.*member))) return CheckRange(*this, config.*member, text);
                           return Invalid("must be a number, not '", text, "'.");
                         },
-                        [&](std::string Config::* member) {
-                          config.*member = text;
-                          return CheckText(*this, text);
-                        },
+                        [&](std::string Config::* member) { return SetText(*this, text, config.*member); },
                     },
                     field);
 }
@@ -157,6 +162,8 @@ const std::vector<Setting>& Settings() {
 }
 
 absl::StatusOr<const Setting*> FindSetting(std::string_view key) {
+  constexpr size_t kLongestKey = 60;
+  key = key.substr(0, kLongestKey);
   std::vector<std::string> keys;
   for (const Setting& setting : Settings()) {
     if (setting.key == key || setting.flag() == key) return &setting;

@@ -38,7 +38,6 @@ cc_library(
     srcs = ["study.cc"],
     hdrs = ["study.h"],
     deps = [
-        "//base:files",
         "//base:status",
         "//base:text",
         "//experiments/config",

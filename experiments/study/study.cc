@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "experiments/config/config_file.h"
@@ -18,6 +17,9 @@ namespace fs = std::filesystem;
 using experiments::Config;
 using experiments::Setting;
 
+constexpr size_t kMostVariants = 200;
+constexpr size_t kMostSeeds = 1000;
+
 std::string Where(const toml::node& node) {
   return absl::StrCat(node.source().path ? *node.source().path : "", ":", node.source().begin.line, ": ");
 }
@@ -27,11 +29,14 @@ absl::Status TakeSettings(toml::table& table, Variant& variant) {
   const toml::node* seeds = table.get("seeds");
   if (seeds != nullptr) {
     if (table.contains("seed")) return Invalid(Where(*seeds), "both seed and seeds are set.\nRemove seed.");
-    if (!seeds->is_array() || !seeds->as_array()->is_homogeneous<int64_t>()) {
+    const toml::array* list = seeds->as_array();
+    if (list == nullptr || !(list->is_homogeneous<int64_t>() || list->is_homogeneous<std::string>())) {
       return Invalid(Where(*seeds), "seeds must be a list of whole numbers, such as [0, 100, 200].");
     }
     std::vector<std::string> texts;
-    for (const toml::node& seed : *seeds->as_array()) texts.push_back(absl::StrCat(seed.as_integer()->get()));
+    for (const toml::node& seed : *list) {
+      texts.push_back(seed.is_string() ? seed.as_string()->get() : absl::StrCat(seed.as_integer()->get()));
+    }
     const absl::StatusOr<std::vector<int64_t>> parsed = ParseSeeds(texts);
     RETURN_IF_ERROR(Prefixed(parsed.status(), Where(*seeds)));
     variant.seeds = *parsed;
@@ -105,6 +110,8 @@ absl::StatusOr<std::vector<std::string>> SetEverywhere(const std::map<std::strin
 
 absl::StatusOr<std::vector<int64_t>> ParseSeeds(const std::vector<std::string>& texts) {
   ASSIGN_OR_RETURN(const Setting* setting, experiments::FindSetting("seed"));
+  if (texts.size() > kMostSeeds)
+    return Invalid("there are ", texts.size(), " seeds, and the limit is ", kMostSeeds, ".");
   std::vector<int64_t> seeds;
   Config config;
   for (const std::string& text : texts) {
@@ -118,7 +125,7 @@ absl::StatusOr<std::vector<int64_t>> ParseSeeds(const std::vector<std::string>& 
 
 absl::StatusOr<Study> ReadStudy(const fs::path& path) {
   const fs::path file = experiments::FindExperiment(path);
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(file));
+  ASSIGN_OR_RETURN(const std::string text, experiments::ReadTomlText(file));
   ASSIGN_OR_RETURN(toml::table table, experiments::ParseToml(text, path.string()));
   toml::node* list = table.get("variants");
   if (list == nullptr && !table.contains("seeds")) {
@@ -128,6 +135,10 @@ absl::StatusOr<Study> ReadStudy(const fs::path& path) {
   }
   if (list != nullptr && !list->is_array_of_tables()) {
     return Invalid(Where(*list), "variants must be a list of sections.\nBegin each with the line [[variants]].");
+  }
+  if (list != nullptr && list->as_array()->size() > kMostVariants) {
+    return Invalid(Where(*list), "there are ", list->as_array()->size(), " variants, and the limit is ", kMostVariants,
+                   ".");
   }
   // Moved, since a copy would forget the lines.
   toml::array variants = list == nullptr ? toml::array(toml::table()) : std::move(*list->as_array());

@@ -69,6 +69,18 @@ TEST(Study, NamesTheLineOfAMistake) {
   }
 }
 
+TEST(Study, TakesSeedsInQuotesAsItDoesOtherNumbers) { EXPECT_EQ(FoldersOf(*Parse("seeds = ['3']")), "base/seed-3"); }
+
+TEST(Study, RefusesMoreSeedsOrVariantsThanItsLimits) {
+  std::string seeds = "seeds = [", variants;
+  for (int i = 0; i <= 1000; ++i) {
+    absl::StrAppend(&seeds, i, ",");
+    absl::StrAppend(&variants, "[[variants]]\nlr = ", i, "\n");
+  }
+  EXPECT_THAT(Parse(seeds + "]"), FailsWith("there are 1001 seeds, and the limit is 1000"));
+  EXPECT_THAT(Parse(variants), FailsWith("there are 1001 variants, and the limit is 200"));
+}
+
 TEST(Study, ThePinnedOnesAreValid) {
   for (const auto& [name, runs] : {std::pair("quickstart", 9),
                                    {"resnet50_ddp_vs_horovod", 12},
