@@ -4,10 +4,23 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "caveats",
+    srcs = ["caveats.cc"],
+    hdrs = ["caveats.h"],
+    deps = [
+        ":fairness",
+        ":run",
+        ":seeds",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "comparison",
     srcs = ["comparison.cc"],
     hdrs = ["comparison.h"],
     deps = [
+        ":caveats",
         ":fairness",
         ":run",
         ":seeds",

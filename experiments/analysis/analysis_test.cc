@@ -202,6 +202,50 @@ TEST(Comparison, NamesWhatDiffersAndWhatIsUnfair) {
   EXPECT_EQ(shorter.verdicts->convergence.difference, 0);
 }
 
+Variant WithSettings(const std::map<std::string, Setting>& changed, const std::vector<double>& levels = {1, 2}) {
+  Provenance provenance = {.settings = changed, .weights_sha256 = "ab"};
+  provenance.settings.insert(
+      {{"reduction", {"ordered"}}, {"strategy", {"ddp", false}}, {"lr", {"0.1"}}, {"model", {"mlp"}}, {"init", {""}}});
+  return WithProvenance(VariantOf(levels), provenance);
+}
+
+TEST(Comparison, SaysWhenVariantsAreEqualByConstruction) {
+  const std::pair<const std::string, Setting> horovod = {"strategy", {"horovod", false}};
+  const std::pair<const std::string, Setting> native = {"reduction", {"native"}};
+  const Variant plain = WithSettings({});
+  EXPECT_TRUE(Second(plain, WithSettings({horovod})).equal_by_construction);
+  EXPECT_FALSE(Second(plain, plain).equal_by_construction);
+  EXPECT_FALSE(Second(plain, WithSettings({horovod, {"lr", {"0.2"}}})).equal_by_construction);
+  EXPECT_FALSE(Second(WithSettings({native}), WithSettings({native, horovod})).equal_by_construction);
+  EXPECT_FALSE(Second(plain, WithSettings({horovod}, {1, 3})).equal_by_construction);
+  EXPECT_FALSE(Second(plain, VariantOf({1, 2})).equal_by_construction);
+}
+
+TEST(Comparison, SaysThatTheStrategiesAreNotTheRealTools) {
+  const Variant plain = WithSettings({});
+  EXPECT_THAT(Compare({plain, WithSettings({{"strategy", {"horovod", false}}})}, {}, {}).notes,
+              testing::ElementsAre(HasSubstr("ddp and horovod are Lockstep's own")));
+  EXPECT_THAT(Compare({plain, {"Horovod", VariantOf({1}).runs}}, {}, {}).notes, testing::IsEmpty());
+}
+
+TEST(Verdict, SaysWhenAllSeedsShareTheWeightsOfAFile) {
+  const Variant plain = WithSettings({});
+  for (const char* key : {"model", "init"}) {
+    const Variant from_file = WithSettings({{key, {"/a/net.pt"}}}, {3, 4});
+    EXPECT_THAT(Convergence(plain, from_file).explanation, HasSubstr("All seeds share the weights in /a/net.pt"));
+    EXPECT_THAT(Compare({from_file}, {}, {}).notes, Contains(HasSubstr("All seeds share the weights in /a/net.pt")));
+  }
+  EXPECT_THAT(Convergence(plain, plain).explanation, testing::Not(HasSubstr("share the weights")));
+}
+
+TEST(Verdict, HoldsASingleRunAgainstTheBaselinesSeeds) {
+  const Criteria last = {.metric = Metric::kFinalLoss};
+  const Verdict verdict = Convergence(VariantOf({6, 12, 18}), VariantOf({9}), last);
+  EXPECT_EQ(verdict.outcome, Outcome::kCantTell);
+  EXPECT_THAT(verdict.explanation, HasSubstr("differs by +50% on seed 0"));
+  EXPECT_THAT(verdict.explanation, HasSubstr("of 1.000 to 3.000, and this run's 1.500 lies among them."));
+}
+
 TEST(NumberText, KeepsTheDigitsThatMatter) {
   EXPECT_EQ(Rounded(0.406151), "0.4062");
   EXPECT_EQ(Rounded(-1234567.8, 3), "-1,234,568");

@@ -1,10 +1,12 @@
 #include "experiments/analysis/comparison.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "experiments/analysis/caveats.h"
 #include "experiments/analysis/seeds.h"
 
 namespace lockstep::analysis {
@@ -59,6 +61,7 @@ Comparison Compare(std::vector<Variant> variants, const Criteria& criteria, cons
   }
   comparison.targets = CompleteTargets(targets, by_seed);
   const std::vector<Verdicts> verdicts = Judge(by_seed, criteria);
+  if (std::optional<std::string> note = OwnStrategiesNote(variants)) comparison.notes.push_back(*std::move(note));
 
   for (size_t i = 0; i < variants.size(); ++i) {
     VariantResult& result =
@@ -67,8 +70,12 @@ Comparison Compare(std::vector<Variant> variants, const Criteria& criteria, cons
     result.replayable = std::ranges::all_of(
         result.variant.runs, [](const Run& run) { return !run.provenance || run.provenance->replayable; });
     MeasureScaling(baseline, result);
+    const std::string shared_weights = SharedWeightsNote(std::array<const Variant*, 2>{&by_seed.front(), &by_seed[i]});
+    if (by_seed.size() == 1 && !shared_weights.empty()) comparison.notes.push_back(shared_weights);
     if (i == 0) continue;
     result.verdicts = verdicts[i - 1];
+    if (!shared_weights.empty()) absl::StrAppend(&result.verdicts->convergence.explanation, " ", shared_weights);
+    result.equal_by_construction = AreEqualByConstruction(baseline.variant, result.variant);
     result.changed_settings = ChangedSettings(baseline.variant.runs.front(), result.variant.runs.front());
     result.unfairness = UnfairnessOf(baseline.variant, result.variant);
     result.largest_loss_gap = LargestLossGap(baseline.summary, result.summary);

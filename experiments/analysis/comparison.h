@@ -24,6 +24,7 @@ struct VariantResult {
   std::optional<double> largest_loss_gap;  // Between the mean curves in any one epoch, as a share of the first's.
   std::optional<double> speedup;           // In samples a second, or else in epochs a second.
   std::optional<double> efficiency;        // The speed-up over the growth in processes.
+  bool equal_by_construction = false;      // No setting that differs could have changed a bit.
 };
 
 // All that a report says.
@@ -32,6 +33,7 @@ struct Comparison {
   Targets targets;
   std::vector<VariantResult> results;
   std::vector<std::string> warnings;
+  std::vector<std::string> notes;  // How to read it.
 };
 
 // `variants` is not empty, and the first is the baseline. Leaves the title to the caller.

@@ -40,12 +40,20 @@ struct Provenance {
   std::string replay_command;
 };
 
+// The first line of a log that a figure came from.
+struct Origin {
+  std::string figure;  // Such as "loss".
+  int line = 0;        // 0 in a format that has no lines.
+  std::string text;
+};
+
 struct Run {
   std::string source;  // The folder or file.
   std::optional<int64_t> seed;
   std::vector<Epoch> epochs;             // At least one, in rising order. There may be gaps.
   std::optional<Provenance> provenance;  // Absent for an imported log.
   std::string taken;                     // For an imported log: what was read from it, in words.
+  std::vector<Origin> origins;
 };
 
 // One way of training, with at least one run.

@@ -179,10 +179,29 @@ Evidence Weigh(const Sides& sides, const Quantity& quantity, double margin, std:
     verdict.seeds_needed = kFewestUsefulSeeds;
     verdict.explanation =
         absl::StrCat("The ", quantity.name, share == 0 ? " is the same" : " differs by " + SignedPercent(share),
+                     sides.paired ? absl::StrCat(" on seed ", *sides.variant.front()->seed) : "",
                      ", but one seed can't show the noise. Run at least ", kFewestUsefulSeeds,
                      " seeds of each to test it against the margin of ", evidence.Margin(), ".");
   }
   return evidence;
+}
+
+// One run can't be tested, but it can be held against the scatter of the baseline's seeds.
+std::string AmongTheBaselinesSeeds(const Variant& baseline, const Run& run, Metric metric) {
+  Sides sides = {.variant = {&run}};
+  for (const Run& seed : baseline.runs) sides.baseline.push_back(&seed);
+  const Quantity quantity = ConvergenceQuantity(sides, metric);
+  if (!quantity.of) return "";
+  const std::vector<double> values = Measure(quantity, sides.baseline);
+  const double own = quantity.of(run);
+  if (CountDiverged(values) > 0 || !std::isfinite(own)) return "";
+  const auto [least, most] = std::ranges::minmax(values);
+  return absl::StrCat(" The baseline's ", values.size(), " seeds have a ", quantity.name, " of ", Rounded(least),
+                      " to ", Rounded(most), ", and this run's ", Rounded(own), " lies ",
+                      own < least  ? "below"
+                      : own > most ? "above"
+                                   : "among",
+                      " them.");
 }
 
 Evidence WeighConvergence(const Variant& baseline, const Variant& variant, const Criteria& criteria) {
@@ -195,7 +214,11 @@ Evidence WeighConvergence(const Variant& baseline, const Variant& variant, const
                                          Counted(std::ssize(common.baseline), "seed"), ". There is nothing to test.")}};
   }
   const Sides sides = ChooseSides(baseline, variant);
-  return Weigh(sides, ConvergenceQuantity(sides, criteria.metric), criteria.margin, "--margin");
+  Evidence evidence = Weigh(sides, ConvergenceQuantity(sides, criteria.metric), criteria.margin, "--margin");
+  if (baseline.runs.size() > 1 && variant.runs.size() == 1) {
+    evidence.verdict.explanation += AmongTheBaselinesSeeds(baseline, variant.runs.front(), criteria.metric);
+  }
+  return evidence;
 }
 
 Verdict Conclude(const Evidence& evidence, double alpha) {

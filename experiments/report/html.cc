@@ -65,13 +65,16 @@ std::string Gist(const Comparison& comparison, std::string_view subject, Verdict
   for (const Outcome outcome :
        {Outcome::kBetter, Outcome::kWorse, Outcome::kSameBits, Outcome::kEquivalent, Outcome::kCantTell}) {
     std::vector<std::string> names;
+    bool by_construction = outcome == Outcome::kSameBits;
     for (const VariantResult& result : std::span(comparison.results).subspan(1)) {
-      if (((*result.verdicts).*aspect).outcome == outcome)
-        names.push_back(Substitute("<q>$0</q>", Escaped(result.variant.name)));
+      if (((*result.verdicts).*aspect).outcome != outcome) continue;
+      names.push_back(Substitute("<q>$0</q>", Escaped(result.variant.name)));
+      by_construction &= result.equal_by_construction;
     }
     const bool all = names.size() > 1 && names.size() + 1 == comparison.results.size();
-    if (!names.empty())
-      clauses.push_back(Clause(outcome, all ? "all" : absl::StrJoin(names, " and "), names.size() > 1));
+    if (names.empty()) continue;
+    clauses.push_back(Clause(outcome, all ? "all" : absl::StrJoin(names, " and "), names.size() > 1) +
+                      (by_construction ? ", by construction" : ""));
   }
   return Substitute("$0: $1.", subject, absl::StrJoin(clauses, "; "));
 }
@@ -105,6 +108,7 @@ std::string VerdictSection(const Comparison& comparison) {
           : Substitute("<p class=\"lead\">Against <q>$0</q><br>$1<br>$2</p>\n", Escaped(baseline.variant.name),
                        Gist(comparison, "In convergence", &Verdicts::convergence),
                        Gist(comparison, "In time", &Verdicts::time));
+  for (const std::string& note : comparison.notes) html += Paragraph("note", note);
   for (const std::string& warning : comparison.warnings) html += Paragraph("warning", warning);
   for (const VariantResult& result : std::span(comparison.results).subspan(1)) {
     StrAppend(

@@ -64,6 +64,11 @@ Json RunJson(const analysis::Run& run) {
     json["replay"] = run.provenance->replay_command;
   } else {
     json["taken"] = run.taken;
+    for (const analysis::Origin& origin : run.origins) {
+      Json& entry = json["origins"][origin.figure];
+      entry["line"] = origin.line > 0 ? Json(origin.line) : Json();
+      entry["text"] = origin.text;
+    }
   }
   return json;
 }
@@ -96,6 +101,7 @@ Json VariantJson(const analysis::VariantResult& result) {
     entry["value"] = change.value;
     entry["changes_mathematics"] = change.changes_mathematics;
   }
+  json["equal_by_construction"] = result.equal_by_construction;
   json["warnings"] = result.unfairness;
   Put(json, "drop_rate", summary.drop_rate);
   Put(json, "seconds_per_epoch", summary.seconds_per_epoch);
@@ -124,6 +130,7 @@ std::string ReportJson(const analysis::Comparison& comparison) {
   json["target_loss"] = OrNull(comparison.targets.loss);
   json["target_accuracy"] = OrNull(comparison.targets.accuracy);
   json["warnings"] = comparison.warnings;
+  json["notes"] = comparison.notes;
   for (const analysis::VariantResult& result : comparison.results) json["variants"].push_back(VariantJson(result));
   return json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
 }

@@ -143,6 +143,11 @@ std::vector<std::string> RemarksOn(const Comparison& comparison, const VariantRe
   } else if (result.verdicts && baseline.provenance && own.provenance) {
     remarks.emplace_back(baseline.seed == own.seed ? "No setting differs." : "Only the seed differs.");
   }
+  if (result.equal_by_construction) {
+    remarks.emplace_back(
+        "Equal by construction: under the ordered reduction no such setting can change a bit, so only the time can "
+        "differ. That the curves agree is a check of Lockstep, and no finding about convergence.");
+  }
   if (result.largest_loss_gap && result.verdicts->convergence.outcome != analysis::Outcome::kSameBits) {
     remarks.push_back(result.largest_loss_gap == 0
                           ? "The loss curves coincide."

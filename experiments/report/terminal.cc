@@ -129,6 +129,7 @@ std::string TerminalReport(const Comparison& comparison) {
         Labelled("note:", absl::StrJoin(RemarksOn(comparison, result), " ")),
         Labelled("unfair?", absl::StrJoin(result.unfairness, " ")));
   }
+  if (!comparison.notes.empty()) absl::StrAppend(&text, "\n", Labelled("note:", absl::StrJoin(comparison.notes, " ")));
   return text;
 }
 

@@ -60,6 +60,7 @@ cc_test(
         "//base:testing",
         "//experiments/config:config_file",
         "//experiments/run:record",
+        "@deps//:absl",
         "@deps//:gtest_main",
     ],
 )

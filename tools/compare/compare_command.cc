@@ -112,7 +112,8 @@ Command CompareCommand() {
               "Examples:\n"
               "  lockstep compare runs/ddp runs/horovod --out report\n"
               "  lockstep compare runs/my_study --group 'PyTorch=logs/ddp-seed*.csv' --out report",
-          .run = Compare};
+          .run = Compare,
+          .error_status = 2};
 }
 
 }  // namespace lockstep::tools

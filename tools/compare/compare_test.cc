@@ -1,3 +1,4 @@
+#include "absl/strings/ascii.h"
 #include "base/files.h"
 #include "base/testing.h"
 #include "experiments/config/config_file.h"
@@ -68,6 +69,23 @@ TEST_F(CompareTest, ReportsOnRunFolders) {
   EXPECT_THAT(Output("time_split.svg"), HasSubstr("2.00 s, 25% waiting"));
 }
 
+TEST_F(CompareTest, SaysEverywhereWhatIsEqualByConstructionAndWhoseTheStrategiesAre) {
+  WriteRun("ddp", {});
+  WriteRun("horovod", {.strategy = "horovod", .comm = "mpi", .processes = 2});
+  testing::internal::CaptureStdout();
+  const absl::Status status = Compare({"ddp", "horovod"});
+  const std::string terminal = testing::internal::GetCapturedStdout();
+  ASSERT_OK(status);
+  for (std::string text : {terminal, Output("report.html")}) {
+    absl::RemoveExtraAsciiWhitespace(&text);
+    EXPECT_THAT(text, HasSubstr("Equal by construction"));
+    EXPECT_THAT(text, HasSubstr("not those of the real tools"));
+  }
+  EXPECT_THAT(Output("report.html"), HasSubstr("<b>same bits</b>, by construction"));
+  EXPECT_THAT(Output("report.json"), HasSubstr(R"("equal_by_construction": true)"));
+  EXPECT_THAT(Output("report.json"), HasSubstr("not those of the real tools"));
+}
+
 TEST_F(CompareTest, NamesAndGroupsItsInputs) {
   Write("a/log.csv", "epoch,loss\n1,1\n");
   Write("b/log.csv", "epoch,loss\n1,2\n");
@@ -112,6 +130,7 @@ TEST_F(CompareTest, RefusesBadInputAndLosesNothing) {
   EXPECT_THAT(Compare({}, {{"group", {"x=*.tsv"}}}), FailsWith("matches no file"));
   EXPECT_THAT(Compare({}, {{"group", {"x=a.csv", "y=*.csv"}}}), FailsWith("is in the groups 'x' and 'y'"));
   EXPECT_EQ(Output("report.csv"), log);
+  EXPECT_EQ(CompareCommand().error_status, 2);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -56,7 +57,7 @@ std::vector<Flag> ReportFlags() {
 absl::StatusOr<ReportOptions> ParseReportOptions(const Arguments& arguments) {
   ReportOptions options = {.title = arguments.Last("title").value_or("")};
   if (const std::optional<std::string> metric = arguments.Last("metric")) {
-    const auto* known = std::ranges::find(kMetrics, *metric);
+    const auto* known = std::ranges::find(kMetrics, absl::AsciiStrToLower(*metric));
     if (known == std::end(kMetrics))
       return Invalid("--metric must be one of ", absl::StrJoin(kMetrics, ", "), "; not '", *metric, "'.");
     options.criteria.metric = static_cast<analysis::Metric>(known - kMetrics);

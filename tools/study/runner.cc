@@ -36,12 +36,14 @@ class Runner {
       ASSIGN_OR_RETURN(const std::string orders,
                        peers_.Broadcast(first() ? OrdersFor(plan[i], i + 1, plan.size()) : ""));
       if (orders.empty()) continue;
-      const absl::StatusOr<bool> succeeded = Train(plan[i], absl::StrSplit(orders, kSeparator));
-      if (!succeeded.ok()) return peers_.Fail(succeeded.status());
+      const absl::StatusOr<int> status = Train(plan[i], absl::StrSplit(orders, kSeparator));
+      if (!status.ok()) return peers_.Fail(status.status());
       // This also keeps the next run from beginning while a rank is still in this one.
-      ASSIGN_OR_RETURN(const std::vector<std::string> results, peers_.AllGather(*succeeded ? "ok" : "failed"));
+      ASSIGN_OR_RETURN(const std::vector<std::string> results, peers_.AllGather(absl::StrCat(*status)));
       ASSIGN_OR_RETURN(outcome.stop_signal, AnyStopSignal());
-      if (std::ranges::count(results, "failed") > 0) outcome.failed.push_back(plan[i].folder);
+      if (std::ranges::count(results, "0") == std::ssize(results)) continue;
+      outcome.failed.push_back(plan[i].folder);
+      outcome.all_refused &= std::ranges::count(results, "2") > 0;
     }
     return outcome;
   }
@@ -68,7 +70,8 @@ class Runner {
     return orders;
   }
 
-  absl::StatusOr<bool> Train(const PlannedRun& run, const std::vector<std::string>& orders) {
+  // Returns the exit status.
+  absl::StatusOr<int> Train(const PlannedRun& run, const std::vector<std::string>& orders) {
     // Other ranks have no folder, so their settings stay in memory.
     const comm::Descriptor memory(first() ? -1 : memfd_create("settings", MFD_CLOEXEC));
     const std::string settings = first() ? std::filesystem::absolute(study::SettingsFile(options_.folder, run)).string()
@@ -93,7 +96,7 @@ class Runner {
       if (train.exit_status() == 128 + number || train.fatal_signal() == number) stop_signal_ = number;
     }
     if (first()) putchar('\n');
-    return train.exit_status() == 0;
+    return train.exit_status().value_or(1);
   }
 
   absl::StatusOr<int> AnyStopSignal() {

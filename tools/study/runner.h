@@ -21,6 +21,7 @@ struct RunnerOptions {
 struct RunnerOutcome {
   int stop_signal = 0;
   std::vector<std::string> failed;  // The folders of those runs.
+  bool all_refused = true;          // Whether each of them ended with the status for bad input.
 };
 
 // Runs or resumes what has not finished, each as a child process on every rank, and goes on after one that fails. All

@@ -90,7 +90,8 @@ absl::Status KeepWhatCanRun(comm::Job& peers, Study& study) {
 // Returns a lock on the folder.
 absl::StatusOr<comm::Descriptor> OpenFolder(const fs::path& folder, const Study& study,
                                             const std::vector<PlannedRun>& plan) {
-  RETURN_IF_ERROR(MakeFolders(folder));
+  if (const absl::Status made = MakeFolders(folder); !made.ok())
+    return Invalid(made.message(), "\nChoose another --out.");
   comm::Descriptor lock(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
   // Some file systems have no locks, and then only each run's own guard is left.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
@@ -118,7 +119,9 @@ absl::Status Conclude(const fs::path& folder, const RunnerOutcome& outcome, Repo
     PrintNote("the study was stopped. The same command goes on from here.");
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(study::Results results, study::ReadResults(folder));
+  absl::StatusOr<study::Results> read = study::ReadResults(folder);
+  if (!read.ok()) return outcome.all_refused ? read.status() : absl::AbortedError(read.status().message());
+  study::Results results = *std::move(read);
   if (options.title.empty()) options.title = results.name;
   RETURN_IF_ERROR(Report(std::move(results.variants), results.warnings, options, folder));
   if (outcome.failed.empty()) return absl::OkStatus();
@@ -154,7 +157,7 @@ absl::StatusOr<int> RunStudy(const Arguments& arguments) {
 absl::StatusOr<int> RunAndPrintErrorOnce(const Arguments& arguments) {
   const absl::StatusOr<int> status = RunStudy(arguments);
   if (!status.ok()) comm::PrintErrorOnce(status.status());
-  return status.value_or(1);
+  return status.value_or(absl::IsInvalidArgument(status.status()) ? 2 : 1);
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ echo "A failed run loses no other, and a plugin that can't run is left out."
 study 1
 holds out "1 run failed: late/seed-0"
 holds runs/small/report.csv '"horovod",1,2,"same bits"'
+holds runs/small/report.html "Equal by construction"
 holds runs/small/report.html "Left out absent"
 holds runs/small/report.html "Left out late/seed-0"
 
@@ -52,10 +53,21 @@ echo "compare judges its folder anew."
 holds anew/report.csv '"ddp",1,2,"same bits"'
 
 echo "It mixes no settings, and a plugin that the user names must run."
-study 1 --out=runs/small --epochs=3
+study 2 --out=runs/small --epochs=3
 holds out "was run with epochs = 2, and now it is 3"
-study 1 --comm=absent
+study 2 --comm=absent
 [[ ! -e runs/small-2 ]] || fail "it began without its plugin"
+
+echo "Bad input ends with status 2."
+study 2 --seeds=1,1
+study 2 --out=small.toml
+study 2 --out=none --model=absent
+holds out "there is no model 'absent'"
+for command in study compare; do
+  status=0
+  "$lockstep" $command absent >out 2>&1 || status=$?
+  ((status == 2)) || fail "$command: exit status $status for a missing file"
+done
 
 echo "SIGTERM stops it, and the same command resumes the run."
 long=(--epochs=1000000 --keep-checkpoints=1)
