@@ -21,19 +21,33 @@ jobs:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
-      # The build fetches Gloo with apt, which needs current lists.
-      - run: sudo apt-get update
       - run: .ci/run
 
-  # The runner needs only an NVIDIA driver: everything else comes from the locks.
+  # The CUDA build, on a double of the GPU.
+  gpu-double:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          persist-credentials: false
+      - run: .github/prepare-runner
+      - run: .ci/full gpu-double
+
+  # The runner needs only an NVIDIA driver: everything else comes from the locks. With no such runner the job would wait
+  # in the queue for a day, so it runs only once the repository variable GPU_RUNNER is `true`.
   gpu:
-    # A fork can edit this line in its pull request, so the repository must also require approval for workflows from
+    # A fork can edit these lines in its pull request, so the repository must also require approval for workflows from
     # all outside contributors (Settings > Actions > General).
-    if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
+    if: >-
+      vars.GPU_RUNNER == 'true' &&
+      (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
     runs-on: [self-hosted, linux, x64, gpu]
     timeout-minutes: 120
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
+      - name: Check that the runner has a GPU
+        run: nvidia-smi --list-gpus | grep '^GPU 0'
       - run: tools/bazel test --config=cuda --test_tag_filters=gpu //...
