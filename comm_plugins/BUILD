@@ -24,3 +24,11 @@ sh_test(
     ],
     data = [":comm_plugins"],
 )
+
+sh_test(
+    name = "presence_test",
+    size = "small",
+    srcs = ["presence_test.sh"],
+    args = ["$(rootpaths :comm_plugins)"],
+    data = [":comm_plugins"],
+)
