@@ -18,6 +18,7 @@ cc_library(
     deps = [
         ":communicator",
         ":diagnosis",
+        ":grace",
         ":launch_environment",
         ":meeting_point",
         ":network",
@@ -25,6 +26,7 @@ cc_library(
         ":plugin_communicator",
         ":protocol",
         ":rendezvous",
+        ":secret",
         ":watchdog",
         "//base:status",
         "//base:text",
@@ -39,6 +41,7 @@ cc_library(
     hdrs = ["launch_environment.h"],
     visibility = ["//visibility:public"],
     deps = [
+        ":ancestry",
         "//base:status",
         "@deps//:absl",
     ],
@@ -59,6 +62,32 @@ cc_library(
 )
 
 cc_library(
+    name = "admission",
+    srcs = ["admission.cc"],
+    hdrs = ["admission.h"],
+    deps = [
+        ":protocol",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "ancestry",
+    srcs = ["ancestry.cc"],
+    hdrs = ["ancestry.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "agent_store",
     srcs = ["agent_store.cc"],
     hdrs = ["agent_store.h"],
@@ -74,7 +103,10 @@ cc_library(
     name = "connection",
     srcs = ["connection.cc"],
     hdrs = ["connection.h"],
-    deps = [":descriptor"],
+    deps = [
+        ":descriptor",
+        ":signer",
+    ],
 )
 
 cc_library(
@@ -91,6 +123,10 @@ cc_library(
     name = "diagnosis",
     srcs = ["diagnosis.cc"],
     hdrs = ["diagnosis.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+    ],
     deps = [
         ":protocol",
         "//base:status",
@@ -100,10 +136,24 @@ cc_library(
 )
 
 cc_library(
+    name = "grace",
+    hdrs = ["grace.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "hub",
     srcs = ["hub.cc"],
     hdrs = ["hub.h"],
     deps = [
+        ":admission",
         ":connection",
         ":descriptor",
         ":diagnosis",
@@ -177,6 +227,10 @@ cc_library(
     name = "rendezvous",
     srcs = ["rendezvous.cc"],
     hdrs = ["rendezvous.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+    ],
     deps = [
         ":connection",
         ":hub",
@@ -192,8 +246,49 @@ cc_library(
 )
 
 cc_library(
+    name = "secret",
+    srcs = ["secret.cc"],
+    hdrs = ["secret.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        ":launch_environment",
+        ":network",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "signer",
+    srcs = ["signer.cc"],
+    hdrs = ["signer.h"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:crypto",
+    ],
+)
+
+cc_library(
     name = "timing",
     hdrs = ["timing.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+)
+
+cc_library(
+    name = "traffic",
+    srcs = ["traffic.cc"],
+    hdrs = ["traffic.h"],
+    deps = [
+        ":network",
+    ],
 )
 
 cc_library(
@@ -203,9 +298,11 @@ cc_library(
     deps = [
         ":connection",
         ":diagnosis",
+        ":network",
         ":plugin_communicator",
         ":protocol",
         ":timing",
+        ":traffic",
         "//base:status",
         "@deps//:absl",
     ],
@@ -219,6 +316,7 @@ cc_test(
         "job_test.cc",
         "launch_environment_test.cc",
         "plugin_test.cc",
+        "secret_test.cc",
     ],
     data = ["//comm_plugins/mpi:liblockstep_mpi.so"],
     deps = [
@@ -228,6 +326,9 @@ cc_test(
         ":network",
         ":plugin",
         ":protocol",
+        ":rendezvous",
+        ":secret",
+        ":signer",
         "//base:files",
         "//base:testing",
         "//comm/abi",

@@ -1,5 +1,7 @@
 #include "comm/communicator.h"
 
+#include <sys/socket.h>
+
 #include <atomic>
 #include <latch>
 #include <thread>
@@ -7,6 +9,7 @@
 
 #include "base/testing.h"
 #include "comm/abi/lockstep_comm.h"
+#include "comm/network.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
 
@@ -141,6 +144,40 @@ TEST(Watchdog, WarnsOfASlowRankButDoesNotFail) {
   };
   EXPECT_THAT(RunRanks(2, slow, TestMemory::kHost, {.timeout = 2s, .warn = warn}), Each(absl::OkStatus()));
   EXPECT_THAT(warning, AllOf(testing::HasSubstr("in barrier #1"), testing::HasSubstr("busy after 0 collectives")));
+}
+
+TEST(Watchdog, WaitsForACollectiveWhileItsBytesArrive) {
+  // A barrier that stands for one over a slow link: it trickles bytes to itself until the hub has noticed.
+  static std::atomic<bool> warned;
+  warned = false;
+  LockstepPlugin table = TestPlugin().table();
+  table.barrier = [](auto...) -> LockstepCode {
+    const Descriptor listener = ListenTcp("127.0.0.1", 0).value();
+    const Descriptor sender = DialTcp({"127.0.0.1"}, OwnPort(listener)).value();
+    const Descriptor receiver = Accept(listener);
+    for (char bytes[1000] = {}; !warned; std::this_thread::sleep_for(20ms)) {
+      send(sender.get(), bytes, sizeof(bytes), 0);
+      recv(receiver.get(), bytes, sizeof(bytes), 0);
+    }
+    return LOCKSTEP_OK;
+  };
+  ASSERT_OK_AND_ASSIGN(const Plugin slow, Plugin::FromTable(&table, "slow"));
+  const auto body = [&](Job& job) -> absl::Status {
+    ASSIGN_OR_RETURN(Communicator * communicator, job.Connect(slow));
+    return communicator->Barrier();
+  };
+  const auto warn = [](const std::string& text) { warned = text.starts_with("the link is slow"); };
+  EXPECT_THAT(RunJobs(2, body, {.timeout = 3s, .warn = warn}), Each(absl::OkStatus()));
+}
+
+TEST(Watchdog, LeavesABusyRankItsGrace) {
+  const auto body = [](Job& job) {
+    if (job.rank() == 0) return Invalid("broken.");
+    std::this_thread::sleep_for(4s);
+    return job.Agree(absl::OkStatus());
+  };
+  const auto last_resort = [](const absl::Status&) { ADD_FAILURE() << "the rank was ended"; };
+  EXPECT_THAT(RunJobs(2, body, {.last_resort = last_resort, .grace = 1h}), Each(FailsWith("broken.")));
 }
 
 TEST(Watchdog, FindsAnErrorInWorkThatNobodyWaitsFor) {

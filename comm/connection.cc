@@ -54,8 +54,33 @@ Frame Encode(Kind kind, std::span<const std::string> fields) {
 
 void Connection::Send(Frame frame) {
   if (closed()) return;
-  outbox_.push_back(std::move(frame));
+  const std::string_view bytes = *outbox_.emplace_back(std::move(frame));
+  if (own_signer_) {
+    Header header{};
+    memcpy(&header, bytes.data(), sizeof(header));
+    const std::string signature = own_signer_->Sign(static_cast<uint32_t>(header.kind), bytes.substr(sizeof(header)));
+    outbox_.push_back(std::make_shared<std::string>(signature));
+  }
   Flush();
+}
+
+void Connection::Authenticate(std::string_view secret, const std::string& rank_challenge,
+                              const std::string& hub_challenge, bool as_hub) {
+  own_signer_.emplace(secret, Pack(Fields{as_hub ? "hub" : "rank", rank_challenge, hub_challenge}));
+  peer_signer_.emplace(secret, Pack(Fields{as_hub ? "rank" : "hub", rank_challenge, hub_challenge}));
+}
+
+void Connection::Deliver(std::string body, std::vector<Message>& inbox) {
+  if (!peer_signer_) return inbox.push_back({header_.kind, Unpack(body)});
+  const std::string_view content = std::string_view(body).substr(0, header_.size);
+  if (peer_signer_->Verify(static_cast<uint32_t>(header_.kind), content, body.substr(content.size()))) {
+    return inbox.push_back({header_.kind, Unpack(content), /*verified=*/true});
+  }
+  forged_ = true;
+  // The peer learns that the secrets differ, and gets nothing to test guesses against.
+  own_signer_.emplace(NewChallenge(), "");
+  Send(Encode(Kind::kNone));
+  Close();
 }
 
 void Connection::Flush() {
@@ -92,10 +117,10 @@ bool Connection::Pump(std::vector<Message>& inbox) {
         Close();
         break;
       }
-      body_.resize(header_.size);
+      body_.resize(header_.size + (peer_signer_ ? Signer::kBytes : 0));
     }
     if (received_ == sizeof(Header) + body_.size()) {
-      inbox.push_back({header_.kind, Unpack(std::exchange(body_, {}))});
+      Deliver(std::exchange(body_, {}), inbox);
       received_ = 0;
     }
   }

@@ -6,11 +6,13 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "comm/descriptor.h"
+#include "comm/signer.h"
 
 namespace lockstep::comm {
 
@@ -32,11 +34,14 @@ enum class Kind : uint32_t {
   kSet,        // To the hub, and on to all ranks: key, value.
   kCollect,    // To the hub: route, name, value. To a rank: the values routed to it.
   kComplaint,  // To the hub: a Complaint.
+  kChallenge,  // With a secret, the first message each way, the rank's first: random bytes. All later ones are signed.
+  kTraffic,    // To the hub: how many bytes the rank's plugins have received since its last kTraffic.
 };
 
 struct Message {
   Kind kind;
   Fields fields;
+  bool verified = false;  // Whether it came with the right signature.
 };
 
 // An encoded message, which many connections can share.
@@ -54,8 +59,16 @@ class Connection {
   // What to wait for before the next Pump.
   pollfd Interest() const;
 
+  // From now on signs each message, and closes at the first that comes without the peer's signature. As the signatures
+  // depend on both challenges, each end's first message is its response to the other's.
+  void Authenticate(std::string_view secret, const std::string& rank_challenge, const std::string& hub_challenge,
+                    bool as_hub);
+  bool authenticating() const { return own_signer_.has_value(); }
+  // Whether it was closed because of a wrong signature.
+  bool forged() const { return forged_; }
+
   // A stranger's messages must be small.
-  void Trust() { largest_ = UINT64_MAX; }
+  void Trust() { largest_ = INT64_MAX; }
   void Close() { socket_.Close(); }
   bool closed() const { return !socket_.valid(); }
   // Whether it was closed because the peer speaks another protocol.
@@ -70,6 +83,7 @@ class Connection {
 
  private:
   void Flush();
+  void Deliver(std::string body, std::vector<Message>& inbox);
 
   Descriptor socket_;
   std::deque<Frame> outbox_;
@@ -79,6 +93,9 @@ class Connection {
   size_t received_ = 0;  // Of the header and the body.
   uint64_t largest_ = 1 << 22;
   bool garbled_ = false;
+  std::optional<Signer> own_signer_;
+  std::optional<Signer> peer_signer_;
+  bool forged_ = false;
 };
 
 }  // namespace lockstep::comm

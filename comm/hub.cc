@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "comm/admission.h"
 #include "comm/network.h"
 
 namespace lockstep::comm {
@@ -17,12 +19,16 @@ constexpr double kHoldLibraryError = 1;
 
 constexpr double kLinger = 2;
 constexpr double kFirstArrivalWarning = 10;
+// A collective that moves fewer bytes a second than this is stuck.
+constexpr double kLeastTraffic = 1000;
 
 }  // namespace
 
-Hub::Hub(Descriptor listener, Hello own, Timing timing, std::function<void(const std::string&)> warn)
+Hub::Hub(Descriptor listener, Hello own, std::string secret, Timing timing,
+         std::function<void(const std::string&)> warn)
     : listener_(std::move(listener)),
       own_(std::move(own)),
+      secret_(std::move(secret)),
       timing_(timing),
       warn_(std::move(warn)),
       clock_(timing),
@@ -68,8 +74,13 @@ void Hub::Exchange() {
     std::vector<Message> inbox;
     if (peer.connection.Pump(inbox)) peer.last_heard = now_;
     for (Message& message : inbox) {
-      if (!closing_since_) Handle(peer, message);
+      if (!peer.hello) {
+        HandleStranger(peer, message);
+      } else if (!closing_since_) {
+        Handle(peer, message);
+      }
     }
+    if (!peer.hello && peer.connection.forged()) NoteObjection("a process has another secret than rank 0.");
   }
   peers_.remove_if([&](const Peer& peer) {
     return !peer.hello && (peer.connection.closed() || now_ - peer.last_heard > timing_.timeout);
@@ -81,19 +92,17 @@ void Hub::Exchange() {
 }
 
 void Hub::Handle(Peer& peer, Message& message) {
-  if (!peer.hello) {
-    if (message.kind == Kind::kHello) Greet(peer, Hello::Read(message.fields));
-    return;
-  }
   Activity& activity = activities_[peer.hello->rank];
   if (message.kind == Kind::kHeartbeat) {
     std::vector<Progress> progress = Progress::Read(message.fields);
-    if (progress != activity.progress) last_change_ = now_;
+    if (progress != activity.progress) NoteChange();
     activity.progress = std::move(progress);
+  } else if (message.kind == Kind::kTraffic && message.fields.size() == 1) {
+    traffic_ += strtod(message.fields[0].c_str(), nullptr);
   } else if (message.kind == Kind::kSet) {
     SendToAll(Encode(Kind::kSet, message.fields));
   } else if (message.kind == Kind::kCollect && message.fields.size() == 3) {
-    last_change_ = now_;
+    NoteChange();
     activity.round = message.fields[1];
     peer.collect = std::move(message.fields);
     FinishRound();
@@ -106,37 +115,53 @@ void Hub::Handle(Peer& peer, Message& message) {
   }
 }
 
-std::string Hub::Objection(const Hello& hello) const {
-  const std::string who = absl::StrCat("process ", hello.pid, " on ", hello.host);
-  if (hello.version != own_.version) {
-    return absl::StrCat(who, " is Lockstep ", hello.version, ", and rank 0 on ", own_.host, " is ", own_.version,
-                        ".\nInstall the same release on all nodes.");
+void Hub::NoteChange() {
+  last_change_ = now_;
+  traffic_ = 0;
+}
+
+void Hub::HandleStranger(Peer& peer, const Message& message) {
+  Connection& connection = peer.connection;
+  if (connection.closed() || (closing_since_ && !AwaitsLatecomers())) return;
+  if (message.kind == Kind::kHello && (secret_.empty() || message.verified)) {
+    return Greet(peer, Hello::Read(message.fields));
   }
-  if (hello.job_id != own_.job_id || complete_) {
-    return absl::StrCat(who, " came as rank ", hello.rank, " to the port of another job, that of process ", own_.pid,
-                        " on ", own_.host, complete_ ? ", which has all its ranks" : "",
-                        ".\nGive each job its own --master-port, and each node its own --node-rank.");
+  if (connection.authenticating()) return connection.Close();
+  if (message.kind == Kind::kHello) {
+    TurnAway(peer, Invalid("a process came with no secret, and rank 0 has one.\n",
+                           "Set LOCKSTEP_SECRET or LOCKSTEP_SECRET_FILE on all nodes, or check --master-port."));
+  } else if (message.kind == Kind::kChallenge && secret_.empty()) {
+    TurnAway(peer, Invalid("a process came with a secret, and rank 0 has none."));
+  } else if (message.kind == Kind::kChallenge && message.fields.size() == 1) {
+    const std::string challenge = NewChallenge();
+    connection.Send(Encode(Kind::kChallenge, Fields{challenge}));
+    connection.Authenticate(secret_, message.fields[0], challenge, /*as_hub=*/true);
   }
-  if (hello.size != own_.size || hello.rank < 0 || hello.rank >= own_.size) {
-    return absl::StrCat(who, " is in a job of ", hello.size, " ranks, and rank 0 on ", own_.host, " in one of ",
-                        own_.size, ".\nGive all nodes the same --nnodes and --nproc-per-node, and each job its own ",
-                        "--master-port.");
-  }
-  if (const Peer* holder = seats_[hello.rank]) {
-    return absl::StrCat("rank ", hello.rank, " is used twice: by process ", holder->hello->pid, " on ",
-                        holder->hello->host, " and by ", who, ".\nGive each node its own --node-rank.");
-  }
-  return "";
+}
+
+void Hub::TurnAway(Peer& peer, const absl::Status& objection) {
+  peer.connection.Send(Encode(Kind::kVerdict, Verdict{objection}.Write()));
+  peer.connection.Close();
+  NoteObjection(objection.message());
+}
+
+void Hub::NoteObjection(std::string_view objection) {
+  const std::string line(objection.substr(0, objection.find('\n')));
+  if (std::exchange(last_objection_, line) != line) warn_("turned away: " + line);
 }
 
 void Hub::Greet(Peer& peer, const Hello& hello) {
-  // A restarted node may be back before this side has seen it go. It tries again.
-  if (complete_ && hello.restarts > 0) return peer.connection.Close();
-  if (const std::string objection = Objection(hello); !objection.empty()) {
-    peer.connection.Send(Encode(Kind::kVerdict, Verdict{Invalid(objection)}.Write()));
-    last_objection_ = objection.substr(0, objection.find('\n'));
-    return warn_("turned away: " + last_objection_);
+  std::vector<const Hello*> seated;
+  for (const Peer* holder : seats_) seated.push_back(holder == nullptr ? nullptr : &*holder->hello);
+  const absl::Status admission = CheckAdmission(hello, own_, seated);
+  if (hello.dead && (!admission.ok() || hello.restarts != own_.restarts)) {
+    // The news is old, or not for this job.
+    return peer.connection.Send(Encode(Kind::kVerdict, Verdict{absl::AbortedError("")}.Write()));
   }
+  // It tries again, and finds the next attempt's hub.
+  if (absl::IsAborted(admission) || (closing_since_ && hello.restarts > own_.restarts)) return peer.connection.Close();
+  if (!admission.ok()) return TurnAway(peer, admission);
+
   const std::string address = PeerAddress(peer.connection.socket());
   if (!IsLoopback(address) && address != OwnAddress(peer.connection.socket())) peer.outside_address = address;
   peer.hello = hello;
@@ -144,6 +169,9 @@ void Hub::Greet(Peer& peer, const Hello& hello) {
   peer.connection.Send(Encode(Kind::kSeated));
   seats_[hello.rank] = &peer;
   hosts_[hello.rank] = hello.host;
+  if (hello.dead) lost_.insert(hello.rank);
+  if (closing_since_) return SendVerdict(hello.rank);
+  if (hello.dead) return Pronounce(DiedError({hello.rank}, hosts_));
   complete_ = std::ranges::count(seats_, nullptr) == 0;
   if (complete_) SendRosters();
 }
@@ -168,7 +196,7 @@ void Hub::SendRosters() {
     peer->connection.Send(Encode(Kind::kRoster, roster.Write()));
     peer->last_heard = now_;
   }
-  last_change_ = now_;
+  NoteChange();
   next_warning_ = timing_.timeout;
 }
 
@@ -259,8 +287,12 @@ absl::Status Hub::CheckProgress() {
 
   const double stalled = now_ - last_change_;
   if (stalled < timing_.timeout) next_warning_ = timing_.timeout;
-  // With a rank on its way to being lost, that will be the better explanation.
-  if (longest > timing_.patience() / 2) return absl::OkStatus();
+  // With a rank on its way to being lost, that will be the better explanation. If it comes back, the plugins'
+  // connections need time to recover too.
+  if (longest > timing_.patience() / 2 || (stalled > timing_.patience() && LinkIsOnlySlow(stalled))) {
+    NoteChange();
+    return absl::OkStatus();
+  }
   if (stalled > timing_.patience()) RETURN_IF_ERROR(CheckNotStuck(activities_, hosts_, stalled));
   // Rounds are where ranks are meant to wait, for a download say.
   if (stalled > next_warning_ && std::ranges::any_of(activities_, &Activity::InCollective)) {
@@ -271,22 +303,41 @@ absl::Status Hub::CheckProgress() {
   return absl::OkStatus();
 }
 
-void Hub::Pronounce(const absl::Status& error) {
-  BeginToClose();
-  // A rank that has complained is sure to speak at once, before a launcher that has seen it exit kills the others.
-  std::map<int, int> speakers;  // By node.
-  for (const auto& [rank, complaint] : complaints_) {
-    if (!lost_.contains(rank)) speakers.emplace(NodeOf(rank), rank);
+bool Hub::LinkIsOnlySlow(double stalled) {
+  if (traffic_ < kLeastTraffic * stalled) return false;
+  if (!std::exchange(said_link_is_slow_, true)) {
+    warn_(absl::StrCat("the link is slow: about ", std::round(traffic_ / stalled / 1000),
+                       " kB a second have arrived for ", std::round(stalled),
+                       " s, and the run goes on:", Whereabouts(activities_, hosts_)));
   }
+  return true;
+}
+
+void Hub::Pronounce(const absl::Status& error) {
+  verdict_ = error;
+  BeginToClose();
+  // The first to be told on a node prints the error. A rank that has complained is sure to do so at once, before a
+  // launcher that has seen it exit kills the others.
+  for (const auto& [rank, complaint] : complaints_) SendVerdict(rank);
   for (int rank = 0; rank < own_.size; ++rank) {
-    if (seats_[rank] == nullptr) continue;
-    const bool speaker = !lost_.contains(rank) && speakers.emplace(NodeOf(rank), rank).first->second == rank;
-    seats_[rank]->connection.Send(Encode(Kind::kVerdict, Verdict{error, speaker}.Write()));
+    if (seats_[rank] != nullptr && !complaints_.contains(rank)) SendVerdict(rank);
   }
 }
 
+void Hub::SendVerdict(int rank) {
+  Peer& peer = *seats_[rank];
+  const bool speaker = !lost_.contains(rank) &&
+                       told_nodes_.emplace(peer.hello->host + peer.outside_address, peer.hello->node_rank).second;
+  peer.connection.Send(Encode(Kind::kVerdict, Verdict{verdict_, speaker}.Write()));
+}
+
+// After a death, ranks that are still starting would otherwise look for the hub until their time-out.
+bool Hub::AwaitsLatecomers() const {
+  return !verdict_.ok() && !lost_.empty() && std::ranges::count(seats_, nullptr) > 0;
+}
+
 void Hub::BeginToClose() {
-  listener_.Close();
+  if (!AwaitsLatecomers()) listener_.Close();
   verdict_due_.reset();
   if (!closing_since_) closing_since_ = now_;
 }
@@ -294,6 +345,7 @@ void Hub::BeginToClose() {
 // Ranks hang up first: closing on unread heartbeats would reset the connection, and could lose the last message.
 bool Hub::Closed() const {
   if (!closing_since_) return false;
+  if (AwaitsLatecomers()) return now_ - *closing_since_ > kLatecomerSeconds;
   return now_ - *closing_since_ > kLinger || std::ranges::all_of(peers_, [&](const Peer& peer) {
            return !peer.hello || peer.connection.closed() || lost_.contains(peer.hello->rank);
          });

@@ -25,8 +25,8 @@ namespace lockstep::comm {
 // the same cause.
 class Hub {
  public:
-  // Admits processes whose Hello agrees with `own` on version, job and size.
-  Hub(Descriptor listener, Hello own, Timing timing, std::function<void(const std::string&)> warn);
+  // Admits processes that know `secret`, unless it is empty, and pass CheckAdmission.
+  Hub(Descriptor listener, Hello own, std::string secret, Timing timing, std::function<void(const std::string&)> warn);
   // Waits up to a few seconds for the ranks to take their last message.
   ~Hub();
 
@@ -42,22 +42,29 @@ class Hub {
   void Run();
   void Exchange();
   void Handle(Peer& peer, Message& message);
+  void HandleStranger(Peer& peer, const Message& message);
   void Greet(Peer& peer, const Hello& hello);
-  std::string Objection(const Hello& hello) const;
+  void TurnAway(Peer& peer, const absl::Status& objection);
+  void NoteObjection(std::string_view objection);
   void SendRosters();
+  void NoteChange();
   void FinishRound();
   void SendToAll(const Frame& frame);
 
   absl::Status CheckArrivals();
   absl::Status CheckCasualties();
   absl::Status CheckProgress();
+  bool LinkIsOnlySlow(double stalled);
   void Pronounce(const absl::Status& error);
+  void SendVerdict(int rank);
+  bool AwaitsLatecomers() const;
   void BeginToClose();
   bool Closed() const;
   int NodeOf(int rank) const;
 
   Descriptor listener_;
   const Hello own_;
+  const std::string secret_;
   const Timing timing_;
   const std::function<void(const std::string&)> warn_;
   AwakeClock clock_;
@@ -71,10 +78,14 @@ class Hub {
   std::string last_objection_;
 
   double last_change_ = 0;  // Of any activity.
-  double next_warning_;     // In seconds without a change.
+  double traffic_ = 0;      // Bytes that the plugins have received since then.
+  bool said_link_is_slow_ = false;
+  double next_warning_;  // In seconds without a change.
   std::map<int, Complaint> complaints_;
   std::set<int> lost_;
   std::optional<double> verdict_due_;
+  absl::Status verdict_;
+  std::set<std::pair<std::string, std::string>> told_nodes_;  // By host and node rank.
   std::optional<double> closing_since_;
 
   std::atomic<bool> stop_ = false;

@@ -14,11 +14,13 @@
 #include "base/text.h"
 #include "comm/abi/lockstep_comm.h"
 #include "comm/diagnosis.h"
+#include "comm/grace.h"
 #include "comm/meeting_point.h"
 #include "comm/network.h"
 #include "comm/plugin_communicator.h"
 #include "comm/protocol.h"
 #include "comm/rendezvous.h"
+#include "comm/secret.h"
 #include "comm/watchdog.h"
 
 namespace lockstep::comm {
@@ -102,8 +104,15 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   const LaunchEnvironment place =
       environment && environment->size > 1 ? *environment : LaunchEnvironment{.one_host = true, .job_id = NewJobId()};
 
+  ASSIGN_OR_RETURN(const double grace, GraceSeconds(options.grace));
+  // A Unix socket admits only its user.
+  ASSIGN_OR_RETURN(const std::string secret, place.one_host ? "" : options.secret ? *options.secret : ReadSecret());
+  if (secret.empty()) NoteTrustInNetwork(place);
+  Hello hello = HelloOf(place);
+  hello.marks = std::move(options.marks);
+
   ASSIGN_OR_RETURN(MeetingPoint point, FindMeetingPoint(place, options.interface, timing.timeout));
-  ASSIGN_OR_RETURN(Seat seat, Rendezvous(place, point, timing, options.warn));
+  ASSIGN_OR_RETURN(Seat seat, Rendezvous(place, hello, secret, point, timing, options.warn));
   auto state = std::make_unique<State>();
   const std::vector<int>& nodes = seat.roster.nodes;
   state->rank = place.rank;
@@ -112,7 +121,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   if (point.plugin) state->plugins.insert(&point.plugin->table());
   state->hub = std::move(seat.hub);
   state->watchdog = std::make_unique<Watchdog>(std::move(seat.connection), std::move(seat.unread), place.rank,
-                                               seat.roster, std::move(options.last_resort));
+                                               seat.roster, grace, std::move(options.last_resort));
   std::unique_ptr<Job> job(new Job(std::move(state)));
 
   const absl::StatusOr<Interface> interface = ChooseInterface(options.interface, seat.roster.address);

@@ -8,6 +8,7 @@
 #include "base/testing.h"
 #include "comm/network.h"
 #include "comm/protocol.h"
+#include "comm/rendezvous.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
 
@@ -69,13 +70,22 @@ TEST(Job, NamesRanksThatMakeDifferentCalls) {
 // Ranks that meet at a port on loopback.
 class OverTcp : public testing::Test {
  protected:
-  std::future<absl::Status> Start(int rank, int size, const char* job_id = "", std::chrono::seconds timeout = 30s) {
-    const LaunchEnvironment place{
-        .rank = rank, .size = size, .job_id = job_id, .master_addr = "localhost", .master_port = port_};
+  LaunchEnvironment Place(int rank, int size, const char* job_id = "") const {
+    return {.rank = rank, .size = size, .job_id = job_id, .master_addr = "localhost", .master_port = port_};
+  }
+
+  static std::future<absl::Status> Start(const LaunchEnvironment& place, JobOptions options = {}) {
+    options.warn = [](const std::string&) {};
     return std::async(std::launch::async, [=]() -> absl::Status {
-      ASSIGN_OR_RETURN(const auto job, Job::Join(place, {.timeout = timeout, .warn = [](const std::string&) {}}));
+      ASSIGN_OR_RETURN(const auto job, Job::Join(place, options));
+      ASSIGN_OR_RETURN(const std::string large, job->Broadcast(std::string(job->rank() == 0 ? 5 << 20 : 0, 'x')));
+      EXPECT_EQ(large.size(), 5 << 20);
       return job->Leave();
     });
+  }
+
+  std::future<absl::Status> Start(int rank, int size, const char* job_id = "", std::chrono::seconds timeout = 30s) {
+    return Start(Place(rank, size, job_id), {.timeout = timeout});
   }
 
   const int port_ = OwnPort(ListenTcp("127.0.0.1", 0).value());
@@ -106,6 +116,87 @@ TEST_F(OverTcp, NamesARankUsedTwiceAndOneThatNeverComes) {
   auto other = Start(1, 3);
   EXPECT_THAT(first.get(), AllOf(FailsWith("rank 2 of 3 never came"), FailsWith("rank 1 is used twice")));
   EXPECT_THAT((std::vector{one.get(), other.get()}), Each(FailsWith("rank 1 is used twice")));
+}
+
+TEST_F(OverTcp, TellsJobsOfOneSizeApartByTheirMarks) {
+  auto first = Start(Place(0, 2), {.marks = {"mlp", "lr 1"}});
+  EXPECT_THAT(Start(Place(1, 2), {.marks = {"resnet", "lr 2"}}).get(), FailsWith("to the port of another job"));
+  EXPECT_OK(Start(Place(1, 2), {.marks = {"copy of mlp", "lr 1"}}).get());
+  EXPECT_OK(first.get());
+}
+
+TEST_F(OverTcp, KeepsANodesSeatsForOneLauncher) {
+  const auto worker = [&](int rank, const char* launcher) {
+    LaunchEnvironment place = Place(rank, 2);
+    place.launcher_id = launcher;
+    return Start(place);
+  };
+  auto first = worker(0, "ours");
+  EXPECT_THAT(worker(1, "theirs").get(), FailsWith("node 0 is used twice"));
+  EXPECT_OK(worker(1, "ours").get());
+  EXPECT_OK(first.get());
+}
+
+TEST_F(OverTcp, ARestartedNodeWaitsForRankZeroToRestart) {
+  const auto restarted = [&](int rank) {
+    LaunchEnvironment place = Place(rank, 2, "launchers");
+    place.restarts = 1;
+    return Start(place);
+  };
+  auto early = restarted(1);
+  EXPECT_THAT(Start(0, 2, "workers", 1s).get(), FailsWith("never came"));
+  auto first = restarted(0);
+  EXPECT_OK(early.get());
+  EXPECT_OK(first.get());
+}
+
+TEST_F(OverTcp, ANodeThatIsYetToRestartMayDoSo) {
+  LaunchEnvironment place = Place(0, 2, "launchers");
+  place.restarts = 1;
+  auto first = Start(place);
+  EXPECT_TRUE(absl::IsUnavailable(Start(1, 2, "workers").get()));
+  place.rank = 1;
+  EXPECT_OK(Start(place).get());
+}
+
+TEST_F(OverTcp, TellsEveryRankOfADeathBeforeTheyMet) {
+  for (const int dead : {0, 2}) {
+    auto survivor = Start(2 - dead, 3, "", 1h);
+    const std::jthread launcher([&] { ReportDeath(Place(dead, 3), ""); });
+    auto latecomer = Start(1, 3, "", 1h);
+    const auto names_it = FailsWith(absl::StrCat("rank ", dead, " on ", HostName(), " died"));
+    EXPECT_THAT((std::vector{survivor.get(), latecomer.get()}), Each(names_it));
+  }
+}
+
+constexpr char kSecret[] = "the secret of this test";
+
+TEST_F(OverTcp, AdmitsOnlyThoseWhoKnowTheSecret) {
+  auto first = Start(Place(0, 2), {.secret = kSecret});
+  EXPECT_THAT(Start(Place(1, 2), {.secret = ""}).get(), FailsWith("came with no secret"));
+  const absl::Status wrong = Start(Place(1, 2), {.secret = "the secret of another"}).get();
+  EXPECT_THAT(wrong, FailsWith("has another secret"));
+  EXPECT_TRUE(absl::IsInvalidArgument(wrong));
+  ReportDeath(Place(1, 2), "the secret of another");
+
+  // A Hello that comes in one packet with the challenge is read before there are signatures to check.
+  Hello hello = HelloOf(Place(1, 2));
+  ASSERT_OK_AND_ASSIGN(Descriptor socket, DialTcp({"127.0.0.1"}, port_));
+  Connection hasty(std::move(socket));
+  hasty.Send(
+      std::make_shared<std::string>(*Encode(Kind::kChallenge, Fields{"x"}) + *Encode(Kind::kHello, hello.Write())));
+  std::vector<Message> inbox;
+  for (; !hasty.closed(); std::this_thread::sleep_for(10ms)) hasty.Pump(inbox);
+  EXPECT_THAT(inbox, ElementsAre(testing::Field(&Message::kind, Kind::kChallenge)));
+
+  EXPECT_OK(Start(Place(1, 2), {.secret = kSecret}).get());
+  EXPECT_OK(first.get());
+}
+
+TEST_F(OverTcp, ARankWithASecretTrustsNoHubWithout) {
+  auto first = Start(Place(0, 2), {.secret = ""});
+  EXPECT_THAT(Start(Place(1, 2), {.secret = kSecret}).get(), FailsWith("has no secret, and this process has one"));
+  EXPECT_OK(Start(Place(1, 2), {.secret = ""}).get());
 }
 
 TEST_F(OverTcp, NamesAMissingFirstRank) {

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <initializer_list>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "comm/ancestry.h"
 
 namespace lockstep::comm {
 namespace {
@@ -79,6 +81,7 @@ LaunchEnvironment FromLockstep(Reader& in) {
   result.one_host = result.master_addr.empty();
   result.node_rank = in.Optional("LOCKSTEP_NODE_RANK");
   result.restarts = in.Optional("LOCKSTEP_RESTARTS").value_or(0);
+  result.launcher_id = in.Text("LOCKSTEP_LAUNCHER_ID");
   return result;
 }
 
@@ -92,6 +95,24 @@ LaunchEnvironment FromTorchrun(Reader& in) {
   return result;
 }
 
+// Kubeflow starts one process a pod, and sets torchrun's flags as variables. Its RANK counts pods, but its WORLD_SIZE
+// the workers that a torchrun would start in them.
+LaunchEnvironment FromKubeflow(Reader& in) {
+  if (absl::StrContains(in.Text("PET_NNODES"), ':')) {
+    in.Note(Invalid("PET_NNODES is '", in.Text("PET_NNODES"),
+                    "', an elastic job, whose pods only torchrun can number.\n",
+                    "Put `torchrun --no-python` before the command."));
+  }
+  const char* rank = in.Has("PET_NODE_RANK") ? "PET_NODE_RANK" : "RANK";
+  LaunchEnvironment result =
+      Read(in, Launcher::kTorchrun, {rank, "PET_NNODES", "", "", "PET_MASTER_ADDR", "PET_MASTER_PORT"}, "");
+  result.local_rank = 0;
+  result.node_rank = result.rank;
+  if (result.master_addr.empty()) result.master_addr = in.Text("MASTER_ADDR");
+  if (!in.Has("PET_MASTER_PORT")) result.master_port = in.Optional("MASTER_PORT", 1, 65535).value_or(29500);
+  return result;
+}
+
 LaunchEnvironment FromOpenMpi(Reader& in) {
   LaunchEnvironment result =
       Read(in, Launcher::kMpirun,
@@ -102,10 +123,10 @@ LaunchEnvironment FromOpenMpi(Reader& in) {
   return result;
 }
 
-// MPICH's and Intel MPI's mpirun. It has no name for a job, but a node's ranks are the children of one proxy.
+// MPICH's and Intel MPI's mpirun. It has no name for a job, but a node's ranks descend from one proxy.
 LaunchEnvironment FromHydra(Reader& in) {
   LaunchEnvironment result = Read(in, Launcher::kMpirun, {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
-                                  absl::StrCat("hydra.", getppid()));
+                                  "hydra." + LauncherThatSet("MPI_LOCALRANKID"));
   if (!result.one_host) result.job_id.clear();
   return result;
 }
@@ -140,9 +161,13 @@ std::optional<LaunchEnvironment> Innermost(Reader& in) {
   if (in.Has("OMPI_COMM_WORLD_RANK")) return FromOpenMpi(in);
   if (in.Has("MPI_LOCALRANKID")) return FromHydra(in);
   if (in.Has("HOROVOD_RANK")) return FromHorovodrun(in);
-  if (in.Has("RANK") && in.Has("WORLD_SIZE")) return FromTorchrun(in);
-  // Under `srun --pty`, only the first task has the terminal and runs what is typed.
-  if (in.Optional("SLURM_STEP_NUM_TASKS").value_or(1) > 1 && !in.Has("SLURM_PTY_PORT")) return FromSrun(in);
+  if (in.Has("PET_NNODES") && in.Text("PET_NNODES") != "1" && !in.Has("LOCAL_RANK")) return FromKubeflow(in);
+  if (in.Has("RANK") && in.Has("WORLD_SIZE") && (in.Has("LOCAL_RANK") || !in.Has("PET_NNODES")))
+    return FromTorchrun(in);
+  // Under `srun --pty`, only the first task has the terminal and runs what is typed. Steps that are started from there
+  // inherit the variable, but not the terminal.
+  const bool pty_shell = in.Has("SLURM_PTY_PORT") && in.Text("SLURM_PROCID") == "0" && TypedInAShell();
+  if (in.Optional("SLURM_STEP_NUM_TASKS").value_or(1) > 1 && !pty_shell) return FromSrun(in);
   return std::nullopt;
 }
 
@@ -180,7 +205,8 @@ Variables ToVariables(const LaunchEnvironment& environment) {
           {"LOCKSTEP_JOB_ID", environment.job_id},
           {"LOCKSTEP_MASTER_ADDR", environment.one_host ? "" : environment.master_addr},
           {"LOCKSTEP_MASTER_PORT", environment.one_host ? "" : text(environment.master_port)},
-          {"LOCKSTEP_RESTARTS", text(environment.restarts)}};
+          {"LOCKSTEP_RESTARTS", text(environment.restarts)},
+          {"LOCKSTEP_LAUNCHER_ID", environment.launcher_id}};
 }
 
 std::string NewJobId() {

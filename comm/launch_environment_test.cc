@@ -49,8 +49,20 @@ TEST(DetectLauncher, ReadsEachLauncher) {
 
 TEST(DetectLauncher, SlurmShellsAreNoLaunchers) {
   EXPECT_EQ(Summary(kBatchShell), "none");
-  EXPECT_EQ(Summary(absl::StrCat("SLURM_PTY_PORT=4000 ", kSrun)), "none");
   EXPECT_EQ(Summary(absl::StrCat("SLURM_STEP_NUM_TASKS=1 ", kSrun)), "none");
+}
+
+TEST(DetectLauncher, AStepInsideASallocShellIsALauncher) {
+  EXPECT_EQ(Summary(absl::StrCat("SLURM_PTY_PORT=4000 ", kSrun)), Summary(kSrun));
+}
+
+TEST(DetectLauncher, CountsKubeflowsPods) {
+  constexpr char kPod[] = "PET_NNODES=2 PET_NPROC_PER_NODE=4 PET_NODE_RANK=1 PET_MASTER_ADDR=m PET_MASTER_PORT=23456 ";
+  EXPECT_EQ(Summary(kPod), "torchrun 1/2 local 0 at m:23456");
+  EXPECT_EQ(Summary(absl::StrCat(kPod, "RANK=1 WORLD_SIZE=8")), Summary(kPod));
+  EXPECT_EQ(Summary(absl::StrCat(kPod, kTorchrun)), Summary(kTorchrun));
+  EXPECT_EQ(Summary("PET_NNODES=1 PET_NPROC_PER_NODE=4 RANK=0 WORLD_SIZE=4"), "none");
+  EXPECT_THAT(Detect("PET_NNODES=1:4"), FailsWith("torchrun --no-python"));
 }
 
 TEST(DetectLauncher, TheInnermostWins) {

@@ -81,6 +81,13 @@ bool PeerIsSameUser(const Descriptor& socket) {
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
+int PortOf(int socket, decltype(getsockname)* get_name) {
+  sockaddr_in6 address{};  // IPv4 has the port in the same place.
+  socklen_t size = sizeof(address);
+  get_name(socket, reinterpret_cast<sockaddr*>(&address), &size);
+  return address.sin6_family == AF_UNIX ? 0 : ntohs(address.sin6_port);
+}
+
 // Returns errno, or 0.
 int Listen(Address address, Descriptor& socket) {
   socket = NewSocket(address.storage.ss_family);
@@ -178,12 +185,8 @@ std::string PeerAddress(const Descriptor& socket) {
   return Numeric(address.get());
 }
 
-int OwnPort(const Descriptor& socket) {
-  sockaddr_in6 address{};  // IPv4 has the port in the same place.
-  socklen_t size = sizeof(address);
-  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin6_port);
-}
+int OwnPort(int socket) { return PortOf(socket, getsockname); }
+int PeerPort(int socket) { return PortOf(socket, getpeername); }
 
 bool IsLoopback(std::string_view address) { return address.starts_with("127.") || address == "::1"; }
 

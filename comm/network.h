@@ -26,7 +26,10 @@ Descriptor Accept(const Descriptor& listener);
 // Empty for a Unix socket.
 std::string OwnAddress(const Descriptor& socket);
 std::string PeerAddress(const Descriptor& socket);
-int OwnPort(const Descriptor& socket);
+// 0 for a Unix socket.
+int OwnPort(int socket);
+int PeerPort(int socket);
+inline int OwnPort(const Descriptor& socket) { return OwnPort(socket.get()); }
 
 bool IsLoopback(std::string_view address);
 std::string HostName();

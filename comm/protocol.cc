@@ -36,11 +36,14 @@ Fields ToFields(const Values&... values) {
 
 }  // namespace
 
-Fields Hello::Write() const { return ToFields(version, job_id, rank, size, host, node_rank, pid, restarts); }
+Fields Hello::Write() const {
+  return ToFields(version, job_id, rank, size, host, node_rank, pid, restarts, launcher_id, dead, Pack(marks));
+}
 
 Hello Hello::Read(const Fields& fields) {
   FieldReader in(fields);
-  return {in.Text(), in.Text(), in.Int(), in.Int(), in.Text(), in.Text(), in.Int(), in.Int()};
+  return {in.Text(), in.Text(), in.Int(),  in.Int(),  in.Text(),        in.Text(),
+          in.Int(),  in.Int(),  in.Text(), in.Flag(), Unpack(in.Text())};
 }
 
 Fields Roster::Write() const {

@@ -29,6 +29,9 @@ struct Hello {
   std::string node_rank;
   int pid = 0;
   int restarts = 0;
+  std::string launcher_id;
+  bool dead = false;  // The rank died before it could come, and this is its launcher.
+  Fields marks;
 
   Fields Write() const;
   static Hello Read(const Fields& fields);

@@ -24,9 +24,18 @@ struct Seat {
   std::vector<Message> unread;
 };
 
-// Starts the hub if this is rank 0, and waits until it has seated all ranks. They may come in any order.
-absl::StatusOr<Seat> Rendezvous(const LaunchEnvironment& environment, MeetingPoint& point, Timing timing,
+// What this process says of itself.
+Hello HelloOf(const LaunchEnvironment& environment);
+
+// Starts the hub if this is rank 0, and waits until it has seated all ranks. They may come in any order. Unless
+// `secret` is empty, the hub and each rank prove to each other that they know it.
+absl::StatusOr<Seat> Rendezvous(const LaunchEnvironment& environment, const Hello& hello, const std::string& secret,
+                                MeetingPoint& point, Timing timing,
                                 const std::function<void(const std::string&)>& warn);
+
+// For a launcher whose worker died before the rendezvous: goes there in its place, so that ranks on other nodes fail
+// at once. Blocks for some seconds at most.
+void ReportDeath(const LaunchEnvironment& worker, const std::string& secret);
 
 }  // namespace lockstep::comm
 

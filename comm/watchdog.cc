@@ -8,22 +8,24 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "comm/diagnosis.h"
+#include "comm/network.h"
+#include "comm/traffic.h"
 
 namespace lockstep::comm {
 namespace {
 
-// Seconds from the verdict to the last resort, for a rank that is stuck in a plugin and for one that is busy.
+// Seconds from the verdict to the last resort, for a rank that is stuck in a plugin.
 constexpr double kStuckGrace = 2;
-constexpr double kBusyGrace = 3;
 
 }  // namespace
 
-Watchdog::Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster,
+Watchdog::Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster, double grace,
                    std::function<void(const absl::Status&)> last_resort)
     : hub_(std::move(hub)),
       rank_(rank),
       roster_(std::move(roster)),
       timing_{roster_.timeout},
+      grace_(grace),
       last_resort_(std::move(last_resort)),
       wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
       talker_(&Watchdog::Talk, this, std::move(unread)),
@@ -153,6 +155,7 @@ void Watchdog::Talk(std::vector<Message> inbox) {
     const double now = clock.Now();
     if (heard) last_heard = now;
     std::vector<Frame> outgoing;
+    std::optional<std::vector<Progress>> beat;
     {
       const std::lock_guard lock(mutex_);
       for (Message& message : inbox) Handle(message);
@@ -167,10 +170,12 @@ void Watchdog::Talk(std::vector<Message> inbox) {
       outgoing.swap(outbox_);
       if (now >= next_beat) {
         next_beat = now + timing_.tick();
-        outgoing.push_back(Encode(Kind::kHeartbeat, Progress::Write(Snapshot())));
+        beat = Snapshot();
+        outgoing.push_back(Encode(Kind::kHeartbeat, Progress::Write(*beat)));
       }
     }
     for (Frame& frame : outgoing) hub_.Send(std::move(frame));
+    if (beat) ReportTraffic(now, *beat);
     pollfd interests[] = {hub_.Interest(), {.fd = wake_.get(), .events = POLLIN}};
     poll(interests, 2, timing_.tick_ms());
     eventfd_t ignored = 0;
@@ -180,13 +185,23 @@ void Watchdog::Talk(std::vector<Message> inbox) {
   AwaitReaction();
 }
 
+void Watchdog::ReportTraffic(double now, const std::vector<Progress>& progress) {
+  const bool stalled = std::exchange(last_progress_, progress) == progress && Activity{progress}.InCollective();
+  if (stalled && now < next_traffic_report_) return;
+  next_traffic_report_ = now + timing_.patience() / 8;
+  const std::optional<uint64_t> before = std::exchange(bytes_received_, std::nullopt);
+  if (!stalled) return;
+  const uint64_t bytes = bytes_received_.emplace(TcpBytesReceived(PeerPort(hub_.socket().get())));
+  if (before && bytes > *before) hub_.Send(Encode(Kind::kTraffic, Fields{absl::StrCat(bytes - *before)}));
+}
+
 void Watchdog::AwaitReaction() {
   std::unique_lock lock(mutex_);
   if (verdict_.ok()) return;
   AwakeClock clock(timing_);
   while (!changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()), [&] { return stop_; })) {
     const bool stuck = std::ranges::any_of(communicators_, &PluginCommunicator::in_library);
-    if (const double waited = clock.Now(); (stuck && waited > kStuckGrace) || (!delivered_ && waited > kBusyGrace)) {
+    if (const double waited = clock.Now(); (stuck && waited > kStuckGrace) || (!delivered_ && waited > grace_)) {
       const absl::Status verdict = verdict_;
       lock.unlock();
       return last_resort_(verdict);

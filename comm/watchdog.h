@@ -25,8 +25,8 @@ namespace lockstep::comm {
 // Any thread may call any method.
 class Watchdog {
  public:
-  // `unread` came over `hub` after the roster.
-  Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster,
+  // `unread` came over `hub` after the roster. `grace` and `last_resort` are JobOptions'.
+  Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster, double grace,
            std::function<void(const absl::Status&)> last_resort);
   // Closes the communicators while still on watch.
   ~Watchdog();
@@ -51,6 +51,7 @@ class Watchdog {
  private:
   void Talk(std::vector<Message> inbox);
   void Handle(Message& message);
+  void ReportTraffic(double now, const std::vector<Progress>& progress);
   void AwaitReaction();
   void Monitor();
 
@@ -61,10 +62,16 @@ class Watchdog {
   void LoseHub(const absl::Status& why);
   absl::Status Deliver();
 
-  Connection hub_;  // Talk's alone.
+  // Talk's alone.
+  Connection hub_;
+  std::vector<Progress> last_progress_;
+  double next_traffic_report_ = 0;
+  std::optional<uint64_t> bytes_received_;  // At the last report, if that was in the same collective.
+
   const int rank_;
   const Roster roster_;
   const Timing timing_;
+  const double grace_;
   const std::function<void(const absl::Status&)> last_resort_;
   const Descriptor wake_;
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #include "tools/bench/bench_command.h"
@@ -18,6 +19,9 @@ int Main(int argc, char** argv) {
     setenv("PWD", folder, /*overwrite=*/1);
     unsetenv("BUILD_WORKING_DIRECTORY");
   }
+  // A run goes on when the reader of its output, such as `head`, has left. Unlike SIG_IGN, a handler is not inherited
+  // by the user's programs.
+  std::signal(SIGPIPE, [](int) {});
   const tools::Command commands[] = {
       tools::TrainCommand(),  tools::StudyCommand(), tools::CompareCommand(),
       tools::DiffCommand(),   tools::EvalCommand(),  tools::FetchCommand(),

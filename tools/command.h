@@ -41,7 +41,8 @@ struct Command {
   std::string positional_help;
   std::vector<Flag> flags;
   std::string footer;  // Examples, shown last in --help.
-  // Returns the exit status, or an error that is then printed and ends the program with `error_status`.
+  // Returns the exit status, or an error that is then printed and ends the program with `error_status`, or
+  // with 2 if it is kInvalidArgument.
   std::function<absl::StatusOr<int>(const Arguments&)> run;
   int error_status = 1;
 };

@@ -125,7 +125,7 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
   if (!arguments.ok() || !*arguments) return arguments.ok() ? 0 : kUsageError;
   const absl::StatusOr<int> status = command->run(**arguments);
   if (!status.ok()) PrintError(status.status().message());
-  return status.value_or(command->error_status);
+  return status.value_or(absl::IsInvalidArgument(status.status()) ? kUsageError : command->error_status);
 }
 
 }  // namespace lockstep::tools

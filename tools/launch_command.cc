@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "comm/grace.h"
 #include "comm/plugin.h"
 #include "experiments/run/request.h"
 #include "tools/commands.h"
@@ -36,6 +37,11 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
   RETURN_IF_ERROR(CheckProgram(arguments.positional[0]));
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
+  if (const std::optional<std::string> grace = arguments.Last("grace")) {
+    RETURN_IF_ERROR(comm::ParseGrace(*grace, "--grace").status());
+    setenv(comm::kGraceVariable, grace->c_str(), /*overwrite=*/1);
+  }
+  setenv(comm::kGraceVariable, absl::StrCat(comm::kProgramGrace.count()).c_str(), /*overwrite=*/0);
   if (environment) {
     // Each worker starts as this command, and becomes the user's program.
     std::vector<char*> argv;
@@ -46,7 +52,11 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
   }
   if (!cluster.nproc_per_node) return Invalid("say how many processes to start with --nproc-per-node.");
   ASSIGN_OR_RETURN(experiments::Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
-  LaunchPlan plan{.cluster = cluster, .processes = *cluster.nproc_per_node, .argv = arguments.argv};
+  LaunchPlan plan{.cluster = cluster,
+                  .processes = *cluster.nproc_per_node,
+                  .argv = arguments.argv,
+                  .job_options = JobOptionsOf(config),
+                  .users_program = true};
   // As torchrun does. LibTorch would give each process a thread for every core.
   if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
   // Without Gloo the program will choose MPI, which has to be started here.
@@ -65,7 +75,8 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
 }  // namespace
 
 Command LaunchCommand() {
-  std::vector<Flag> flags = SettingFlags({"comm"});
+  std::vector<Flag> flags = SettingFlags({"comm", "timeout"});
+  flags.push_back({"grace", "SECONDS", "How long the other processes have to save their state after one fails [30]"});
   for (const Flag& flag : ClusterFlags()) flags.push_back(flag);
   return {.name = "launch",
           .summary = "Start processes of your own program, which uses Lockstep as a library",

@@ -6,14 +6,20 @@
 #include <random>
 
 #include "absl/strings/numbers.h"
+#include "base/sha256.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "comm/diagnosis.h"
 #include "comm/job.h"
+#include "experiments/config/settings.h"
+#include "experiments/run/run_folder.h"
 #include "experiments/run/worker.h"
 #include "tools/commands.h"
 #include "tools/launcher/cluster_flags.h"
+#include "tools/launcher/launch_id.h"
 #include "tools/launcher/launcher.h"
 #include "tools/launcher/mpi_session.h"
+#include "tools/launcher/signal_queue.h"
 #include "tools/machine.h"
 #include "tools/setting_flags.h"
 
@@ -41,7 +47,7 @@ void CatchSignals() {
   struct sigaction action = {};
   action.sa_sigaction = OnSignal;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  for (const int signal : kStopSignals) sigaction(signal, &action, nullptr);
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
 }
 
@@ -63,6 +69,10 @@ absl::StatusOr<Request> ToRequest(const Arguments& arguments) {
     return Invalid("`lockstep train` takes one file, and '", arguments.positional[1], "' would be a second.");
   }
   if (!arguments.positional.empty()) request.file = arguments.positional[0];
+  request.continue_run = arguments.Last("continue") == "true";
+  if (request.continue_run && (request.out.empty() || !request.resume.empty())) {
+    return Invalid("--continue needs --out=DIR, the folder to start or go on in, and takes the place of --resume.");
+  }
   if (request.file.empty() && request.resume.empty())
     return Invalid("name an experiment's TOML file, or a run with --resume.");
   std::error_code ignored;
@@ -78,30 +88,79 @@ absl::StatusOr<Request> ToRequest(const Arguments& arguments) {
 
 // The settings as far as this host can know them: only the first has the folder of a run to resume.
 absl::StatusOr<Config> KnownConfig(const Request& request, const Launch& launch, bool first_host) {
-  if (request.resume.empty() || !first_host) return experiments::NewConfig(request);
-  const absl::StatusOr<experiments::RunRecord> run = experiments::ReadRun(request.resume);
+  const bool continues = request.continue_run && launch.nodes == 1 && experiments::IsRunFolder(request.out);
+  if ((request.resume.empty() && !continues) || !first_host) return experiments::NewConfig(request);
+  const absl::StatusOr<experiments::RunRecord> run = experiments::ReadRun(continues ? request.out : request.resume);
   absl::StatusOr<Config> config = run.ok() ? experiments::ResumedConfig(*run, request, launch.placed()) : run.status();
   // With other ranks to tell, the job reports what is wrong with the run.
   return config.ok() || (!launch.environment && launch.nodes == 1) ? config : experiments::NewConfig(request);
 }
 
-absl::StatusOr<int> Work(const Request& request, const Launch& launch, const Config& config,
-                         Clock::time_point started) {
-  std::string launch_id;
-  if (launch.foreign()) {
-    // A launcher's restarted workers have the same parent as the first ones.
-    launch_id = absl::StrCat(launch.environment->job_id, "/", getppid());
-    const std::optional<std::string> warning = PinningWarning(launch.environment->launcher, config.threads);
-    if (warning && launch.environment->local_rank.value_or(0) == 0) PrintWarning(*warning);
-  } else if (const char* id = std::getenv(kLaunchVariable); id != nullptr && launch.environment) {
-    launch_id = id;
+// Of the settings that all ranks must share. Without paths, which are each host's own.
+std::string SettingsDigest(const Config& config) {
+  Sha256 digest;
+  for (const experiments::Setting& setting : experiments::Settings()) {
+    if (setting.role == experiments::Role::kLocal) continue;
+    digest.Add(std::filesystem::path(setting.Text(config)).filename().string()).Add("\n");
+  }
+  return digest.Finish().substr(0, 16);
+}
+
+comm::JobOptions TrainingJobOptions(const Request& request, const Config& config) {
+  comm::JobOptions options = JobOptionsOf(config);
+  // On a resume only the first host knows the settings.
+  if (request.resume.empty()) options.marks = {config.name, SettingsDigest(config)};
+  options.last_resort = [](const absl::Status& error) {
+    comm::PrintErrorOnce(error);
+    fflush(stdout);
+    _exit(ExitStatusOf(error));
+  };
+  return options;
+}
+
+// The same for every attempt at this run.
+std::string LaunchId(const Request& request, const Config& config) {
+  const char* own = std::getenv(kLaunchVariable);
+  std::string launcher = BatchJobId().value_or(own != nullptr ? own : TorchrunId().value_or(""));
+  if (launcher.empty() || !request.out.empty()) return launcher;
+  // A script may train several, and no folder is named to tell them apart.
+  return absl::StrCat(launcher, "/", config.name, "/", SettingsDigest(config));
+}
+
+bool WasRestarted(const Request& request, const Launch& launch, const std::string& launch_id) {
+  if (WasRequeued() || (launch.environment && launch.environment->restarts > 0)) return true;
+  // A torchrun doesn't count a restart that another node's failure has caused.
+  const std::optional<std::filesystem::path> earlier =
+      TorchrunId() ? experiments::RunFolder::FindLaunch(request.out, launch_id) : std::nullopt;
+  const absl::StatusOr<experiments::RunRecord> run = earlier ? experiments::ReadRun(*earlier) : absl::NotFoundError("");
+  return run.ok() && run->summary.status != "finished";
+}
+
+// Rank 0 warns, once, of the rank that has the fewest cores.
+absl::Status WarnOfPinning(comm::Job& job, const Launch& launch, const Config& config) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> cores, job.Gather(absl::StrCat(AllowedCores())));
+  if (job.rank() > 0) return absl::OkStatus();
+  const auto fewest = std::ranges::min_element(cores, {}, [](const std::string& count) { return std::stoi(count); });
+  const std::optional<std::string> warning =
+      PinningWarning(launch.environment ? launch.environment->launcher : comm::Launcher::kLockstep, config.threads,
+                     std::stoi(*fewest), comm::NameRanks({static_cast<int>(fewest - cores.begin())}, job.hosts()));
+  if (warning) PrintWarning(*warning);
+  return absl::OkStatus();
+}
+
+int Work(Request request, const Launch& launch, const Config& config, Clock::time_point started) {
+  if (const char* id = std::getenv(kLaunchVariable); id != nullptr && launch.environment && !launch.foreign()) {
     started = Clock::time_point(std::chrono::nanoseconds(std::strtoll(id, nullptr, 10)));
   }
-  const absl::StatusOr<std::unique_ptr<comm::Job>> job = comm::Job::Join(launch.environment, JobOptionsOf(config));
+  const std::string launch_id = LaunchId(request, config);
+  const absl::StatusOr<std::unique_ptr<comm::Job>> job =
+      comm::Job::Join(launch.environment, TrainingJobOptions(request, config));
+  const absl::Status joined = job.ok() ? WarnOfPinning(**job, launch, config) : job.status();
+  request.restarted = WasRestarted(request, launch, launch_id);
   const absl::StatusOr<int> signal =
-      job.ok() ? experiments::RunWorker(**job, {request, launch, SurveyMachine, launch_id, started, CatchSignals,
-                                                [] { return stop_signal.load(); }})
-               : job.status();
+      joined.ok() ? experiments::RunWorker(**job, {request, launch, SurveyMachine, launch_id, started, CatchSignals,
+                                                   [] { return stop_signal.load(); }})
+                  : joined;
   if (signal.ok()) return *signal == 0 ? 0 : 128 + *signal;
   comm::PrintErrorOnce(signal.status());
   return ExitStatusOf(signal.status());
@@ -138,7 +197,7 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
                         .argv = arguments.argv,
                         .variables = {{kLaunchVariable, launch_id}},
                         .mpirun = plugin.info().launcher,
-                        .job_options = JobOptionsOf(config)});
+                        .job_options = TrainingJobOptions(request, config)});
 }
 
 }  // namespace
@@ -146,6 +205,7 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
 Command TrainCommand() {
   std::vector<Flag> flags = {
       {"out", "DIR", "The run's folder, new or empty [runs/NAME-DATE-TIME]"},
+      {"continue", "", "With --out: start the run, go on with it, or do nothing if it has finished"},
       {"resume", "RUN", "Go on with a run from its newest checkpoint"},
       {"trace", "FILE", "Write a timeline of all ranks, for Perfetto"},
   };
@@ -159,6 +219,7 @@ Command TrainCommand() {
           .footer =
               "Examples:\n"
               "  lockstep train experiments/mlp_mnist_4gpu.toml --comm=gloo --processes=3\n"
+              "  lockstep train experiments/mlp_mnist_4gpu.toml --out=runs/mine --continue\n"
               "  lockstep train --resume=runs/mine --epochs=20",
           .run = Train,
           .error_status = kExitDoNotRestart};

@@ -13,20 +13,50 @@ cc_library(
 )
 
 cc_library(
+    name = "crew",
+    srcs = ["crew.cc"],
+    hdrs = ["crew.h"],
+    deps = [
+        ":process",
+        ":signal_queue",
+        "//base:text",
+        "//comm:network",
+        "//comm:timing",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "launch_id",
+    srcs = ["launch_id.cc"],
+    hdrs = ["launch_id.h"],
+    deps = [
+        "//comm:ancestry",
+        "//comm:launch_environment",
+        "//comm:network",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "launcher",
     srcs = ["launcher.cc"],
     hdrs = ["launcher.h"],
     deps = [
         ":cluster_flags",
+        ":crew",
         ":mpi_session",
         ":process",
         ":signal_queue",
         "//base:files",
         "//base:status",
         "//base:text",
+        "//comm:grace",
         "//comm:job",
         "//comm:launch_environment",
         "//comm:network",
+        "//comm:rendezvous",
+        "//comm:secret",
         "@deps//:absl",
     ],
 )
@@ -51,11 +81,14 @@ cc_library(
         ":loopback",
         ":pinning",
         ":process",
+        ":signal_queue",
         "//base:files",
         "//base:status",
+        "//comm:ancestry",
         "//comm:descriptor",
         "//comm:job",
         "//comm:launch_environment",
+        "//comm:secret",
         "@deps//:absl",
     ],
 )
@@ -99,6 +132,7 @@ cc_binary(
     deps = [
         ":cluster_flags",
         ":launcher",
+        ":signal_queue",
         "//base:status",
         "//comm:job",
         "@deps//:absl",
@@ -112,10 +146,13 @@ cc_test(
     data = [":test_worker"],
     deps = [
         ":cluster_flags",
+        ":launch_id",
         ":mpi_session",
         ":pinning",
         ":process",
+        "//base:files",
         "//base:testing",
+        "//comm:network",
         "@deps//:absl",
         "@deps//:gtest_main",
     ],

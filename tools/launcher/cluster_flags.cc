@@ -16,6 +16,24 @@ absl::StatusOr<int> Number(const Arguments& arguments, const std::string& flag, 
   return Invalid("--", flag, " is '", *text, "', and must be a whole number from ", least, " to ", most, ".");
 }
 
+// Kubeflow gives torchrun's flags as variables, and leaves it to each pod to start its workers.
+absl::StatusOr<Arguments> WithPodFlags(Arguments arguments, comm::Variables variables) {
+  if (variables["PET_NNODES"].empty() || variables.contains("LOCAL_RANK")) return arguments;
+  // "auto" and its kin leave the number open, and then the pod's one process is its worker.
+  if (int count = 0; absl::SimpleAtoi(variables["PET_NPROC_PER_NODE"], &count) && count > 1) {
+    arguments.flags.insert({"nproc-per-node", {absl::StrCat(count)}});
+  }
+  if (!arguments.Last("nproc-per-node")) return arguments;
+  variables.erase("LOCKSTEP_RANK");  // Workers must read the flags as their launcher did.
+  ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> pod, comm::DetectLauncher(variables));
+  if (!pod || pod->launcher != comm::Launcher::kTorchrun) return arguments;
+  arguments.flags.insert({{"nnodes", {absl::StrCat(pod->size)}},
+                          {"node-rank", {absl::StrCat(pod->rank)}},
+                          {"master-addr", {pod->master_addr}},
+                          {"master-port", {absl::StrCat(pod->master_port)}}});
+  return arguments;
+}
+
 }  // namespace
 
 std::vector<Flag> ClusterFlags() {
@@ -26,12 +44,14 @@ std::vector<Flag> ClusterFlags() {
       {"master-addr", "HOST", "Node 0's name or address.", kGroup},
       {"master-port", "PORT", "A free port on node 0. [29500]", kGroup},
       {"max-restarts", "N", "Restarts failed workers up to N times, from the last checkpoint. [0]", kGroup},
+      {"job-id", "TEXT", "Keeps jobs apart that may meet at the same port. The same on all nodes.", kGroup},
       {"local-rank", "N", "Ignored; torch.distributed.launch adds it.", ""},
   };
 }
 
-absl::StatusOr<Cluster> ParseCluster(const Arguments& arguments) {
-  Cluster cluster;
+absl::StatusOr<Cluster> ParseCluster(const Arguments& typed, const comm::Variables& variables) {
+  ASSIGN_OR_RETURN(const Arguments arguments, WithPodFlags(typed, variables));
+  Cluster cluster{.job_id = arguments.Last("job-id").value_or("")};
   ASSIGN_OR_RETURN(cluster.nnodes, Number(arguments, "nnodes", 1, 1, kMostProcesses));
   ASSIGN_OR_RETURN(cluster.node_rank, Number(arguments, "node-rank", 0, 0, kMostProcesses));
   ASSIGN_OR_RETURN(cluster.master_port, Number(arguments, "master-port", cluster.master_port, 1, 65535));

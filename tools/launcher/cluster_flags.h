@@ -18,13 +18,16 @@ struct Cluster {
   std::string master_addr = "127.0.0.1";
   int master_port = 29500;
   int max_restarts = 0;
+  std::string job_id;
 };
 
 // torchrun's flags: --nnodes, --node-rank, --nproc-per-node, --master-addr, --master-port, --max-restarts, and the
-// hidden, ignored --local-rank.
+// hidden, ignored --local-rank. Also --job-id.
 std::vector<Flag> ClusterFlags();
 
-absl::StatusOr<Cluster> ParseCluster(const Arguments& arguments);
+// In a Kubeflow pod that is to run several workers, its variables stand for the flags that are not given.
+absl::StatusOr<Cluster> ParseCluster(const Arguments& typed,
+                                     const comm::Variables& variables = comm::ProcessVariables());
 
 // The environment to join with if this process is a worker, or nothing if it is to start workers itself: when no
 // launcher started it, or when srun or mpirun started it once a node, with --nnodes or --nproc-per-node. Fails if a

@@ -8,11 +8,9 @@
 #include "comm/job.h"
 #include "comm/launch_environment.h"
 #include "tools/launcher/cluster_flags.h"
+#include "tools/launcher/crew.h"
 
 namespace lockstep::tools {
-
-// A worker's exit status for bad input, or for any failure that a restart would only repeat.
-inline constexpr int kExitDoNotRestart = 2;
 
 struct LaunchPlan {
   Cluster cluster;
@@ -21,13 +19,15 @@ struct LaunchPlan {
   std::vector<std::string> restart_argv;  // Empty means `argv` again.
   comm::Variables variables;              // Added to the workers' environment.
   std::string mpirun;                     // PluginInfo::launcher.
-  comm::JobOptions job_options;           // For the nodes' launchers, which meet first if they need mpirun.
+  comm::JobOptions job_options;           // The workers'. The nodes' launchers meet with them if they need mpirun.
+  bool users_program = false;             // Then every worker gets its whole grace, as any may have state to save.
 };
 
 // Runs this node's workers, restarting them as the plan allows, and returns the status to exit with: 0, 1,
-// kExitDoNotRestart, or 128 plus the signal that stopped them. Workers print their own errors.
+// kExitDoNotRestart, or 128 plus the signal that stopped them. Workers print their own errors, and only bad input
+// comes back as one.
 //
-// They are this process's children, with its standard streams, also with mpirun, and die if it does. SIGINT and SIGTERM
+// They are this process's children, with its standard streams, also with mpirun, and die if it does. kStopSignals
 // are passed on, so a worker may get one twice; a second Ctrl-C kills them. Call it on the main thread.
 absl::StatusOr<int> LaunchWorkers(const LaunchPlan& plan);
 

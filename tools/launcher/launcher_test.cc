@@ -6,8 +6,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "base/files.h"
 #include "base/testing.h"
+#include "comm/network.h"
 #include "tools/launcher/cluster_flags.h"
+#include "tools/launcher/launch_id.h"
 #include "tools/launcher/mpi_session.h"
 #include "tools/launcher/pinning.h"
 #include "tools/launcher/process.h"
@@ -19,13 +22,17 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+constexpr char kWorker[] = "tools/launcher/test_worker";
+
 // test_worker, started as a user starts `lockstep train`.
 class Scene {
  public:
-  explicit Scene(const std::string& words) : output_(Pipe::Open().value()) {
-    const std::string program = "tools/launcher/test_worker";
-    const std::vector<std::string> argv = absl::StrSplit(program + " " + words, ' ');
-    launcher_.emplace(Process::Start({program, argv, comm::ProcessVariables(), output_.writer.get()}).value());
+  explicit Scene(const std::string& words, comm::Variables variables = {})
+      : Scene(absl::StrSplit(absl::StrCat(kWorker, " ", words), ' '), std::move(variables), Pipe::Open().value()) {}
+
+  Scene(const std::vector<std::string>& argv, comm::Variables variables, Pipe output) : output_(std::move(output)) {
+    variables.merge(comm::ProcessVariables());
+    launcher_.emplace(Process::Start({argv[0], argv, variables, output_.writer.get()}).value());
     output_.writer.Close();
   }
 
@@ -69,6 +76,97 @@ TEST(Launcher, NamesAFrozenWorkerAndThePendingCollective) {
   Scene scene("freeze timeout=4");
   EXPECT_EQ(scene.Status(), 1);
   EXPECT_THAT(scene.Read(), AllOf(HasSubstr("no word from rank 1 on "), HasSubstr("in all-reduce #2 (x, 8 bytes)")));
+}
+
+TEST(Launcher, EndsWorkersThatAreAllSuspended) {
+  Scene scene("freeze-all comm=gloo timeout=4");
+  EXPECT_EQ(scene.Status(), 1);
+  EXPECT_THAT(scene.Read(), HasSubstr("all other workers of this node have been suspended"));
+}
+
+TEST(Launcher, NamesRankZeroWhenItIsSuspendedAtTheStart) {
+  Scene scene("freeze-early comm=gloo timeout=2");
+  EXPECT_EQ(scene.Status(), 1);
+  EXPECT_THAT(scene.Read(), AllOf(HasSubstr("error: "), HasSubstr("rank 0 on "), HasSubstr("suspended")));
+}
+
+TEST(Launcher, LeavesAProgramTimeToSave) {
+  Scene scene("save comm=gloo");
+  EXPECT_EQ(scene.Status(), 1);
+  EXPECT_THAT(scene.Read(), HasSubstr("saved"));
+}
+
+// As a scheduler does it: to every process of the job, MPI's own included.
+void SignalWithDescendants(const std::string& pid, int number) {
+  const std::string children = ReadFile(absl::StrCat("/proc/", pid, "/task/", pid, "/children")).value();
+  for (const std::string_view child : absl::StrSplit(children, ' ', absl::SkipEmpty())) {
+    SignalWithDescendants(std::string(child), number);
+  }
+  kill(std::stoi(pid), number);
+}
+
+TEST(Launcher, StopsCleanlyWhenTheWholeJobIsSignalled) {
+  for (const int number : {SIGTERM, SIGUSR1, SIGUSR2}) {
+    Scene scene("stop max-restarts=1");
+    scene.Read("sum 3");
+    SignalWithDescendants(absl::StrCat(scene.launcher().pid()), number);
+    EXPECT_EQ(scene.Status(), 128 + number);
+    EXPECT_EQ(scene.Read(), "sum 3 over lo, terminal 0\n");
+  }
+}
+
+// The flags of one of two nodes that meet on loopback.
+std::string Node(int node_rank) {
+  static const int port = comm::OwnPort(comm::ListenTcp("127.0.0.1", 0).value());
+  return absl::StrCat(" nnodes=2 nproc-per-node=1 master-addr=127.0.0.1 master-port=", port, " node-rank=", node_rank);
+}
+
+TEST(Launcher, TellsOtherNodesOfAWorkerThatDiesBeforeTheRendezvous) {
+  Scene first("die-early comm=gloo timeout=3600 max-restarts=1" + Node(0));
+  Scene second("die-early comm=gloo timeout=3600 max-restarts=1" + Node(1));
+  EXPECT_EQ(first.Status(), 0);
+  EXPECT_EQ(second.Status(), 0);
+  EXPECT_THAT(first.Read(), AllOf(HasSubstr("error: rank 1 on "), HasSubstr("sum 3")));
+}
+
+TEST(Launcher, GivesMpiNoDaemonWithoutTheSecret) {
+  Scene first("sum comm=mpi" + Node(0), {{"LOCKSTEP_SECRET", "the secret of this test"}});
+  Scene stranger("sum comm=mpi" + Node(1), {{"LOCKSTEP_SECRET", "the secret of another"}});
+  EXPECT_EQ(stranger.Status(), 2);
+  EXPECT_THAT(stranger.Read(), HasSubstr("has another secret"));
+  EXPECT_THAT(first.Read("\n"), HasSubstr("turned away"));
+  const pid_t pid = first.launcher().pid();
+  EXPECT_EQ(ReadFile(absl::StrCat("/proc/", pid, "/task/", pid, "/children")).value(), "");
+}
+
+TEST(Launcher, StartsAPodsWorkersUnderKubeflow) {
+  const std::string port = absl::StrCat(comm::OwnPort(comm::ListenTcp("127.0.0.1", 0).value()));
+  const auto pod = [&](const char* rank) -> comm::Variables {
+    return {{"PET_NNODES", "2"}, {"PET_NPROC_PER_NODE", "2"},  {"PET_NODE_RANK", rank}, {"RANK", rank},
+            {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "127.0.0.1"}, {"MASTER_PORT", port}};
+  };
+  Scene master("sum comm=gloo", pod("0")), worker("sum comm=gloo", pod("1"));
+  EXPECT_EQ(master.Status(), 0) << master.Read();
+  EXPECT_EQ(worker.Status(), 0);
+  EXPECT_THAT(master.Read(), HasSubstr("sum 10"));
+}
+
+TEST(Workers, MeetThroughAShellScriptUnderMpichsLauncher) {
+  // The outer shell stands for the launcher, and each inner one for a script that doesn't exec.
+  const std::string script =
+      absl::StrCat("for rank in 0 1; do PMI_RANK=$rank PMI_SIZE=2 MPI_LOCALRANKID=$rank MPI_LOCALNRANKS=2 sh -c '",
+                   kWorker, " sum comm=gloo timeout=30; true' & done; wait");
+  EXPECT_THAT(Scene({"sh", "-c", script}, {}, Pipe::Open().value()).Read(), HasSubstr("sum 3"));
+}
+
+TEST(BatchJobId, OutlastsARequeueButNamesNoInteractiveJob) {
+  const comm::Variables first = {{"SLURM_JOB_ID", "7"}, {"SLURM_STEP_ID", "0"}, {"ENVIRONMENT", "BATCH"}};
+  const comm::Variables second = {
+      {"SLURM_JOB_ID", "7"}, {"SLURM_STEP_ID", "1"}, {"ENVIRONMENT", "BATCH"}, {"SLURM_RESTART_COUNT", "1"}};
+  EXPECT_EQ(BatchJobId(first).value(), BatchJobId(second).value());
+  EXPECT_FALSE(WasRequeued(first));
+  EXPECT_TRUE(WasRequeued(second));
+  EXPECT_EQ(BatchJobId({{"SLURM_JOB_ID", "7"}}), std::nullopt);
 }
 
 TEST(Launcher, SurvivorsNameRankZero) {

@@ -18,8 +18,11 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "comm/ancestry.h"
+#include "comm/secret.h"
 #include "tools/launcher/loopback.h"
 #include "tools/launcher/pinning.h"
+#include "tools/launcher/signal_queue.h"
 
 namespace lockstep::tools {
 namespace {
@@ -49,6 +52,8 @@ comm::Variables RuntimeVariables(const fs::path& mpirun) {
     constexpr std::string_view kOuter[] = {"SLURM_", "PBS_", "LSB_", "PMI_", "PMIX_", "PRTE_", "OMPI_"};
     return std::ranges::any_of(kOuter, [&](std::string_view prefix) { return name.starts_with(prefix); });
   });
+  // mpirun sends its variables to other nodes in the clear.
+  variables.erase(comm::kSecretVariable);
   // Open MPI won't start without one, and services and batch systems may set none.
   variables.emplace("HOME", "/nonexistent");
   // Open MPI remembers where it was installed, and Lockstep's own copy may have been moved since.
@@ -60,13 +65,12 @@ comm::Variables RuntimeVariables(const fs::path& mpirun) {
 }
 
 absl::StatusOr<comm::Variables> VariablesOf(const std::string& pid) {
-  ASSIGN_OR_RETURN(const std::string block, ReadFile(fs::path("/proc") / pid / "environ"));
-  comm::Variables variables;
-  for (const std::string_view entry : absl::StrSplit(block, '\0', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> variable = absl::StrSplit(entry, absl::MaxSplits('=', 1));
-    constexpr std::string_view kOfMpi[] = {"OMPI_", "OPAL_", "PMIX_", "PRTE_", "HOME="};
-    if (std::ranges::any_of(kOfMpi, [&](auto prefix) { return entry.starts_with(prefix); })) variables.insert(variable);
-  }
+  ASSIGN_OR_RETURN(comm::Variables variables, comm::InitialVariables(std::stoi(pid)));
+  std::erase_if(variables, [](const auto& variable) {
+    constexpr std::string_view kOfMpi[] = {"OMPI_", "OPAL_", "PMIX_", "PRTE_"};
+    const std::string& name = variable.first;
+    return name != "HOME" && std::ranges::none_of(kOfMpi, [&](auto prefix) { return name.starts_with(prefix); });
+  });
   return variables;
 }
 
@@ -104,7 +108,7 @@ absl::StatusOr<std::unique_ptr<MpiSession>> MpiSession::Start(Options options) {
   const comm::LaunchEnvironment place{.rank = cluster.node_rank,
                                       .size = cluster.nnodes,
                                       .node_rank = cluster.node_rank,
-                                      .job_id = "launchers of MPI",
+                                      .job_id = "launchers of MPI/" + cluster.job_id,
                                       .master_addr = cluster.master_addr,
                                       .master_port = cluster.master_port,
                                       .restarts = session->options_.restarts};
@@ -120,9 +124,9 @@ MpiSession::~MpiSession() {
   leash_.writer.Close();
   // It removes its files if it may end by itself.
   if (!runtime_ || runtime_->WaitFor(0.5)) return;
-  runtime_->Signal(SIGTERM);
-  if (runtime_->WaitFor(1) || variables_.empty()) return;
-  // It waits for a node that is lost, and is about to be killed.
+  runtime_->Signal(SIGHUP);
+  if ((runtime_->WaitFor(1) && runtime_->exit_status()) || variables_.empty()) return;
+  // It has not cleared up, as when it waits for a node that is lost.
   const fs::path files = variables_[0]["PMIX_SERVER_TMPDIR"];
   if (std::error_code ignored; files.extension() == absl::StrCat(".", runtime_->pid())) fs::remove_all(files, ignored);
 }
@@ -190,9 +194,17 @@ absl::Status MpiSession::StartMpirun(const std::vector<std::string>& extra_flags
 
 absl::Status MpiSession::StartRuntime(const std::vector<std::string>& argv) {
   comm::Variables variables = RuntimeVariables(options_.mpirun);
+  // A scheduler signals every process of a job, and MPI must stay up until the workers have written their checkpoint.
   variables["LOCKSTEP_STAND_IN"] =
-      absl::StrCat("exec <", PathOf(leash_.reader), "; echo $$ >", PathOf(reports_.writer), "; read line; exit 0");
-  ASSIGN_OR_RETURN(Process runtime, Process::Start({argv[0], argv, variables, log_.get(), SIGTERM}));
+      absl::StrCat("trap '' ", absl::StrJoin(kStopSignals, " "), "; exec <", PathOf(leash_.reader), "; echo $$ >",
+                   PathOf(reports_.writer), "; read line; exit 0");
+  ASSIGN_OR_RETURN(Process runtime,
+                   Process::Start({.program = argv[0],
+                                   .argv = argv,
+                                   .variables = variables,
+                                   .log = log_.get(),
+                                   .signal_if_orphaned = SIGHUP,
+                                   .blocked_signals = {std::begin(kStopSignals), std::end(kStopSignals)}}));
   runtime_.emplace(std::move(runtime));
   return absl::OkStatus();
 }

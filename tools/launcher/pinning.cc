@@ -14,12 +14,13 @@ int AllowedCores() {
   return CPU_COUNT_S(sizeof(cores), cores);
 }
 
-std::optional<std::string> PinningWarning(comm::Launcher launcher, int threads, int allowed_cores) {
+std::optional<std::string> PinningWarning(comm::Launcher launcher, int threads, int allowed_cores,
+                                          std::string_view who) {
   if (allowed_cores >= threads) return std::nullopt;
   std::string way_out = "Lower --threads, or allow it more cores.";
   if (launcher == comm::Launcher::kMpirun) way_out = "Give mpirun --bind-to none.";
   if (launcher == comm::Launcher::kSrun) way_out = absl::StrCat("Give srun --cpus-per-task=", threads, ".");
-  return absl::StrCat("this process has ", threads, " threads but may use only ", Counted(allowed_cores, "core"),
+  return absl::StrCat(who, " has ", threads, " threads but may use only ", Counted(allowed_cores, "core"),
                       ", which will be slow.\n", way_out);
 }
 

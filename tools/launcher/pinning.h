@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "comm/launch_environment.h"
 
@@ -12,7 +13,8 @@ namespace lockstep::tools {
 int AllowedCores();
 
 // A warning with the way out, if `launcher` has pinned a process to fewer cores than it has `threads`.
-std::optional<std::string> PinningWarning(comm::Launcher launcher, int threads, int allowed_cores = AllowedCores());
+std::optional<std::string> PinningWarning(comm::Launcher launcher, int threads, int allowed_cores = AllowedCores(),
+                                          std::string_view who = "this process");
 
 }  // namespace lockstep::tools
 

@@ -27,6 +27,10 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 void Prepare(const Process::Options& options, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, options.signal_if_orphaned);
   if (getppid() != parent) _exit(1);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int number : options.blocked_signals) sigaddset(&blocked, number);
+  sigprocmask(SIG_BLOCK, &blocked, nullptr);
   if (!options.log) return;
   setsid();
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);

@@ -32,6 +32,7 @@ class Process {
     // If set, both its output streams go here, it has no input, and the terminal's signals don't reach it.
     std::optional<int> log;
     int signal_if_orphaned = SIGKILL;
+    std::vector<int> blocked_signals;
   };
 
   static absl::StatusOr<Process> Start(const Options& options);

@@ -26,11 +26,12 @@ SignalQueue::SignalQueue(Pipe pipe) : pipe_(std::move(pipe)) {
   struct sigaction action{};
   action.sa_sigaction = Enqueue;
   action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (size_t i = 0; i < std::size(kCaught); ++i) sigaction(kCaught[i], &action, &previous_[i]);
+  for (const int number : kStopSignals) sigaction(number, &action, &previous_[number]);
+  sigaction(SIGCHLD, &action, &previous_[SIGCHLD]);
 }
 
 SignalQueue::~SignalQueue() {
-  for (size_t i = 0; i < std::size(kCaught); ++i) sigaction(kCaught[i], &previous_[i], nullptr);
+  for (const auto& [number, action] : previous_) sigaction(number, &action, nullptr);
 }
 
 std::optional<SignalQueue::Signal> SignalQueue::Wait(double seconds) {

@@ -2,13 +2,17 @@
 #define TOOLS_LAUNCHER_SIGNAL_QUEUE_H_
 
 #include <csignal>
+#include <map>
 #include <optional>
 
 #include "tools/launcher/process.h"
 
 namespace lockstep::tools {
 
-// Catches SIGINT, SIGTERM and SIGCHLD while it exists. One at a time.
+// Those on which a run writes a checkpoint and exits. Schedulers warn of a time limit with the last two.
+inline constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+
+// Catches kStopSignals and SIGCHLD while it exists. One at a time.
 class SignalQueue {
  public:
   struct Signal {
@@ -21,14 +25,12 @@ class SignalQueue {
   SignalQueue(const SignalQueue&) = delete;
   ~SignalQueue();
 
-  // The next SIGINT or SIGTERM. Returns early with nothing when a child ends or stops.
+  // The next of kStopSignals. Returns early with nothing when a child ends or stops.
   std::optional<Signal> Wait(double seconds);
 
  private:
-  static constexpr int kCaught[] = {SIGINT, SIGTERM, SIGCHLD};
-
   Pipe pipe_;
-  struct sigaction previous_[std::size(kCaught)];
+  std::map<int, struct sigaction> previous_;
 };
 
 }  // namespace lockstep::tools

@@ -1,13 +1,19 @@
 # shellcheck shell=bash
 # For tests: two nodes, as network and host name namespaces joined by a virtual cable. Needs iproute2 and unshare.
 # A script that sources this builds Lockstep and starts over in a user namespace, so it needs no root and leaves no trace.
+# One that sets needs_root=1 first gets the real root, through sudo.
 # It then has $train, a short run, and the digest that this gives on one process.
 #
 # Both nodes are as awkward as real ones. Each has a second interface, listed first, that leads nowhere, and its host
 # name resolves to loopback.
 if [[ ${LOCKSTEP_IN_NAMESPACE:-} != 1 ]]; then
   tools/bazel build //tools:lockstep
-  LOCKSTEP_IN_NAMESPACE=1 exec unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
+  become_root=(unshare --map-root-user)
+  if [[ ${needs_root:-} == 1 ]]; then
+    become_root=(unshare)
+    ((EUID == 0)) || become_root=(sudo --preserve-env=LOCKSTEP_IN_NAMESPACE unshare)
+  fi
+  LOCKSTEP_IN_NAMESPACE=1 exec "${become_root[@]}" --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
 fi
 
 scratch=$(mktemp -d)
@@ -45,6 +51,17 @@ master=10.77.0.1
 # set_link up|down. With the far end down, node 0's packets vanish.
 set_link() { on 1 ip link set cable "$1"; }
 
+# limit_link RATE|none. A slow link also keeps a run going, with the cores idle, however fast the machine is.
+limit_link() {
+  for node in 0 1; do
+    if [[ $1 == none ]]; then
+      on "$node" tc qdisc delete dev cable root
+    else
+      on "$node" tc qdisc replace dev cable root tbf rate "$1" burst 16kb latency 200ms
+    fi
+  done
+}
+
 # An ssh for mpirun on node 0 that runs its command on node 1.
 cat >"$scratch/remote-shell" <<END
 #!/bin/sh
@@ -75,10 +92,32 @@ expect_same() {
   rm "$scratch"/*.log
 }
 
+nodes=()
+# expect_exit STATUS [NODE]    Of the processes in $nodes.
+expect_exit() {
+  local node status
+  for node in ${2:-0 1}; do
+    status=0
+    wait "${nodes[node]}" || status=$?
+    ((status == $1)) || fail "node $node exited with $status, not $1"
+  done
+}
+
+# await WHAT COMMAND...
+await() {
+  for _ in {1..3000}; do
+    "${@:2}" && return
+    sleep 0.1
+  done
+  fail "$1 never happened"
+}
+
+has_checkpoint() { compgen -G "$scratch/$1/checkpoints/*.safetensors" >/dev/null; }
+
 # await_epoch RUN
 await_epoch() {
   for _ in {1..6000}; do
-    [[ -s $scratch/$1/metrics.jsonl && -n $(ls "$scratch/$1/checkpoints" 2>/dev/null) ]] && return
+    [[ -s $scratch/$1/metrics.jsonl ]] && has_checkpoint "$1" && return
     sleep 0.02
   done
   fail "$1 never finished an epoch"

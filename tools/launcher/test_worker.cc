@@ -12,6 +12,7 @@
 #include "comm/job.h"
 #include "tools/launcher/cluster_flags.h"
 #include "tools/launcher/launcher.h"
+#include "tools/launcher/signal_queue.h"
 
 namespace lockstep::tools {
 namespace {
@@ -20,7 +21,7 @@ std::atomic<int> received_signal = 0;
 
 // Sums over the ranks until the scene ends.
 absl::StatusOr<int> Act(const std::string& scene, int restarts, comm::Job& job, const comm::Plugin& plugin) {
-  for (const int number : {SIGINT, SIGTERM}) signal(number, [](int received) { received_signal = received; });
+  for (const int number : kStopSignals) signal(number, [](int received) { received_signal = received; });
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job.Connect(plugin));
   const bool last = job.rank() == job.size() - 1;
   for (int step = 1;; ++step) {
@@ -33,10 +34,10 @@ absl::StatusOr<int> Act(const std::string& scene, int restarts, comm::Job& job, 
     if (scene == "sum" || restarts > 0) return 0;
     if (scene == "stop" && values[1] != 0) return 128 + values[1];
     if (scene == "refuse" && last) return Invalid("bad input.");
-    if (scene == "die" && last) raise(SIGKILL);
+    if ((scene == "die" || scene == "save") && last) raise(SIGKILL);
     if (scene == "die-first" && job.rank() == 0) raise(SIGKILL);
     if (scene == "freeze" && last) raise(SIGSTOP);
-    if (scene == "freeze-first" && job.rank() == 0) raise(SIGSTOP);
+    if (scene == "freeze-all") raise(SIGSTOP);
     usleep(20000);
   }
 }
@@ -45,17 +46,26 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const auto environment, WorkerEnvironment(cluster));
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(arguments.Last("comm").value_or("mpi")));
+  const std::string& scene = arguments.argv.at(1);
   const comm::JobOptions options{.interface = arguments.Last("interface").value_or(""),
-                                 .timeout = std::chrono::seconds(std::stoi(arguments.Last("timeout").value_or("60")))};
+                                 .timeout = std::chrono::seconds(std::stoi(arguments.Last("timeout").value_or("60"))),
+                                 .grace = std::chrono::seconds(scene == "save" ? 60 : 3)};
   if (!environment) {
     return LaunchWorkers({.cluster = cluster,
                           .processes = cluster.nproc_per_node.value_or(2),
                           .argv = arguments.argv,
                           .mpirun = plugin.info().launcher,
-                          .job_options = options});
+                          .job_options = options,
+                          .users_program = scene == "save"});
   }
+  if (scene == "freeze-early" && environment->rank == 0) raise(SIGSTOP);
+  if (scene == "die-early" && environment->rank == environment->size - 1 && environment->restarts == 0) raise(SIGKILL);
   ASSIGN_OR_RETURN(const auto job, comm::Job::Join(environment, options));
-  absl::StatusOr<int> result = Act(arguments.argv.at(1), environment->restarts, *job, plugin);
+  absl::StatusOr<int> result = Act(scene, environment->restarts, *job, plugin);
+  if (scene == "save" && !result.ok()) {
+    sleep(10);
+    puts("saved");
+  }
   RETURN_IF_ERROR(result.ok() ? job->Leave() : job->Fail(result.status()));
   return result;
 }
