@@ -165,7 +165,6 @@ cc_library(
     srcs = ["image.cc"],
     hdrs = ["image.h"],
     deps = [
-        "@images//:leptonica",
         ":dataset",
         ":size_limit",
         ":unpack",
@@ -173,6 +172,8 @@ cc_library(
         "@deps//:absl",
         "@deps//:jpeg",
         "@deps//:png",
+        "@images//:leptonica",
+        "@images//:tiff",
     ],
 )
 
@@ -252,9 +253,9 @@ cc_library(
     srcs = ["numpy_split.cc"],
     hdrs = ["numpy_split.h"],
     deps = [
-        ":size_limit",
         ":dataset",
         ":npy",
+        ":size_limit",
         ":unpack",
         "//base:status",
         "@deps//:absl",
@@ -368,10 +369,10 @@ cc_test(
         "//data/testdata",
     ],
     deps = [
-        ":image",
         ":cifar",
         ":download",
         ":folder",
+        ":image",
         ":image_folder",
         ":load",
         ":numpy_data",

@@ -6,9 +6,11 @@
 #include <ATen/ops/randperm.h>
 #include <c10/core/InferenceMode.h>
 
+#include <array>
 #include <map>
 #include <random>
 #include <tuple>
+#include <utility>
 
 #include "data/sampler.h"
 #include "gtest/gtest.h"
@@ -36,8 +38,17 @@ Dataset RandomDataset(int64_t channels) {
 }
 
 at::Tensor AllImages(Split& split) {
-  return at::from_blob(split.pixels.data(), {split.count, split.height, split.width, split.channels}, at::kByte)
+  const std::array shape = {split.count, split.height, split.width, split.channels};
+  return (split.floats.empty() ? at::from_blob(split.pixels.data(), shape, at::kByte)
+                               : at::from_blob(split.floats.data(), shape))
       .permute({0, 3, 1, 2});
+}
+
+Dataset WithFloats(Dataset dataset) {
+  for (Split* split : {&dataset.train, &dataset.test}) {
+    for (const uint8_t pixel : std::exchange(split->pixels, {})) split->floats.push_back(0.37F * pixel - 20);
+  }
+  return dataset;
 }
 
 // RandomCrop, RandomHorizontalFlip, ToTensor and Normalize, in the operations that torchvision uses.
@@ -46,7 +57,7 @@ at::Tensor AsTorchvision(Split& split, const Draw& draw, const Transform& transf
   at::Tensor image = at::constant_pad_nd(AllImages(split).select(0, draw.image), {padding, padding, padding, padding})
                          .narrow(1, padding + draw.top, split.height)
                          .narrow(2, padding + draw.left, split.width);
-  image = (draw.flip ? image.flip(-1) : image).to(at::kFloat).div(255);
+  image = (draw.flip ? image.flip(-1) : image).to(at::kFloat).div(split.floats.empty() ? 255 : 1);
   if (!transform.normalize) return image;
   return image.sub(at::from_blob(statistics.mean.data(), {split.channels, 1, 1}))
       .div(at::from_blob(statistics.deviation.data(), {split.channels, 1, 1}));
@@ -99,7 +110,11 @@ TEST(ChannelStatistics, AreThoseOfFloat64) {
     EXPECT_EQ(statistics.mean[channel], values.mean().item<float>());
     EXPECT_EQ(statistics.deviation[channel], values.std(/*unbiased=*/false).item<float>());
   }
+  const Statistics of_floats = ChannelStatistics(WithFloats(dataset).train);
+  EXPECT_NEAR(of_floats.mean[2], 0.37 * 255 * statistics.mean[2] - 20, 1e-4);
+  EXPECT_NEAR(of_floats.deviation[2], 0.37 * 255 * statistics.deviation[2], 1e-4);
   std::ranges::fill(dataset.train.pixels, 9);
+  EXPECT_EQ(ChannelStatistics(WithFloats(dataset).train).deviation[0], 1);
   EXPECT_EQ(ChannelStatistics(dataset.train).deviation[0], 1);
 }
 
@@ -129,8 +144,7 @@ void ExpectTorchvisionsBits(Batches batches, Dataset& dataset, const Transform& 
 }
 
 TEST(Batches, HaveTorchvisionsBitsByLoopsAndByTensors) {
-  for (const int channels : {1, 3}) {
-    Dataset dataset = RandomDataset(channels);
+  for (Dataset dataset : {RandomDataset(1), RandomDataset(3), WithFloats(RandomDataset(3))}) {
     for (const Transform& transform :
          std::vector<Transform>{{}, {.normalize = true}, {.flip = true}, {.crop_padding = 9}, {true, 2, true}}) {
       ExpectTorchvisionsBits(Batches(dataset, transform, at::kCPU), dataset, transform);

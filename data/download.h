@@ -19,8 +19,8 @@ struct RemoteFile {
 };
 
 // Puts those of the files' contents that `folder` lacks into it, unpacked, trying each mirror (the URL of a folder) in
-// turn, and one that crawls again at the end, and showing progress on stderr. A file appears only when it is whole and checked. Processes that download into
-// one folder take turns.
+// turn, and one that crawls again at the end, and showing progress on stderr. A file appears only when it is whole and
+// checked. Processes that download into one folder take turns.
 absl::Status Download(std::span<const RemoteFile> files, std::span<const std::string> mirrors,
                       const std::filesystem::path& folder, const HttpLimits& limits = {});
 

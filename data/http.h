@@ -14,7 +14,8 @@ namespace lockstep::data {
 struct HttpLimits {
   int stall_seconds = 30;  // For connecting, and for a transfer that all but stands still.
   int64_t max_bytes = int64_t{512} << 20;
-  // A transfer that would take longer, at its speed in the last `stall_seconds`, fails as kDeadlineExceeded. 0 for none.
+  // A transfer that would take longer, at its speed in the last `stall_seconds`, fails as kDeadlineExceeded. 0 for
+  // none.
   double most_seconds = 1800;
 };
 

@@ -1,8 +1,10 @@
 #include "data/image.h"
 
-#include <allheaders.h>
+#include <leptonica/allheaders.h>
 #include <png.h>
+#include <tiffio.h>
 
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>
@@ -136,6 +138,77 @@ absl::StatusOr<Split> DecodeJpeg(const Blob& blob, const SizeLimit& limit) {
   return image;
 }
 
+absl::Status Unreadable(const Blob& blob, std::string_view cause) {
+  return Invalid(blob.name, " is damaged, cut short, or of a kind that can't be read: ", cause, ".");
+}
+
+// A file in memory, as libtiff reads one.
+struct TiffSource {
+  std::string_view bytes;
+  toff_t position = 0;
+  std::string error;
+
+  static TiffSource& Of(thandle_t handle) { return *static_cast<TiffSource*>(handle); }
+  static toff_t Size(thandle_t handle) { return Of(handle).bytes.size(); }
+  static toff_t Seek(thandle_t handle, toff_t offset, int whence) {
+    toff_t& position = Of(handle).position;
+    return position = offset + (whence == SEEK_CUR ? position : whence == SEEK_END ? Size(handle) : 0);
+  }
+  static tmsize_t Read(thandle_t handle, void* out, tmsize_t size) {
+    TiffSource& source = Of(handle);
+    const tmsize_t count = source.bytes.copy(static_cast<char*>(out), size, std::min(source.position, Size(handle)));
+    source.position += count;
+    // Of a palette that is cut off, libtiff only warns.
+    if (count < size && source.error.empty()) source.error = "the file ends early";
+    return count;
+  }
+  static int OnError(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
+    std::array<char, 200> text = {};
+    std::vsnprintf(text.data(), text.size(), format, arguments);
+    if (Of(handle).error.empty()) Of(handle).error = text.data();
+    return 1;
+  }
+
+  TIFF* Open() {
+    TIFFOpenOptions* options = TIFFOpenOptionsAlloc();
+    const absl::Cleanup freer = [options] { TIFFOpenOptionsFree(options); };
+    TIFFOpenOptionsSetErrorHandlerExtR(options, OnError, this);
+    TIFFOpenOptionsSetWarningHandlerExtR(
+        options, [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+    return TIFFClientOpenExt(
+        "the file", "r", this, Read, /*write=*/Read, Seek, [](thandle_t) { return 0; }, Size, nullptr, nullptr,
+        options);
+  }
+};
+
+absl::StatusOr<Split> DecodeTiff(const Blob& blob, const SizeLimit& limit) {
+  TiffSource source = {.bytes = blob.bytes};
+  const std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff(source.Open(), TIFFClose);
+  if (tiff == nullptr || !source.error.empty()) return Unreadable(blob, source.error);
+  uint32_t width = 0, height = 0;
+  uint16_t orientation = 0, extra_samples = 0, *extra_kinds = nullptr;
+  TIFFGetField(tiff.get(), TIFFTAG_IMAGEWIDTH, &width);
+  TIFFGetField(tiff.get(), TIFFTAG_IMAGELENGTH, &height);
+  TIFFGetFieldDefaulted(tiff.get(), TIFFTAG_ORIENTATION, &orientation);
+  TIFFGetFieldDefaulted(tiff.get(), TIFFTAG_EXTRASAMPLES, &extra_samples, &extra_kinds);
+  // Told that colours are already multiplied by their opacity, libtiff leaves them as they are.
+  if (extra_samples > 0) extra_kinds[0] = EXTRASAMPLE_ASSOCALPHA;
+  // Pillow turns a TIFF upright. libtiff does the mirroring, and the last four orientations need a transposition too.
+  const bool transposed = orientation >= ORIENTATION_LEFTTOP;
+  if (orientation == ORIENTATION_RIGHTTOP) TIFFSetField(tiff.get(), TIFFTAG_ORIENTATION, ORIENTATION_BOTLEFT);
+  if (orientation == ORIENTATION_LEFTBOT) TIFFSetField(tiff.get(), TIFFTAG_ORIENTATION, ORIENTATION_TOPRIGHT);
+  ASSIGN_OR_RETURN(Split image, BlankImage(blob, transposed ? width : height, transposed ? height : width, 3, limit));
+  std::vector<uint32_t> raster(image.height * image.width);
+  if (TIFFReadRGBAImageOriented(tiff.get(), width, height, raster.data(), ORIENTATION_TOPLEFT, /*stop_on_error=*/1) ==
+      0)
+    return Unreadable(blob, source.error);
+  for (int64_t i = 0; i < image.height * image.width; ++i) {
+    const uint32_t abgr = raster[transposed ? i % image.width * width + i / image.width : i];
+    for (int channel = 0; channel < 3; ++channel) image.pixels[3 * i + channel] = abgr >> (8 * channel);
+  }
+  return image;
+}
+
 using OwnedPix = std::unique_ptr<PIX, decltype([](PIX* pix) { pixDestroy(&pix); })>;
 
 // Leptonica has one handler of messages for all threads.
@@ -155,9 +228,7 @@ absl::StatusOr<Split> DecodeWithLeptonica(const Blob& blob, const SizeLimit& lim
   l_int32 format = IFF_UNKNOWN, width = 0, height = 0;
   if (blob.bytes.size() < kSignatureBytes || findFileFormatBuffer(bytes, &format) != 0 || format == IFF_SPIX)
     return WrongFormat(blob, "an image");
-  const auto unreadable = [&blob] {
-    return Invalid(blob.name, " is damaged, cut short, or of a kind that can't be read: ", first_complaint, ".");
-  };
+  const auto unreadable = [&blob] { return Unreadable(blob, first_complaint); };
   if (pixReadHeaderMem(bytes, blob.bytes.size(), &format, &width, &height, nullptr, nullptr, nullptr) != 0)
     return unreadable();
   ASSIGN_OR_RETURN(Split image, BlankImage(blob, std::max(height, 0), std::max(width, 0), 4, limit));
@@ -168,7 +239,7 @@ absl::StatusOr<Split> DecodeWithLeptonica(const Blob& blob, const SizeLimit& lim
   if (pix) pix.reset(pixConvertTo32(pix.get()));
   // With some damage it complains and goes on.
   if (!pix || !first_complaint.empty()) return unreadable();
-  image.width = pixGetWidth(pix.get());  // A TIFF may have been turned upright.
+  image.width = pixGetWidth(pix.get());
   image.height = pixGetHeight(pix.get());
   image.channels = 3;
   image.pixels.clear();
@@ -183,6 +254,7 @@ absl::StatusOr<Split> DecodeWithLeptonica(const Blob& blob, const SizeLimit& lim
 absl::StatusOr<Split> DecodeImage(const Blob& blob, const SizeLimit& limit) {
   if (blob.bytes.starts_with("\x89PNG")) return DecodePng(blob, limit);
   if (blob.bytes.starts_with("\xff\xd8")) return DecodeJpeg(blob, limit);
+  if (blob.bytes.starts_with("II") || blob.bytes.starts_with("MM")) return DecodeTiff(blob, limit);
   return DecodeWithLeptonica(blob, limit);
 }
 

@@ -9,7 +9,8 @@
 namespace lockstep::data {
 
 // Decodes a PNG, JPEG, BMP, PPM, PGM, TIFF or WebP file, told by content, into a split of one RGB image with no label.
-// As in torchvision, grey is repeated, transparency is dropped, and colour profiles and EXIF rotation are not applied.
+// As in torchvision, grey is repeated, transparency is dropped, and colour profiles and a JPEG's rotation are not
+// applied.
 absl::StatusOr<Split> DecodeImage(const Blob& blob, const SizeLimit& limit);
 
 }  // namespace lockstep::data

@@ -79,10 +79,12 @@ absl::StatusOr<Split> DecodeAll(const ImageFiles& listing, const Split& first, c
 
 }  // namespace
 
-absl::StatusOr<Dataset> ReadImageFolder(const fs::path& root, int64_t image_size, const SizeLimit& limit, bool for_testing) {
+absl::StatusOr<Dataset> ReadImageFolder(const fs::path& root, int64_t image_size, const SizeLimit& limit,
+                                        bool for_testing) {
   ASSIGN_OR_RETURN(const ImageListing listing, ListImages(root, for_testing));
   const ImageFiles &train = listing.train, &test = listing.test;
-  Dataset dataset = {.classes = std::ssize(listing.classes), .class_names = listing.classes, .location = root, .notes = listing.notes};
+  Dataset dataset = {
+      .classes = std::ssize(listing.classes), .class_names = listing.classes, .location = root, .notes = listing.notes};
   ASSIGN_OR_RETURN(const Split first, ReadImage(train.files[0], image_size, limit));
   const size_t count = train.files.size() + test.files.size();
   const absl::Status fits = limit.Check(

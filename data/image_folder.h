@@ -12,7 +12,8 @@ namespace lockstep::data {
 
 // Reads torchvision's ImageFolder layout, as ListImages finds it. Decodes on every core. With an `image_size` of 0 all
 // images must have one size. Sets all but the digest.
-absl::StatusOr<Dataset> ReadImageFolder(const std::filesystem::path& root, int64_t image_size, const SizeLimit& limit, bool for_testing = false);
+absl::StatusOr<Dataset> ReadImageFolder(const std::filesystem::path& root, int64_t image_size, const SizeLimit& limit,
+                                        bool for_testing = false);
 
 }  // namespace lockstep::data
 

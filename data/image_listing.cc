@@ -173,8 +173,8 @@ absl::StatusOr<ImageListing> ListImages(const fs::path& root, bool for_testing) 
                                          "Data that is split goes in train/CLASS and test/CLASS."));
   }
   if (!strays.empty()) {
-    listing.notes.push_back(absl::StrCat("left out ", Counted(strays.size(), "file"), " not named as an image, such as ",
-                                         strays[0].string(), "."));
+    listing.notes.push_back(absl::StrCat("left out ", Counted(strays.size(), "file"),
+                                         " not named as an image, such as ", strays[0].string(), "."));
   }
   return listing;
 }

@@ -113,7 +113,8 @@ absl::Status NumberClasses(int64_t model_classes, Dataset& dataset) {
     const int64_t label = dataset.test.labels[image];
     if (label >= known) {
       return Invalid(dataset.location, " gives test image ", image, " the label ", label, ", but the classes are 0 to ",
-                     known - 1, ".\nNumber the classes alike in both splits, or say how many there are with --classes.");
+                     known - 1,
+                     ".\nNumber the classes alike in both splits, or say how many there are with --classes.");
     }
     dataset.classes = std::max(dataset.classes, label + 1);
   }
@@ -144,8 +145,8 @@ absl::StatusOr<Dataset> ReadNumpyData(const fs::path& place, const SizeLimit& li
   RETURN_IF_ERROR(NumberClasses(options.classes, dataset));
   if (!dataset.train.floats.empty()) {
     const auto [least, most] = std::ranges::minmax(dataset.train.floats);
-    dataset.notes.push_back(absl::StrCat(location.string(), " holds floats from ", least, " to ", most,
-                                         ", which are not divided by 255."));
+    dataset.notes.push_back(
+        absl::StrCat(location.string(), " holds floats from ", least, " to ", most, ", which are not divided by 255."));
   }
   if (!arrays->empty())
     dataset.notes.push_back(absl::StrCat("not used from ", location.string(), ": ", NamesOf(*arrays), "."));

@@ -102,14 +102,15 @@ absl::StatusOr<std::vector<uint8_t>> Pixels(const Blob& file, const NpyArray& ar
     return CopyOut(file, {bytes, bytes + elements});
   const double scale = PixelScale(file, array, elements);
   const double rounding = array.element_bytes == 2 ? 0.07 : 1e-3;  // What dividing by 255 can have done to a value.
-  return Converted<uint8_t>(
-      file, array, layout, "which is no 8-bit pixel.\nSave images as uint8, from 0 to 255, or as float32.",
-      [&](int64_t offset) -> std::optional<uint8_t> {
-        if (is_uint8) return bytes[offset];
-        const double value = array.At(offset) * scale, level = std::rint(value);
-        if (level >= 0 && level <= 255 && std::abs(value - level) <= rounding) return static_cast<uint8_t>(level);
-        return std::nullopt;
-      });
+  return Converted<uint8_t>(file, array, layout,
+                            "which is no 8-bit pixel.\nSave images as uint8, from 0 to 255, or as float32.",
+                            [&](int64_t offset) -> std::optional<uint8_t> {
+                              if (is_uint8) return bytes[offset];
+                              const double value = array.At(offset) * scale, level = std::rint(value);
+                              if (level >= 0 && level <= 255 && std::abs(value - level) <= rounding)
+                                return static_cast<uint8_t>(level);
+                              return std::nullopt;
+                            });
 }
 
 absl::StatusOr<std::vector<float>> Floats(const Blob& file, const NpyArray& array, const Layout& layout) {

@@ -1,4 +1,5 @@
 #include "base/testing.h"
+#include "data/image.h"
 #include "data/image_folder.h"
 #include "data/load.h"
 #include "data/numpy_data.h"
@@ -28,11 +29,6 @@ fs::path ImageFolder(const std::string& name) {
   return root / name;
 }
 
-std::string Npy(const std::string& type, const std::string& shape, const std::string& values) {
-  const std::string header = "{'descr': '" + type + "', 'fortran_order': False, 'shape': (" + shape + "), }\n";
-  return "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + values;
-}
-
 TEST(ImageFolder, GivesTorchvisionsPixelsAndOrder) {
   for (const auto& [name, size] : {std::pair("one_size"s, 0), {"any_size", 8}}) {
     const fs::path root = ImageFolder(name);
@@ -45,6 +41,64 @@ TEST(ImageFolder, GivesTorchvisionsPixelsAndOrder) {
     EXPECT_THAT(data.class_names, ElementsAre("Zebra", "ant", "éléphant"));
     EXPECT_THAT(data.notes, ElementsAre(HasSubstr("Thumbs.db")));
   }
+}
+
+TEST(ImageFolder, TakesEveryFormatThatTorchvisionDoes) {
+  ASSERT_OK_AND_ASSIGN(const Dataset data, LoadImages(kTestData / "formats"));
+  ASSERT_OK_AND_ASSIGN(const Dataset expected, LoadNumpy(kTestData / "formats_by_torchvision.npz"));
+  EXPECT_EQ(data.train.count + data.test.count, 16);
+  EXPECT_EQ(data.train.pixels, expected.train.pixels);
+  EXPECT_EQ(data.test.pixels, expected.test.pixels);
+  for (const fs::path& file : fs::recursive_directory_iterator(kTestData / "formats")) {
+    if (fs::is_directory(file)) continue;
+    const std::string whole = Content(file);
+    EXPECT_THAT(DecodeImage(OwnedBlob("it", whole.substr(0, whole.size() * 2 / 3)), SizeLimit()),
+                FailsWith("cut short"))
+        << file;
+  }
+}
+
+TEST(Image, ATiffMayBeTiledAndNotSquare) {
+  // Two pixels in the corner of one tile of 32 x 32, to be turned clockwise.
+  const std::pair<uint16_t, uint32_t> tags[] = {{256, 2},  {257, 1},  {258, 8}, {262, 1},   {274, 6},
+                                                {322, 32}, {323, 32}, {324, 8}, {325, 1024}};
+  const auto bytes_of = [](auto value) { return std::string(reinterpret_cast<const char*>(&value), sizeof(value)); };
+  std::string file = "II*\0"s + bytes_of(8 + 1024) + "\7\11" + std::string(1022, '\0') + bytes_of(uint16_t{9});
+  for (const auto& [tag, value] : tags) file += bytes_of(tag) + bytes_of(uint16_t{4}) + bytes_of(1) + bytes_of(value);
+  ASSERT_OK_AND_ASSIGN(const Split image, DecodeImage(OwnedBlob("it", file + bytes_of(0)), SizeLimit()));
+  EXPECT_EQ(image.height, 2);
+  EXPECT_THAT(image.pixels, ElementsAre(7, 7, 7, 9, 9, 9));
+}
+
+TEST(Image, KeepsTheHighByteOfSixteen) {
+  for (const std::string& file : {"P5\n2 1\n65535\n\x80\1\x10\2"s, "P2\n2 1\n65535\n32769 4098\n"s,
+                                  "P6\n2 1\n65535\n\x80\1\x80\1\x80\1\x10\2\x10\2\x10\2"s}) {
+    ASSERT_OK_AND_ASSIGN(const Split image, DecodeImage(OwnedBlob("it", file), SizeLimit()));
+    EXPECT_THAT(image.pixels, ElementsAre(128, 128, 128, 16, 16, 16)) << file.substr(0, 2);
+  }
+  EXPECT_THAT(DecodeImage(OwnedBlob("it", "P5\n90000 90000\n255\n12"), SizeLimit()), FailsWith("of memory"));
+}
+
+TEST(ImageFolder, FindsSplitsUnderLongerNames) {
+  const std::string digest = LoadImages(ImageFolder("one_size")).value().digest;
+  for (const auto& [train, test] : {std::pair("seg_train", "seg_test"),
+                                    {"Train2017", "val2017"},
+                                    {"TrainingSet", "test-set"},
+                                    {"seg_train/seg_train", "seg_test/seg_test"}}) {
+    const fs::path root = ImageFolder("one_size");
+    for (const auto& [from, to] : {std::pair("train", train), {"val", test}}) {
+      fs::create_directories(root / to);
+      fs::rename(root / from, root / to);
+    }
+    ASSERT_OK_AND_ASSIGN(const Dataset data, LoadImages(root));
+    EXPECT_EQ(data.digest, digest) << train;
+  }
+  const fs::path root = ImageFolder("one_size");
+  fs::rename(root / "train", root / "seg_train");
+  fs::rename(root / "val", root / "holdout");
+  EXPECT_THAT(LoadImages(root), FailsWith("seg_train holds folders, so it may be a split"));
+  fs::rename(root / "seg_train", root / "fit");
+  EXPECT_THAT(LoadImages(root).value().notes, testing::Contains(HasSubstr("are taken as classes")));
 }
 
 TEST(ImageFolder, TakesTestImagesByClassName) {
@@ -76,14 +130,14 @@ TEST(ImageFolder, NamesWhatIsWrong) {
   EXPECT_THAT(ReadImageFolder(root, 1000, SizeLimit(4, 1 << 26)), FailsWith("in each of 4 processes"));
   const std::string jpeg = Content(root / "ant/z.jpg");
   for (const auto& [content, cause] : {std::pair(""s, "is empty"),
-                                       {"BM6", "is not a PNG or JPEG"},
+                                       {"BM6", "is not an image"},
                                        {jpeg.substr(0, jpeg.size() - 40), "is damaged or cut short"},
                                        {Content(root / "Zebra/b.PNG").substr(0, 200), "is damaged or cut short"}}) {
     Put(root / "ant/bad.bmp", content);
     EXPECT_THAT(LoadImages(root), FailsWith("bad.bmp "s + cause));
   }
   fs::create_directory(root / "empty");
-  EXPECT_THAT(LoadImages(root), FailsWith("empty has no PNG or JPEG"));
+  EXPECT_THAT(LoadImages(root), FailsWith("empty has no image"));
   fs::create_directory_symlink("..", root / "ant/a/loop");
   EXPECT_THAT(LoadImages(root), FailsWith("loop is a link back"));
 }
@@ -110,6 +164,45 @@ TEST(Numpy, ReadsEveryWayToSaveTheSameImages) {
   }
 }
 
+TEST(Numpy, KeepsFloatsOfBothSplitsOnOneScale) {
+  const std::vector<float> whole = {0, 7, 200, 255}, normalized = {-1.5, 0.25, 3, 1e-3}, tiny = {0, 1e-9, 2e-9, 3e-9};
+  for (const auto& [train, test] : {std::pair(normalized, whole), {whole, normalized}, {tiny, tiny}}) {
+    const fs::path root = ScratchFolder();
+    for (const auto& [split, values] : {std::pair("train"s, train), {"test", test}}) {
+      Put(root / ("x_" + split + ".npy"), Npy("<f4", "2, 2", FloatBytes(values)));
+      Put(root / ("y_" + split + ".npy"), Npy("|u1", "2,", "\0\1"s));
+    }
+    ASSERT_OK_AND_ASSIGN(const Dataset data, LoadNumpy(root));
+    EXPECT_EQ(data.train.floats, train);
+    EXPECT_EQ(data.test.floats, test);
+    EXPECT_THAT(LoadDataset({.name = "numpy", .data_dir = root, .image_size = 4}), FailsWith("only 8-bit images"));
+    Put(root / "x_train.npy", Npy("<f4", "2, 2", FloatBytes({-2, 0, 0, 0})));
+    EXPECT_NE(LoadNumpy(root).value().digest, data.digest);
+  }
+}
+
+TEST(Numpy, FindsTheChannelsOrAsks) {
+  const auto read = [](int a, int b, int c, ArrayLayout layout = ArrayLayout::kAuto) -> absl::StatusOr<std::string> {
+    const fs::path root = ScratchFolder();
+    std::string values(a * b * c, '\0');
+    values[1] = 1;
+    Put(root / "x.npy", Npy("|u1", absl::StrCat("1, ", a, ", ", b, ", ", c), values));
+    Put(root / "y.npy", Npy("|u1", "1,", "\1"));
+    ASSIGN_OR_RETURN(const Dataset data, LoadDataset({.name = "numpy", .data_dir = root, .array_layout = layout}));
+    const Split& split = data.train;
+    return absl::StrCat(split.height, "x", split.width, "x", split.channels, ", the second value at ",
+                        std::ranges::find(split.pixels, 1) - split.pixels.begin());
+  };
+  EXPECT_EQ(read(6, 16, 16).value(), "16x16x6, the second value at 6");
+  EXPECT_EQ(read(16, 16, 6).value(), "16x16x6, the second value at 1");
+  EXPECT_EQ(read(3, 4, 4).value(), "4x4x3, the second value at 3");
+  EXPECT_EQ(read(3, 8, 5).value(), "8x5x3, the second value at 3");
+  EXPECT_THAT(read(6, 8, 9), FailsWith("--array-layout"));
+  EXPECT_THAT(read(3, 3, 103), FailsWith("--array-layout"));
+  EXPECT_EQ(read(6, 8, 9, ArrayLayout::kChannelsFirst).value(), "8x9x6, the second value at 6");
+  EXPECT_EQ(read(6, 16, 16, ArrayLayout::kChannelsLast).value(), "6x16x16, the second value at 1");
+}
+
 TEST(Numpy, NamesWhatIsWrong) {
   const std::vector<std::vector<std::string>> cases = {
       {"x_train", "", "x_train.npy is empty"},
@@ -119,7 +212,8 @@ TEST(Numpy, NamesWhatIsWrong) {
       {"x_train", Npy("|u1", "2, 0", ""), "holds no images"},
       {"x_train", Npy("|O", "2,", ""), "holds pickled objects"},
       {"x_train", Npy("|i1", "2, 1", "\1\xff"), "has the value -1 in image 1"},
-      {"x_train", Npy("<f2", "2, 1", "\0\0\0\x38"s), "has the value 0.5 in image 1"},
+      {"x_train", Npy("<f2", "2, 1", "\0\0\0\x38"s), "one holds 8-bit pixels and the other floats"},
+      {"x_train", Npy("|u1", "2, 1, 5, 1", "1234567890"), "Say which with --array-layout=channels-first"},
       {"x_train", Npy("<f2", "2, 1", "\0\0\0\x7e"s), "has the value nan"},
       {"y_train", Npy("|u1", "3,", "123"), "holds 2 images, but"},
       {"y_train", Npy("|i1", "2,", "\1\xff"), "gives image 1 the label -1"},
@@ -153,6 +247,17 @@ TEST(Numpy, NamesWhatIsWrong) {
 TEST(SizeLimit, StopsAFileThatUnpacksToTooMuch) {
   EXPECT_THAT(ReadDecompressed("data/sample/train-images-idx3-ubyte.gz", SizeLimit(1, 100000)), FailsWith("of memory"));
   EXPECT_THAT(ReadDecompressed(kTestData / "batches/protocol_2.xz", SizeLimit(1, 1000)), FailsWith("of memory"));
+}
+
+TEST(SizeLimit, RefusesASmallArchiveOfGigabytesUnread) {
+  std::string archive = Content(kTestData / "arrays/fractions.npz");
+  const std::string two_gigabytes = "\0\0\0\x80"s;
+  // The first member's unpacked size: in its own header, in that header's Zip64 field, and in the directory.
+  for (const size_t at : {size_t{22}, archive.find(".npy") + 8, archive.find("PK\1\2") + 24})
+    archive.replace(at, 4, two_gigabytes);
+  const fs::path file = ScratchFolder() / "data.npz";
+  Put(file, archive);
+  EXPECT_THAT(ReadNumpyData(file, SizeLimit(1, int64_t{1} << 40)), FailsWith("more than 200 times its size"));
 }
 
 TEST(SizeLimit, HonoursControlGroups) {

@@ -222,6 +222,18 @@ TEST(Download, TriesEachMirrorAndKeepsOnlyCheckedContent) {
   EXPECT_EQ(Content(folder / "f"), Sample(kLabels));
 }
 
+TEST(Download, LeavesAMirrorThatCrawlsForLast) {
+  const std::string name = kIdxFiles[2], whole = TestServer::Ok(PackedSample(name));
+  const TestServer server({{"/slow/f.gz", TestServer::kCrawl + whole}, {"/fast/f.gz", whole}});
+  const std::vector<RemoteFile> files = {{"f.gz", {{"f", Sha256Of(Sample(name))}}}};
+  const HttpLimits limits = {.stall_seconds = 1, .most_seconds = 0.01};
+  ASSERT_OK(Download(files, Names{server.url() + "/slow", server.url() + "/fast"}, ScratchFolder(), limits));
+  EXPECT_GE(server.requests(), 2);
+  const int before = server.requests();
+  ASSERT_OK(Download(files, Names{server.url() + "/slow", server.url() + "/gone"}, ScratchFolder(), limits));
+  EXPECT_EQ(server.requests() - before, 3);
+}
+
 TEST(Download, TakesOnlyTheListedFilesFromAnArchive) {
   const fs::path root = ScratchFolder();
   RunIn(root, "mkdir in && printf 1 >in/a && printf 2 >in/b && printf 3 >in/extra && tar -czf all.tar.gz in");

@@ -35,9 +35,9 @@ absl::Status Damaged(std::string_view name, const char* cause) {
 absl::Status CheckUnpackedSize(const Blob& packed, double bytes, const SizeLimit& limit) {
   RETURN_IF_ERROR(limit.Check(packed.name, bytes));
   if (bytes <= kAlwaysUnpackedBytes || bytes <= 1.0 * kMostInflation * packed.bytes.size()) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat(packed.name, " unpacks to more than ", kMostInflation, " times its size and more than ",
-                   kAlwaysUnpackedBytes >> 20, " MiB, which is the limit.\nIf it is what you meant, unpack it yourself."));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      packed.name, " unpacks to more than ", kMostInflation, " times its size and more than ",
+      kAlwaysUnpackedBytes >> 20, " MiB, which is the limit.\nIf it is what you meant, unpack it yourself."));
 }
 
 // With zlib, as libarchive doesn't check gzip's CRC.
@@ -170,8 +170,8 @@ absl::StatusOr<Members> ReadArchive(const Blob& archive, absl::FunctionRef<bool(
     if (!wanted(name)) continue;
     const size_t size = std::max<int64_t>(archive_entry_size(entry), 0);
     RETURN_IF_ERROR(CheckUnpackedSize(archive, held + size, limit));
-    ASSIGN_OR_RETURN(Blob member, ReadEntry(reader.get(), archive, absl::StrCat(name, " in ", archive.name),
-                                            size, held, limit));
+    ASSIGN_OR_RETURN(Blob member,
+                     ReadEntry(reader.get(), archive, absl::StrCat(name, " in ", archive.name), size, held, limit));
     held += member.bytes.size();
     if (!members.emplace(name, std::move(member)).second) return Invalid(archive.name, " holds ", name, " twice.");
   }

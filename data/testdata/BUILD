@@ -5,6 +5,10 @@ filegroup(
         "**/*.gz",
         "**/*.npz",
         "**/*.xz",
+        "formats/**",
     ]),
-    visibility = ["//data:__pkg__"],
+    visibility = [
+        "//data:__pkg__",
+        "//tools/tests:__pkg__",
+    ],
 )

@@ -42,6 +42,20 @@ IMAGES: list[tuple[str, str, dict[str, Any]]] = [
     ("val/ant/1.jpg", "RGB", {"subsampling": 0}),
     ("val/éléphant/1.png", "P", {"bits": 4}),
 ]
+OTHER_FORMATS: list[tuple[str, str, dict[str, Any]]] = [
+    ("train/a/1.bmp", "RGB", {}),
+    ("train/a/2.BMP", "P", {}),
+    ("train/a/3.bmp", "1", {}),
+    ("train/a/4.ppm", "RGB", {}),
+    ("train/a/5.pgm", "L", {}),
+    ("train/b/1.tif", "RGB", {}),
+    ("train/b/2.tiff", "L", {"compression": "tiff_lzw"}),
+    ("train/b/3.tif", "RGBA", {}),
+    ("train/b/4.tif", "P", {"compression": "tiff_lzw"}),
+    *[(f"train/b/turned_{turn}.tif", "RGB", {"tiffinfo": {274: turn}}) for turn in (3, 5, 6, 7, 8)],
+    ("val/a/1.webp", "RGB", {}),
+    ("val/b/1.webp", "RGBA", {"lossless": True}),
+]
 SIZES = [(31, 17), (5, 9), (8, 8), (20, 43), (13, 8), (11, 8), (7, 7)]
 
 
@@ -50,15 +64,16 @@ def write(path: Path, content: bytes) -> None:
     path.write_bytes(content)
 
 
-def write_image_folder(root: Path, sizes: list[tuple[int, int]], transform: Any) -> None:
+def write_image_folder(
+    root: Path, images: list[tuple[str, str, dict[str, Any]]], sizes: list[tuple[int, int]], transform: Any
+) -> None:
     random = np.random.default_rng(0)
-    for index, (name, mode, options) in enumerate(IMAGES):
+    for index, (name, mode, options) in enumerate(images):
         width, height = sizes[index % len(sizes)]
         noise = random.integers(0, 256, (height, width, 4), dtype=np.uint8)
         image = Image.frombytes("CMYK" if mode == "CMYK" else "RGBA", (width, height), noise.tobytes())
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (image.convert("RGB").quantize(16) if mode == "P" else image.convert(mode)).save(root / name, **options)
-    write(root / "train/ant/Thumbs.db", b"stray")
     arrays = {}
     for split in ("train", "val"):
         samples = list(datasets.ImageFolder(root / split, transform))
@@ -75,7 +90,8 @@ def write_images() -> None:
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=packed, mode="w") as archive:
         to_square = transforms.Compose([transforms.Resize(8), transforms.CenterCrop(8)])
         for name, sizes, transform in (("one_size", [(19, 10)], None), ("any_size", SIZES, to_square)):
-            write_image_folder(Path(scratch, name), sizes, transform)
+            write_image_folder(Path(scratch, name), IMAGES, sizes, transform)
+            write(Path(scratch, name, "train/ant/Thumbs.db"), b"stray")
             archive.add(Path(scratch, name), name, filter=anonymous)
     write(HERE / "image_folders.tar.gz", gzip.compress(packed.getvalue(), mtime=0))
 
@@ -118,5 +134,6 @@ def write_batches(python2: str) -> None:
 
 if __name__ == "__main__":
     write_images()
+    write_image_folder(HERE / "formats", OTHER_FORMATS, [(7, 7)], None)
     write_arrays()
     write_batches(sys.argv[1])
