@@ -109,6 +109,7 @@ cc_library(
         "//comm:job",
         "//models:weights",
         "@deps//:absl",
+        "@torch",
     ],
 )
 
@@ -145,12 +146,28 @@ cc_test(
 )
 
 cc_library(
+    name = "data_parallel_state",
+    srcs = ["data_parallel_state.cc"],
+    hdrs = ["data_parallel_state.h"],
+    deps = [
+        ":replica_buffers",
+        "//base:status",
+        "//comm:job",
+        "//models:model",
+        "//trainers/sync:collectives",
+        "//trainers/sync:flat_layout",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
     name = "data_parallel",
     srcs = ["data_parallel.cc"],
     hdrs = ["data_parallel.h"],
     deps = [
+        ":data_parallel_state",
         ":packing",
-        ":replica_buffers",
         "//base:choice",
         "//base:status",
         "//base:version",

@@ -3,13 +3,10 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones.h>
 #include <torch/nn/module.h>
-#include <torch/optim/optimizer.h>
-#include <torch/serialize/archive.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <sstream>
 
 #include "absl/strings/str_join.h"
 #include "base/choice.h"
@@ -18,13 +15,15 @@
 #include "comm/job.h"
 #include "data/sampler.h"
 #include "models/torch_errors.h"
+#include "trainers/data_parallel_state.h"
 #include "trainers/device/setup.h"
 #include "trainers/packing.h"
-#include "trainers/replica_buffers.h"
 #include "trainers/sync/gradient_sync.h"
 
 namespace lockstep {
 namespace {
+
+constexpr int kStepsBetweenComparisons = 100;
 
 absl::Status Check(const DataParallelOptions& options) {
   RETURN_IF_ERROR(Prefixed(CheckChoice(options.device, {"cpu", "cuda"}), "device "));
@@ -73,8 +72,9 @@ class DataParallel::State {
     ThrowIfError(Check(options));
     const absl::StatusOr<std::optional<comm::LaunchEnvironment>> environment = comm::DetectLauncher();
     ThrowIfError(environment.status());
-    auto joined = comm::Job::Join(
-        *environment, {.interface = options.interface, .timeout = std::chrono::duration<double>(options.timeout)});
+    auto joined = comm::Job::Join(*environment, {.interface = options.interface,
+                                                 .timeout = std::chrono::duration<double>(options.timeout),
+                                                 .grace = comm::kProgramGrace});
     ThrowIfError(joined.status());
     job = *std::move(joined);
     Run([&] {
@@ -97,8 +97,16 @@ class DataParallel::State {
     RETURN_IF_ERROR(CheckStillFrozen());
     sync->Backward(loss, {}, /*last_batch=*/true);
     RETURN_IF_ERROR(sync->Finish());
-    RETURN_IF_ERROR(PublishGradients());
-    return share_buffers_ ? collectives_->Broadcast(buffers_->bytes(0), "the broadcast of buffers") : absl::OkStatus();
+    ASSIGN_OR_RETURN(const bool loaded, PublishGradients());
+    if (steps_++ % kStepsBetweenComparisons == 0 || loaded)
+      RETURN_IF_ERROR(trainers::CheckSameParameters(*layout_, *collectives_));
+    return share_buffers_ ? buffers_->Run(*collectives_) : absl::OkStatus();
+  }
+
+  absl::Status BroadcastModule() {
+    for (const auto& [name, parameter] : model_.parameters)
+      RETURN_IF_ERROR(collectives_->Broadcast(parameter.detach(), "the broadcast of parameters"));
+    return buffers_->Run(*collectives_);
   }
 
   SoleJob sole_job;
@@ -149,10 +157,8 @@ class DataParallel::State {
   }
 
   absl::Status Start(const DataParallelOptions& options) {
-    for (const auto& [name, parameter] : model_.parameters)
-      RETURN_IF_ERROR(collectives_->Broadcast(parameter.detach(), "the first broadcast"));
-    buffers_.emplace(model_.buffers, 1, device);
-    RETURN_IF_ERROR(collectives_->Broadcast(buffers_->bytes(0), "the first broadcast"));
+    buffers_.emplace(model_.buffers, device);
+    RETURN_IF_ERROR(BroadcastModule());
     sync.emplace(*layout_, *collectives_, trainers::SyncOptionsOf(options, job->size()), nullptr);
     gradients_ = layout_->Views(sync->mean());
     return absl::OkStatus();
@@ -168,13 +174,23 @@ class DataParallel::State {
     return absl::OkStatus();
   }
 
+  // torch::load gives parameters new memory.
+  bool ParametersHaveMoved() {
+    std::vector<const void*> addresses;
+    for (int i = 0; i < layout_->size(); ++i) addresses.push_back(layout_->parameter(i).const_data_ptr());
+    std::swap(addresses, addresses_);
+    return addresses != addresses_;
+  }
+
   // A parameter that no rank used gets no gradient, so that the optimizer leaves it alone as it would in one process.
-  absl::Status PublishGradients() {
+  // Returns whether any rank has loaded parameters since the last step. GPUs don't say, as they would have to wait.
+  absl::StatusOr<bool> PublishGradients() {
     std::vector<uint8_t> used;
     for (int i = 0; i < layout_->size(); ++i) used.push_back(sync->used(i));
-    const bool all_here = std::ranges::count(used, 0) == 0;
-    const at::Tensor on_host = at::from_blob(used.data(), {layout_->size()}, at::kByte);
-    // A rank that used them all need not wait for the answer.
+    // A GPU's rank that used them all need not wait for the answer.
+    const bool all_here = !device.is_cpu() && std::ranges::count(used, 0) == 0;
+    if (device.is_cpu()) used.push_back(ParametersHaveMoved());
+    const at::Tensor on_host = at::from_blob(used.data(), {std::ssize(used)}, at::kByte);
     const at::Tensor on_device =
         all_here ? at::ones(on_host.sizes(), on_host.options().device(device)) : on_host.to(device);
     RETURN_IF_ERROR(collectives_->AllReduce(on_device, comm::ReduceOp::kMax, "the search for unused parameters"));
@@ -182,14 +198,16 @@ class DataParallel::State {
     for (int i = 0; i < layout_->size(); ++i) {
       if (used[i]) layout_->parameter(i).mutable_grad() = gradients_[i].variable_data();
     }
-    return absl::OkStatus();
+    return device.is_cpu() && used.back() != 0;
   }
 
   bool share_buffers_;
+  int64_t steps_ = 0;
+  std::vector<const void*> addresses_;
   models::Model model_;
   std::vector<models::NamedTensor> frozen_;
   std::optional<trainers::FlatLayout> layout_;
-  std::optional<trainers::ReplicaBuffers> buffers_;
+  std::optional<trainers::BufferBroadcast> buffers_;
   std::optional<trainers::Collectives> collectives_;
   std::vector<at::Tensor> gradients_;
 
@@ -243,20 +261,14 @@ double DataParallel::Mean(double value) {
   return sum / size();
 }
 
+void DataParallel::BroadcastModule() {
+  state_->Run([this] { return state_->BroadcastModule(); });
+}
+
 void DataParallel::BroadcastState(torch::optim::Optimizer& optimizer) {
   state_->Run([&] {
-    std::ostringstream saved;
-    if (rank() == 0) {
-      torch::serialize::OutputArchive archive;
-      optimizer.save(archive);
-      archive.save_to(saved);
-    }
-    ASSIGN_OR_RETURN(const std::string bytes, state_->job->Broadcast(std::move(saved).str()));
-    if (rank() == 0) return absl::OkStatus();
-    torch::serialize::InputArchive archive;
-    archive.load_from(bytes.data(), bytes.size(), device());
-    optimizer.load(archive);
-    return absl::OkStatus();
+    RETURN_IF_ERROR(state_->BroadcastModule());
+    return trainers::BroadcastOptimizer(optimizer, *state_->job);
   });
 }
 

@@ -68,14 +68,17 @@ class DataParallel {
   at::Tensor Shard(int64_t count, uint64_t seed) const;
 
   // Sets each parameter's gradient to the mean over ranks, replacing the last one: there is no need to zero it. A rank
-  // that did not use a parameter adds zeros; if none did, the gradient is left undefined.
+  // that did not use a parameter adds zeros; if none did, the gradient is left undefined. Now and then it compares
+  // the ranks' parameters, and throws if they differ.
   void Backward(const at::Tensor& loss);
   // Adds to the gradients that the next Backward sends, as backward() does under PyTorch's no_sync.
   void Accumulate(const at::Tensor& loss);
 
   // The mean of `value` over ranks, added in rank order.
   double Mean(double value);
-  // Gives all ranks the state of rank 0's optimizer, as after loading a checkpoint there.
+  // Gives all ranks rank 0's parameters and buffers, as after loading weights there.
+  void BroadcastModule();
+  // The same, and the state of rank 0's optimizer, as after loading a checkpoint there.
   void BroadcastState(torch::optim::Optimizer& optimizer);
 
   // Waits for all ranks to get here, and leaves the job. The module is then a plain one again.

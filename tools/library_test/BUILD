@@ -1,8 +1,9 @@
-load("@gloo//:build.bzl", "WITH_GLOO")
-
 package(default_testonly = True)
 
-PLUGINS = (["gloo"] if WITH_GLOO else []) + ["mpi"]
+PLUGINS = [
+    "gloo",
+    "mpi",
+]
 
 sh_library(
     name = "checks",

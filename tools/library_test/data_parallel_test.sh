@@ -21,6 +21,9 @@ short "rank 1 on [^ ]* ran fewer collectives" "${!#}" ddp mean
 short "rank 1 on [^ ]* ran fewer collectives" "$1" horovod mean
 
 launch=(tools/lockstep launch --nproc-per-node=2 --comm="$1" -- "$worker" ddp)
+says "rank 1 saves and loads" "${launch[@]}" save
+fails_with "parameter tied of rank 1 differs" "${launch[@]}" load
+fails_with "parameter wide of rank 1 differs" "${launch[@]}" edit
 fails_with "never.*\[4\].*\[5\]" "${launch[@]}" shape
 fails_with "from a plain backward" "${launch[@]}" plain
 fails_with "rank 1.*frozen was frozen" "${launch[@]}" thaw

@@ -4,9 +4,11 @@
 #include <lockstep/data_parallel.h>
 #include <torch/nn/module.h>
 #include <torch/optim/sgd.h>
+#include <torch/serialize.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 #include <string>
 
 namespace {
@@ -27,10 +29,12 @@ struct Net : torch::nn::Module {
     sometimes = register_parameter("sometimes", torch::randn({4}));
     never = register_parameter("never", torch::randn({extra_size}));
     seen = register_buffer("seen", torch::randint(100, {1}, torch::kLong));
+    average = register_buffer("average", torch::randn({3}));
   }
 
   at::Tensor Loss(int step, int rank, int batch = 0) {
     seen.add_(rank + 1);
+    average.add_(0.5 * rank + 1);
     torch::manual_seed(1000 * step + 10 * rank + batch);
     at::Tensor x = torch::randn({3, 4}).mm(tied).tanh().mm(tied).add(frozen).mm(transposed).tanh();
     if (rank == step && batch == 0) x = x * sometimes;
@@ -39,7 +43,7 @@ struct Net : torch::nn::Module {
 
   std::vector<at::Tensor> Trained() const { return {tied, wide, narrow, transposed, sometimes, never}; }
 
-  at::Tensor tied, frozen, wide, narrow, transposed, sometimes, never, seen;
+  at::Tensor tied, frozen, wide, narrow, transposed, sometimes, never, seen, average;
 };
 
 torch::optim::SGD OptimizerOf(const Net& net) {
@@ -99,15 +103,54 @@ void MatchesOneProcess(const DataParallelOptions& options, int rank) {
   std::printf("rank %d of %d matches\n", rank, size);
 }
 
+void ExpectSameState(const Net& net, const Net& expected) {
+  for (const auto& item : net.named_parameters())
+    ExpectClose(item.value(), expected.named_parameters()[item.key()], item.key());
+  for (const auto& item : net.named_buffers())
+    ExpectClose(item.value(), expected.named_buffers()[item.key()], item.key());
+}
+
+void Reload(const std::shared_ptr<Net>& from, std::shared_ptr<Net> to) {
+  std::stringstream file;
+  torch::save(from, file);
+  torch::load(to, file);
+}
+
+// Under ddp. All ranks load, or only rank 0 does and one of two calls tells the others.
+void SavesAndLoads(const DataParallelOptions& options, int rank) {
+  const auto net = std::make_shared<Net>(/*seed=*/0), copy = std::make_shared<Net>(/*seed=*/1);
+  torch::optim::SGD optimizer = OptimizerOf(*net);
+  DataParallel parallel(*net, options);
+  parallel.Backward(net->Loss(0, rank));
+  Reload(net, copy);
+  ExpectSameState(*copy, *net);
+
+  for (const std::string loader : {"all", "module", "state"}) {
+    const auto saved = std::make_shared<Net>(/*seed=*/loader.size());
+    if (rank == 0 || loader == "all") Reload(saved, net);
+    if (loader == "module") parallel.BroadcastModule();
+    if (loader == "state") parallel.BroadcastState(optimizer);
+    parallel.Backward(net->Loss(1, rank));
+    saved->Loss(1, /*rank=*/0);
+    ExpectSameState(*net, *saved);
+    TORCH_CHECK(net->tied.grad().defined(), "a loaded parameter gets no gradient");
+  }
+  std::printf("rank %d saves and loads\n", rank);
+  parallel.Finish();
+}
+
 // Rank 1 strays in the way that `scenario` names.
 void Strays(const DataParallelOptions& options, int rank, const std::string& scenario) {
-  Net net(/*seed=*/0, rank == 1 && scenario == "shape" ? 5 : 4);
+  const auto shared = std::make_shared<Net>(/*seed=*/0, rank == 1 && scenario == "shape" ? 5 : 4);
+  Net& net = *shared;
   DataParallel parallel(net, options);
+  if (rank == 1 && scenario == "edit") net.wide.detach().add_(0.01);
   parallel.Backward(net.Loss(0, rank));
+  if (rank == 1 && scenario == "load") Reload(std::make_shared<Net>(/*seed=*/1), shared);
   if (rank == 1 && scenario == "plain") net.Loss(1, rank).backward();
   if (rank == 1 && scenario == "thaw") net.frozen.requires_grad_(true);
   if (scenario == "second") DataParallel(net, options).Finish();
-  if (rank != 1 || scenario == "thaw") parallel.Backward(net.Loss(1, rank));
+  if (rank != 1 || scenario == "thaw" || scenario == "load") parallel.Backward(net.Loss(1, rank));
   if (rank == 1 && scenario == "return") return;
   if (rank == 1 && scenario == "exit") std::exit(0);
   if (scenario == "mean") parallel.Mean(1);
@@ -123,6 +166,8 @@ int main(int /*argc*/, char** argv) try {
   TORCH_CHECK(rank != nullptr, "start this with `lockstep launch`");
   if (argv[2] == std::string("match")) {
     MatchesOneProcess(options, std::stoi(rank));
+  } else if (argv[2] == std::string("save")) {
+    SavesAndLoads(options, std::stoi(rank));
   } else {
     Strays(options, std::stoi(rank), argv[2]);
   }
