@@ -62,7 +62,6 @@ cc_library(
     ],
     hdrs = ["commands.h"],
     deps = [
-        "//experiments/run:inputs",
         ":command",
         ":machine",
         ":setting_flags",
@@ -80,6 +79,7 @@ cc_library(
         "//experiments/config:settings",
         "//experiments/run:assembly",
         "//experiments/run:diff",
+        "//experiments/run:inputs",
         "//experiments/run:request",
         "//experiments/run:run_folder",
         "//experiments/run:worker",

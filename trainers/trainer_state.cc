@@ -12,7 +12,8 @@
 
 namespace lockstep::trainers {
 
-absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job, const std::string& run_id) {
+absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job,
+                                      const std::string& run_id) {
   ASSIGN_OR_RETURN(const std::vector<std::string> by_rank,
                    job.Gather(models::SerializeWeights(trainer.ReplicaState())));
   if (job.rank() != 0) return "";

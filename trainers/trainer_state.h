@@ -12,7 +12,8 @@
 namespace lockstep::trainers {
 
 // A checkpoint's bytes on rank 0, and nothing on the others.
-absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job, const std::string& run_id = "");
+absl::StatusOr<std::string> SaveState(const Trainer& trainer, const Progress& progress, comm::Job& job,
+                                      const std::string& run_id = "");
 
 // Takes this rank's part of a checkpoint, which any number of processes may have saved.
 absl::Status RestoreState(const Checkpoint& checkpoint, Trainer& trainer);

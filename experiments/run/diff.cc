@@ -120,7 +120,8 @@ absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::file
     if (sha256 != second.summary.weights_sha256) {
       ASSIGN_OR_RETURN(tensors, TensorLines(first, second));
     } else if (!parted && x_steps == y_steps) {
-      return RunDiff{true, absl::StrCat("same bits: ", Counted(equal_steps, "step"), ", weights sha256 ", sha256, "\n", gap)};
+      return RunDiff{true,
+                     absl::StrCat("same bits: ", Counted(equal_steps, "step"), ", weights sha256 ", sha256, "\n", gap)};
     }
   }
   const std::string steps =

@@ -13,7 +13,8 @@ struct RunDiff {
   std::string text;
 };
 
-// Fails if a run can't be read or its weights are damaged, or if it is unfinished and has not parted from the other so far.
+// Fails if a run can't be read or its weights are damaged, or if it is unfinished and has not parted from the other so
+// far.
 absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::filesystem::path& b);
 
 }  // namespace lockstep::experiments

@@ -27,8 +27,8 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
   ASSIGN_OR_RETURN(run.record, ReadRun(*path));
   ASSIGN_OR_RETURN(run.config, ResumedConfig(run.record, request, placed));
   const Summary& summary = run.record.summary;
-  if (RunRecord recovered = run.record;
-      summary.class_names.empty() && run.config.dataset == "numpy" && RecoverDescription(recovered, run.config.data_dir))
+  if (RunRecord recovered = run.record; summary.class_names.empty() && run.config.dataset == "numpy" &&
+                                        RecoverDescription(recovered, run.config.data_dir))
     run.config.array_layout = recovered.config.array_layout;
 
   const bool was_finished = summary.status == "finished";

@@ -117,8 +117,8 @@ absl::StatusOr<Summary> ParseSummary(std::string_view text, const std::string& s
   try {
     const Json json = Json::parse(text);
     if (const int version = json.at("format_version"); version > kRunFormatVersion) {
-      return Invalid(source, " has format version ", version, ", and this Lockstep reads up to ",
-                     kRunFormatVersion, ".\nUse the newer Lockstep that wrote it.");
+      return Invalid(source, " has format version ", version, ", and this Lockstep reads up to ", kRunFormatVersion,
+                     ".\nUse the newer Lockstep that wrote it.");
     }
     Summary summary;
     ForEachField(summary, [&json](const char* key, auto& field) {

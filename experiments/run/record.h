@@ -55,7 +55,7 @@ struct Summary {
   std::string launch;  // Lets restarted workers find their run.
 
   // The following are optional in a run folder.
-  std::string run_id;  // Random. Its checkpoints have it too.
+  std::string run_id;        // Random. Its checkpoints have it too.
   std::string model_sha256;  // Of a TorchScript file.
   std::string init_sha256;
   std::vector<std::string> class_names;  // By the model's output.

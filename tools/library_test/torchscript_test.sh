@@ -18,6 +18,18 @@ done
 accuracy=$(sed -n '$s/.*"test_accuracy": *\([0-9.]*\).*/\1/p' scripted/metrics.jsonl | awk '$1 > 0.5 { printf "%.2f", 100 * $1 }')
 says "accuracy $accuracy%" "$lockstep" eval scripted --device=cpu
 
+# The file is replaced after the run, or differs between ranks.
+mkdir rank0 rank1
+cp "$models/scripted.pt" rank0/net.pt
+cp "$models/traced.pt" rank1/net.pt
+# shellcheck disable=SC2016 # Each rank's shell expands it.
+fails_with "sha256 of net.pt" "$lockstep" launch --nproc-per-node=2 --comm="$1" -- \
+  bash -c 'exec "$@" --model=rank$LOCKSTEP_RANK/net.pt' - "${train[@]}" --processes=2 --comm="$1"
+"${train[@]}" --model=rank0/net.pt --out=replaced --epochs=1 --steps-per-epoch=1
+cp -f rank1/net.pt rank0
+fails_with "rank0/net.pt is not the file" "$lockstep" train --resume=replaced --epochs=2
+fails_with "rank0/net.pt is not the file" "$lockstep" eval replaced
+
 fails_with "batch_norm is fixed in training mode" "${train[@]}" --model="$models/traced_in_training.pt"
 fails_with "dropout_? is fixed in training mode" "${train[@]}" --model="$models/always_drops.pt"
 fails_with "without torch.jit.freeze" "${train[@]}" --model="$models/frozen.pt"
@@ -28,6 +40,15 @@ fails_with "is not a TorchScript model" "${train[@]}" --model="$models/state_dic
 
 "${train[@]}" --classes=20 --out=twenty
 says "3.weight" "${train[@]}" --init=twenty/model.safetensors --out=ten
+cp ten/model.safetensors rank0/start.safetensors
+"${train[@]}" --seed=1 --out=other --epochs=1 --steps-per-epoch=1
+cp other/model.safetensors rank1/start.safetensors
+# shellcheck disable=SC2016
+with_own_init=("$lockstep" launch --nproc-per-node=2 --comm="$1" -- bash -c 'exec "$@" --init=rank$LOCKSTEP_RANK/start.safetensors'
+  - "${train[@]}" --processes=2 --comm="$1" --steps-per-epoch=1)
+fails_with "sha256 of start.safetensors" "${with_own_init[@]}"
+rm rank1/start.safetensors
+says finished "${with_own_init[@]}"
 fails_with "Misshapen: 1.weight" "${train[@]}" --init=twenty/model.safetensors --hidden=8
 fails_with "Missing: 3.weight.*Not in the model: 0.weight" "${train[@]}" --init=scripted/model.safetensors
 fails_with "Misshapen: 3.weight" "$lockstep" eval base.toml --weights=twenty/model.safetensors

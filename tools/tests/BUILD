@@ -58,3 +58,20 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "own_data_test",
+    size = "large",
+    srcs = ["own_data_test.cc"],
+    data = ["//data/testdata"],
+    deps = [
+        ":program",
+        "//base:testing",
+        "//data:test_files",
+        "//experiments/run:record",
+        "//models:safetensors",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+        "@deps//:json",
+    ],
+)

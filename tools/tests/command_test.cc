@@ -40,6 +40,7 @@ TEST(Train, BadInputGetsOneMessageAndLeavesNoFolder) {
       {{"--processes=2", "--dataset=mnist", "--data-dir=."}, "ubyte"},
       {{"--processes=2", "--model=resnet18", "--batch-size=499"}, "a batch of one sample"},
       {{"--processes=1", "--classes=3"}, "the data has 10 classes"},
+      {{"--processes=1", "--hidden=1000000", "--classes=1000000"}, "hidden = 1000000 and 1000000 classes needs"},
       {{"--replicas=1", "--sync-batchnorm"}, "none of Lockstep's BatchNorm layers"},
   };
   for (const auto& [flags, text] : cases)
@@ -53,6 +54,42 @@ TEST(Train, ALossThatTurnsNanStopsAllRanksAndNamesTheStep) {
   ExpectOneError(Lockstep({"train", "experiment.toml", "--processes=3", "--out=run"}, folder),
                  "error: the loss became NaN at step 2 (epoch 1");
   EXPECT_EQ(experiments::ReadRun(folder / "run").value().summary.status, "failed");
+}
+
+TEST(Train, FailsWhenTheLastStepMakesTheWeightsInfinite) {
+  const fs::path folder = FolderWithExperiment("\nepochs = 1\nsteps_per_epoch = 1\nlr = 1e38\nweight_decay = 1e9");
+  ExpectOneError(Lockstep({"train", "experiment.toml", "--processes=2", "--out=run"}, folder),
+                 "1.weight became NaN or infinite by step 1");
+  EXPECT_EQ(experiments::ReadRun(folder / "run").value().summary.status, "failed");
+  EXPECT_TRUE(fs::is_empty(folder / "run/checkpoints"));
+}
+
+TEST(Train, SaysItsGlobalBatchAndEffectiveLearningRate) {
+  const fs::path folder = FolderWithExperiment("steps_per_epoch = 1\naccumulate = 2\nscale_lr = true\nprocesses = 1");
+  EXPECT_THAT(Lockstep({"train", "experiment.toml"}, folder).output,
+              HasSubstr("global batch 256, effective learning rate 0.04 (0.01 x 4 replicas)"));
+}
+
+TEST(BadInput, GivesEvalFetchAndDiffTheStatus2) {
+  const fs::path folder = FolderWithExperiment("steps_per_epoch = 1\nprocesses = 1");
+  ASSERT_EQ(Lockstep({"train", "experiment.toml", "--out=run"}, folder).status, 0);
+  fs::copy(folder / "run", folder / "damaged");
+  std::string weights = ReadFile(folder / "run/model.safetensors").value();
+  weights.back() ^= 1;
+  ASSERT_OK(WriteFileAtomically(folder / "damaged/model.safetensors", weights));
+  const std::pair<Words, std::string> cases[] = {
+      {{"eval", "nowhere"}, "nowhere"},
+      {{"eval", "run", "--hidden=7"}, "does not fit the model"},
+      {{"eval", "damaged"}, "damaged or was replaced"},
+      {{"diff", "run", "damaged"}, "damaged or was replaced"},
+      {{"fetch"}, "name an experiment"},
+      {{"fetch", "mnits"}, "Did you mean 'mnist'?"},
+  };
+  for (const auto& [words, text] : cases) {
+    const Outcome outcome = Lockstep(words, folder);
+    ExpectOneError(outcome, text);
+    EXPECT_EQ(outcome.status, 2) << outcome.output;
+  }
 }
 
 TEST(Train, TwoRunsAtOnceKeepApartAndWriteWhereTheUserIs) {
@@ -105,7 +142,6 @@ TEST(Doctor, TriesEachPlugin) {
 TEST(Fetch, ChecksAnExperimentsData) {
   const fs::path folder = FolderWithExperiment();
   EXPECT_THAT(Lockstep({"fetch", "experiment.toml"}, folder).output, HasSubstr("fashion-mnist-sample is ready"));
-  ExpectOneError(Lockstep({"fetch", "mnits"}), "Did you mean 'mnist'?");
 }
 
 TEST(Settings, AreAllInTheHelpAndTheManual) {

@@ -81,7 +81,7 @@ fs::path FolderWithExperiment(const std::string& settings) {
   return folder;
 }
 
-Words Plugins() { return fs::exists("comm_plugins/gloo/liblockstep_gloo.so") ? Words{"gloo", "mpi"} : Words{"mpi"}; }
+Words Plugins() { return {"gloo", "mpi"}; }
 
 int64_t CountLines(const fs::path& file) { return std::ranges::count(ReadFile(file).value_or(""), '\n'); }
 

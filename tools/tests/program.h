@@ -45,7 +45,7 @@ Outcome Lockstep(const Words& words, const std::filesystem::path& folder = ".");
 // A folder that holds experiment.toml: two epochs on the embedded data, unless `settings` say otherwise.
 std::filesystem::path FolderWithExperiment(const std::string& settings = "");
 
-// The host plugins of this build.
+// The host plugins. A test that uses them fails in a build that lacks one.
 Words Plugins();
 
 int64_t CountLines(const std::filesystem::path& file);

@@ -146,6 +146,70 @@ TEST_F(Resume, PastADamagedCheckpointButNotWithOtherMathematics) {
   ExpectUnbroken(outcome);
 }
 
+TEST_F(Resume, NotFromAnotherRunsCheckpoint) {
+  ASSERT_EQ(Start({"--epochs=1", "--processes=1", "--steps-per-epoch=2"}).Wait().status, 0);
+  ASSERT_EQ(Start({"--epochs=1", "--processes=1", "--steps-per-epoch=2", "--seed=1", "--out=other"}).Wait().status, 0);
+  const std::string file = "checkpoints/step-000000000002.safetensors";
+  fs::rename(folder_ / "other" / file, folder_ / "run" / file);
+  const Outcome outcome = GoOn({"--epochs=2"});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.output, HasSubstr(file + " is a checkpoint of another run"));
+}
+
+TEST_F(Resume, LosesNothingWhenCheckpointsWereDeleted) {
+  ASSERT_EQ(Start({"--epochs=2", "--processes=1", "--checkpoint-every=0"}).Wait().status, 0);
+  const std::string result = ResultOf(folder_ / "run"), metrics = ReadFile(folder_ / "run/metrics.jsonl").value();
+  fs::remove(folder_ / "run/checkpoints/step-000000000084.safetensors");
+  EXPECT_THAT(GoOn({"--epochs=1"}).output, HasSubstr("the run is past that"));
+  fs::remove_all(folder_ / "run/checkpoints");
+  const Outcome same = GoOn(), longer = GoOn({"--epochs=3"});
+  EXPECT_EQ(same.status, 0);
+  EXPECT_THAT(same.output, HasSubstr("run is already finished"));
+  EXPECT_EQ(longer.status, 2);
+  EXPECT_THAT(longer.output, HasSubstr("--init=run/model.safetensors"));
+  EXPECT_EQ(ResultOf(folder_ / "run"), result);
+  EXPECT_EQ(ReadFile(folder_ / "run/metrics.jsonl").value(), metrics);
+
+  experiments::Summary summary = experiments::ReadRun(folder_ / "run").value().summary;
+  summary.status = "interrupted";
+  ASSERT_OK(WriteFileAtomically(folder_ / "run/summary.json", experiments::SummaryJson(summary)));
+  ExpectUnbroken(GoOn({"--epochs=3"}));
+  EXPECT_EQ(ReadFile(folder_ / "run/metrics.jsonl.old").value(), metrics);
+}
+
+TEST_F(Resume, WithLogsThatWereCutShort) {
+  const Words flags = {"--processes=1", "--steps-per-epoch=5"};
+  ASSERT_EQ(Start(flags + Words{"--epochs=4", "--out=whole"}).Wait().status, 0);
+  ASSERT_EQ(Start(flags + Words{"--epochs=2"}).Wait().status, 0);
+  fs::resize_file(folder_ / "run/steps.jsonl", ReadFile(folder_ / "run/steps.jsonl").value().find("\"step\":8") + 9);
+  fs::remove(folder_ / "run/metrics.jsonl");
+  EXPECT_THAT(GoOn({"--epochs=3"}).output, AllOf(HasSubstr("lack steps 8 to 10"), HasSubstr("lack epochs 1 to 2")));
+  EXPECT_THAT(GoOn({"--epochs=4"}).output, testing::Not(HasSubstr("cut short")));
+  EXPECT_EQ(CountLines(folder_ / "run/steps.jsonl"), 17);
+  EXPECT_EQ(CountLines(folder_ / "run/metrics.jsonl"), 2);
+  const Outcome diff = Lockstep({"diff", "run", "whole"}, folder_);
+  EXPECT_EQ(diff.status, 0);
+  EXPECT_THAT(diff.output, AllOf(HasSubstr("same bits: 17 steps"), HasSubstr("a log lacks them: 3 steps")));
+}
+
+TEST_F(Resume, ByOneCommandLineForEveryAttempt) {
+  const Words flags = {"--continue", "--processes=2", "--checkpoint-every=0"};
+  const Program first = Start(flags);
+  ASSERT_TRUE(Reaches(first, 1));
+  kill(-first.pid(), SIGKILL);
+  first.Wait();
+  fs::remove_all(folder_ / "run/checkpoints");  // As if it had died before the first.
+  ExpectUnbroken(Start(flags).Wait());
+  const Outcome again = Start(flags).Wait();
+  ExpectUnbroken(again);
+  EXPECT_THAT(again.output, testing::MatchesRegex("run is already finished[^\n]*\n"));
+  EXPECT_THAT(Start(flags + Words{"--lr=0.5"}).Wait().output, HasSubstr("can't resume with lr = 0.5"));
+
+  const Words other = {"--continue", "--processes=1", "--steps-per-epoch=1", "--out=other"};
+  ASSERT_EQ(Start(other + Words{"--seed=1"}).Wait().status, 0);
+  EXPECT_THAT(Start(other).Wait().output, HasSubstr("can't resume with seed = 0"));
+}
+
 TEST_F(Resume, NotWhileTheRunIsAlive) {
   const Program program = Start({"--processes=1"});
   ASSERT_TRUE(Reaches(program, 1));
