@@ -96,9 +96,7 @@ class Worker {
   }
 
   absl::Status FindEarlierRun(std::string& config_text) {
-    Request request = request_;
-    request.restarted |= options_.launch.environment && options_.launch.environment->restarts > 0;
-    ASSIGN_OR_RETURN(earlier_, OpenEarlierRun(request, options_.launch_id, options_.launch.placed()));
+    ASSIGN_OR_RETURN(earlier_, OpenEarlierRun(request_, options_.launch_id, options_.launch.placed()));
     if (!earlier_) return absl::OkStatus();
     folder_ = std::move(earlier_->folder);
     checkpoint_ = std::move(earlier_->checkpoint);
