@@ -31,7 +31,7 @@ std::vector<Setting> MakeSettings() {
     {"stem", &Config::stem, kMathematics, "imagenet|cifar", "A ResNet's first layer: 7x7 with pooling, or 3x3"},
     {"dropout", &Config::dropout, kMathematics, "P", "Dropout before the last layer", 0, 0.99},
     {"sync_batchnorm", &Config::sync_batchnorm, kMathematics, "", "BatchNorm statistics over all replicas"},
-    {"init", &Config::init, kMathematics, "FILE", "Start from the weights in a safetensors file"},
+    {"init", &Config::init, kMathematics, "FILE", "Start from the weights in a safetensors file or a run's folder"},
   });
   add("Data", {
     {"dataset", &Config::dataset, kMathematics, "NAME",

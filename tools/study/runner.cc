@@ -22,7 +22,6 @@ namespace {
 using study::PlannedRun;
 using study::Progress;
 
-constexpr int kStopSignals[] = {SIGINT, SIGTERM};
 constexpr char kSeparator = '\0';
 
 class Runner {

@@ -19,8 +19,8 @@ study() {
 holds() { grep -qF -- "$2" "$1" || fail "$1 lacks: $2"; }
 
 cat >small.toml <<'END'
-dataset = "fashion-mnist-sample"
-device = "cpu"
+dataset = "Fashion-MNIST-sample"
+device = "CPU"
 replicas = 2
 processes = 1
 epochs = 2
@@ -69,7 +69,7 @@ for command in study compare; do
   ((status == 2)) || fail "$command: exit status $status for a missing file"
 done
 
-echo "SIGTERM stops it, and the same command resumes the run."
+echo "A signal stops it, and the same command resumes the run."
 long=(--epochs=1000000 --keep-checkpoints=1)
 stop_after_epoch() {
   "$lockstep" study small.toml "${long[@]}" >out 2>&1 &
@@ -78,11 +78,11 @@ stop_after_epoch() {
     kill -0 $pid || fail "it ended by itself"
     sleep 0.05
   done
-  kill -TERM $pid
+  kill -"$2" $pid
   wait $pid || status=$?
-  ((status == 143)) || fail "exit status $status after SIGTERM"
+  ((status == 128 + $(kill -l "$2"))) || fail "exit status $status after SIG$2"
 }
-stop_after_epoch 1
-stop_after_epoch $(($(wc -l <runs/small-2/ddp/seed-0/metrics.jsonl) + 2))
+stop_after_epoch 1 TERM
+stop_after_epoch $(($(wc -l <runs/small-2/ddp/seed-0/metrics.jsonl) + 2)) USR1
 holds out "ddp, seed 0: resuming"
 [[ ! -e runs/small-2/late/seed-0 ]] || fail "it went on to the next run"
