@@ -178,6 +178,9 @@ std::string RunSection(const Comparison& comparison) {
     for (const analysis::Run& run : result.variant.runs) {
       if (!run.provenance) {
         html += Paragraph("aside", absl::StrCat("Imported from ", run.source, ": ", run.taken, "."));
+        std::vector<std::string> lines;
+        for (const analysis::Origin& origin : run.origins) lines.push_back(Escaped(OriginText(origin)));
+        StrAppend(&html, "<pre>", absl::StrJoin(lines, "\n"), "</pre>\n");
         continue;
       }
       const std::string& digest = run.provenance->weights_sha256;

@@ -128,6 +128,10 @@ std::string PercentWithInterval(const Estimate& share) {
   return Rounded(100 * share.mean, 4) + "%" + Reach(share, 100);
 }
 
+std::string OriginText(const analysis::Origin& origin) {
+  return absl::StrCat(origin.figure, origin.line > 0 ? absl::StrCat(", line ", origin.line) : "", ": ", origin.text);
+}
+
 std::vector<std::string> RemarksOn(const Comparison& comparison, const VariantResult& result) {
   std::vector<std::string> remarks;
   const analysis::Run& baseline = comparison.results.front().variant.runs.front();

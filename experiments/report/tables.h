@@ -27,6 +27,9 @@ std::string WithInterval(const analysis::Estimate& estimate, int digits);
 // "89.85% ± 0.21"
 std::string PercentWithInterval(const analysis::Estimate& share);
 
+// "loss, line 3: Epoch 1 loss 0.41"
+std::string OriginText(const analysis::Origin& origin);
+
 // What a variant changes against the first, and how far apart their curves are, as sentences.
 std::vector<std::string> RemarksOn(const analysis::Comparison& comparison, const analysis::VariantResult& result);
 

@@ -4,10 +4,42 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "event_format",
+    hdrs = ["event_format.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "event_reader",
+    srcs = ["event_reader.cc"],
+    hdrs = ["event_reader.h"],
+    deps = [
+        ":event_format",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "event_reader_test",
+    size = "small",
+    srcs = ["event_reader_test.cc"],
+    deps = [
+        ":event_reader",
+        ":event_writer",
+        "//base:files",
+        "//base:testing",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_library(
     name = "event_writer",
     srcs = ["event_writer.cc"],
     hdrs = ["event_writer.h"],
     deps = [
+        ":event_format",
         "//base:files",
         "//base:status",
         "@deps//:absl",

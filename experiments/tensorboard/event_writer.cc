@@ -1,35 +1,25 @@
-// An event file is a series of TFRecords, each one `Event` protocol buffer. The few fields that scalars need:
-//
-//   Event { 1: double wall_time, 2: int64 step, 3: string file_version, 5: Summary, 7: SessionLog }
-//   Summary { 1: Value { 1: string tag, 2: float simple_value } }
-//   SessionLog { 1: enum status }
-
 #include "experiments/tensorboard/event_writer.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "experiments/tensorboard/event_format.h"
 
 namespace lockstep::experiments {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace event_format;
 
-enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
-enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
-constexpr int kSessionStart = 1;
 constexpr std::string_view kFilePrefix = "events.out.tfevents.";
 constexpr std::string_view kFileSuffix = ".lockstep";
 
 template <typename T>
 void PutFixed(std::string& out, T value) {
-  static_assert(std::endian::native == std::endian::little);
   out.append(reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
@@ -48,7 +38,7 @@ void PutBytes(std::string& out, int field, std::string_view bytes) {
 
 void PutWithChecksum(std::string& out, std::string_view bytes) {
   out.append(bytes);
-  PutFixed<uint32_t>(out, std::rotr(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)), 15) + 0xa282ead8U);
+  PutFixed(out, Checksum(bytes));
 }
 
 // TensorBoard reads files in the order of their names, so the new one must sort last even if this clock is behind.

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "experiments/report/files.h"
+#include "experiments/report/tables.h"
 #include "experiments/report/text.h"
 #include "tools/compare/inputs.h"
 #include "tools/compare/reporting.h"
@@ -26,8 +29,14 @@ absl::StatusOr<analysis::LogOptions> ParseLogOptions(const Arguments& arguments)
   analysis::LogOptions options = {.pattern = arguments.Last("pattern").value_or("")};
   for (const std::string& column : AllOf(arguments, "column")) RETURN_IF_ERROR(options.vocabulary.Explain(column));
   if (const std::optional<std::string> rows = arguments.Last("rows")) {
-    if (rows != "mean" && rows != "last") return Invalid("--rows must be mean or last, not '", *rows, "'.");
-    options.rows = rows == "mean" ? analysis::RowRule::kMean : analysis::RowRule::kLast;
+    const std::string rule = absl::AsciiStrToLower(*rows);
+    if (rule != "mean" && rule != "last") return Invalid("--rows must be mean or last, not '", *rows, "'.");
+    options.rows = rule == "mean" ? analysis::RowRule::kMean : analysis::RowRule::kLast;
+  }
+  if (const std::optional<std::string> steps = arguments.Last("steps-per-epoch")) {
+    if (!absl::SimpleAtoi(*steps, &options.steps_per_epoch) || options.steps_per_epoch < 1) {
+      return Invalid("--steps-per-epoch must be a whole number of at least 1, not '", *steps, "'.");
+    }
   }
   return options;
 }
@@ -60,8 +69,11 @@ void PrintWhatWasTaken(const std::vector<Variant>& variants) {
   std::string text;
   for (const Variant& variant : variants) {
     for (const analysis::Run& run : variant.runs) {
-      if (!run.provenance)
-        text += report::Printable(absl::StrCat(variant.name, ": ", run.source, " is ", run.taken, ".")) + "\n";
+      if (run.provenance) continue;
+      text += report::Printable(absl::StrCat(variant.name, ": ", run.source, " is ", run.taken, ".")) + "\n";
+      for (const analysis::Origin& origin : run.origins) {
+        absl::StrAppend(&text, "  ", report::Printable(report::OriginText(origin)), "\n");
+      }
     }
   }
   if (!text.empty()) printf("%s\n", text.c_str());
@@ -99,14 +111,17 @@ Command CompareCommand() {
        "Says which column or key holds the epoch, loss, accuracy, seconds, elapsed, ... May be repeated.", kLogGroup},
       {"pattern", "REGEX", "Reads the lines that match, by groups named epoch, loss, accuracy, seconds, ...",
        kLogGroup},
-      {"rows", "mean|last", "How several rows of an epoch become one. [mean; for progress bars, last]", kLogGroup},
+      {"rows", "mean|last", "How several rows of an epoch become one. [mean; for running means and tests, last]",
+       kLogGroup},
+      {"steps-per-epoch", "N", "How many steps make an epoch, in logs that name none.", kLogGroup},
   };
   std::ranges::move(ReportFlags(), std::back_inserter(flags));
   return {.name = "compare",
           .summary = "Compare runs and other frameworks' logs, and write a report",
           .positional_name = "RUN_OR_LOG...",
           .positional_help =
-              "A run's folder, a folder of runs, a study's folder, or a CSV, TSV, JSON Lines or console log.",
+              "A run's folder, a folder of runs, a study's folder, or a log: CSV, JSON, TensorBoard events or console "
+              "output.",
           .flags = std::move(flags),
           .footer =
               "Examples:\n"

@@ -3,6 +3,7 @@
 #include "base/testing.h"
 #include "experiments/config/config_file.h"
 #include "experiments/run/record.h"
+#include "experiments/tensorboard/event_writer.h"
 #include "tools/compare/compare_command.h"
 
 namespace lockstep::tools {
@@ -96,6 +97,45 @@ TEST_F(CompareTest, NamesAndGroupsItsInputs) {
   EXPECT_EQ(Variants(), R"csv("hvd",2 "a/log",1 "b/log",1 "b/log (2)",1 )csv");
 }
 
+TEST_F(CompareTest, PrintsTheLineThatEachFigureCameFrom) {
+  Write("a.log", "start\nstep 1 loss 3\nstep 2 loss 1\nstep 2 val acc 0.5\n");
+  testing::internal::CaptureStdout();
+  const absl::Status status = Compare({"a.log"}, {{"steps-per-epoch", {"2"}}});
+  EXPECT_THAT(testing::internal::GetCapturedStdout(),
+              HasSubstr("\n  loss, line 2: step 1 loss 3\n  accuracy, line 4: step 2 val acc 0.5\n"));
+  ASSERT_OK(status);
+  EXPECT_THAT(Output("report.json"), HasSubstr(R"("text": "step 2 val acc 0.5")"));
+  EXPECT_THAT(Compare({"a.log"}, {{"steps-per-epoch", {"0"}}}), FailsWith("at least 1, not '0'"));
+}
+
+TEST_F(CompareTest, ReadsTensorBoardEventsAsKerasLaysThemOut) {
+  for (const auto& [folder, scale] : {std::pair("fit/train", 1.0), {"fit/validation", 0.5}}) {
+    ASSERT_OK_AND_ASSIGN(experiments::EventWriter writer, experiments::EventWriter::Open(folder));
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      writer.AddScalar("batch_loss", 50 + 100 * epoch, 9);
+      writer.AddScalar("epoch_loss", epoch, scale * (3 - epoch));
+      writer.AddScalar("epoch_accuracy", epoch, scale * (0.6 + 0.2 * epoch));
+    }
+    ASSERT_OK(writer.Flush());
+  }
+  ASSERT_OK(Compare({"fit"}));
+  EXPECT_THAT(Output("report_epochs.csv"), HasSubstr("\n\"fit\",2,1,2,,,0.4,,,1,"));
+  EXPECT_THAT(Compare({fs::directory_iterator("fit/validation")->path()}),
+              FailsWith("no scalar that is a training loss"));
+}
+
+TEST_F(CompareTest, RedrawsAReportFromBareLogsWithoutTimes) {
+  for (const auto& [name, first] :
+       {std::pair("a-seed0", 2.0), {"a-seed100", 2.2}, {"a-seed200", 2.4}, {"b-seed0", 2.1}}) {
+    Write(absl::StrCat(name, ".jsonl"),
+          absl::StrCat(R"({"epoch":1,"steps":196,"loss":)", first, R"(,"test_accuracy":0.3})"));
+  }
+  ASSERT_OK(Compare({}, {{"group", {"a=a-*.jsonl", "b=b-*.jsonl"}}}));
+  EXPECT_EQ(Variants(), R"csv("a",3 "b",1 )csv");
+  EXPECT_THAT(Output("report.html"), HasSubstr("2.100 lies among them"));
+  EXPECT_FALSE(fs::exists("out/loss_by_seconds.svg"));
+}
+
 TEST_F(CompareTest, KeepsNamesAsText) {
   const std::string name = "=1+<b>\"&\xff\n$0";
   Write(name + ".csv", "epoch,loss,seconds\n1,1,1\n");
@@ -112,8 +152,10 @@ TEST_F(CompareTest, DrawsAnyLosses) {
                            "1,1e-300,1\n9000000,1e300,1\n", "7,1,1\n8,inf,1\n"}) {
     ASSERT_OK(WriteFileAtomically("odd.csv", absl::StrCat("epoch,loss,seconds\n", rows)));
     ASSERT_OK(Compare({"odd.csv", "odd.csv"}));
+    const std::string page = Output("report.html");
+    const std::string drawn = page.substr(0, page.find("<pre>"));  // Below, it quotes the log.
     for (const char* broken : {"\"nan", "nan,", ",nan", "\"inf", "nan%"})
-      EXPECT_THAT(Output("report.html"), Not(HasSubstr(broken))) << rows;
+      EXPECT_THAT(drawn, Not(HasSubstr(broken))) << rows;
   }
 }
 

@@ -6,9 +6,10 @@
 #include <filesystem>
 #include <set>
 
-#include "base/files.h"
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "experiments/analysis/run_folder.h"
+#include "experiments/config/limited_file.h"
 #include "experiments/run/record.h"
 #include "experiments/study/folder.h"
 
@@ -79,19 +80,53 @@ std::string NameOf(const Input& input, const std::vector<Input>& inputs) {
   return Tail(input.path, 1, false);
 }
 
-absl::StatusOr<Variant> ReadRuns(const fs::path& folder, std::vector<std::string>& warnings) {
+std::set<fs::path> RunsIn(const fs::path& folder) {
+  if (experiments::IsRunFolder(folder)) return {folder};
   std::set<fs::path> runs;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     if (experiments::IsRunFolder(entry)) runs.insert(entry);
   }
-  if (experiments::IsRunFolder(folder)) runs = {folder};
-  if (runs.empty()) {
-    return Invalid(folder.string(),
-                   " holds neither a run, nor runs, nor a study.\nFor logs, list the files, or make one variant of "
-                   "them with --group='NAME=",
-                   (folder / "*").string(), "'.");
+  return runs;
+}
+
+// Keras writes into the subfolders "train" and "validation". Any other subfolder is another run.
+void FindEventFiles(const fs::path& folder, bool with_subfolders, std::set<fs::path>& files) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (entry.is_regular_file(ignored) && absl::StrContains(name, "tfevents")) files.insert(entry);
+    if (with_subfolders && !analysis::PhaseWordOfFolder(name).empty()) FindEventFiles(entry, false, files);
   }
+}
+
+absl::StatusOr<std::string> ReadLog(const fs::path& path) {
+  return experiments::ReadLimitedFile(path, analysis::kMostLogMib, "a log");
+}
+
+absl::StatusOr<analysis::ImportedLog> Import(const fs::path& path, const analysis::LogOptions& options) {
+  if (std::error_code ignored; !fs::is_directory(path, ignored)) {
+    ASSIGN_OR_RETURN(const std::string bytes, ReadLog(path));
+    return analysis::ImportLog(path, bytes, options);
+  }
+  std::set<fs::path> files;
+  FindEventFiles(path, true, files);
+  if (files.empty()) {
+    return Invalid(path.string(),
+                   " holds neither a run, nor runs, nor a study, nor TensorBoard events.\nFor logs, list the files, or "
+                   "make one variant of them with --group='NAME=",
+                   (path / "*").string(), "'.");
+  }
+  analysis::EventLog events;
+  for (const fs::path& file : files) {
+    ASSIGN_OR_RETURN(const std::string bytes, ReadLog(file));
+    RETURN_IF_ERROR(events.Add(file, bytes));
+  }
+  return analysis::ImportEvents(path, events, options);
+}
+
+absl::StatusOr<Variant> ReadRuns(const fs::path& folder, const std::set<fs::path>& runs,
+                                 std::vector<std::string>& warnings) {
   Variant variant;
   for (const fs::path& run : runs) {
     ASSIGN_OR_RETURN(const experiments::RunRecord record, experiments::ReadRun(run));
@@ -112,14 +147,13 @@ absl::StatusOr<Inputs> Read(const fs::path& path, const analysis::LogOptions& op
     ASSIGN_OR_RETURN(study::Results results, study::ReadResults(path));
     return Inputs{results.name, std::move(results.variants), results.warnings};
   }
-  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+  if (const std::set<fs::path> runs = RunsIn(path); !runs.empty()) {
     Inputs inputs;
-    ASSIGN_OR_RETURN(Variant variant, ReadRuns(path, inputs.warnings));
+    ASSIGN_OR_RETURN(Variant variant, ReadRuns(path, runs, inputs.warnings));
     inputs.variants.push_back(std::move(variant));
     return inputs;
   }
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
-  ASSIGN_OR_RETURN(analysis::ImportedLog log, analysis::ImportLog(path, bytes, options));
+  ASSIGN_OR_RETURN(analysis::ImportedLog log, Import(path, options));
   return Inputs{"", std::move(log.variants), log.warnings};
 }
 

@@ -16,8 +16,9 @@ struct Inputs {
   std::vector<std::string> warnings;
 };
 
-// Each path is a log, a run's folder, a folder of runs or a study's folder, and gives variants with names of their own.
-// Each group is "NAME=PATH", where the path may have wildcards; what it matches makes one variant, listed or not.
+// Each path is a log, or the folder of a run, of runs, of a study or of TensorBoard events, and gives variants with
+// names of their own. Each group is "NAME=PATH", where the path may have wildcards; what it matches makes one variant,
+// listed or not.
 absl::StatusOr<Inputs> ReadInputs(const std::vector<std::string>& paths, const std::vector<std::string>& groups,
                                   const analysis::LogOptions& options);
 

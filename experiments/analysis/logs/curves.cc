@@ -3,50 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 
 #include "absl/strings/str_join.h"
 #include "base/text.h"
-#include "experiments/analysis/logs/numbers.h"
-#include "experiments/analysis/logs/row_index.h"
+#include "experiments/analysis/logs/clocks.h"
+#include "experiments/analysis/logs/epochs.h"
+#include "experiments/analysis/logs/reshape.h"
+#include "experiments/analysis/logs/tallies.h"
 
 namespace lockstep::analysis {
 namespace {
 
-// The cells of one column in the rows of one kind.
-struct Source {
-  const Column* column;
-  RowKind kind;
-  int first_line;
-  size_t epochs;
-};
-
-// The values that one source has for an epoch. Each figure is a mean over ranks.
-struct Tally {
-  double mean = 0;
-  double last = 0;
-  double sum = 0;
-  int rows = 0;  // Of the rank with the most.
-};
-
-using Curve = std::map<int64_t, Tally>;
-
-bool HasSeveralRows(const Curve& curve) {
-  return std::ranges::any_of(curve, [](const auto& entry) { return entry.second.rows > 1; });
-}
-
-// Settles a likely clock by the shape of the times: a running total grows about as the epochs do.
-std::optional<Clock> ClockOf(const Curve& times, Clock named) {
-  if (named != Clock::kLikelyEpoch && named != Clock::kLikelyRunningTotal) return named;
-  const bool rises = std::ranges::adjacent_find(times, [](const auto& a, const auto& b) {
-                       return b.second.last <= a.second.last;
-                     }) == times.end();
-  if (rises && named == Clock::kLikelyRunningTotal) return Clock::kRunningTotal;
-  const double growth = times.rbegin()->second.last / times.begin()->second.last;
-  if (!rises || times.size() < 3 || growth < 1.5) return Clock::kEpoch;
-  if (growth > static_cast<double>(times.size() + 1) / 2) return Clock::kRunningTotal;
-  return std::nullopt;
-}
+using Values = std::map<int, double>;  // By epoch.
 
 class CurveBuilder {
  public:
@@ -65,9 +33,6 @@ class CurveBuilder {
       if (const absl::Status status = TakeOptional(role, field); !status.ok()) {
         sheet_.warnings.push_back(
             absl::StrCat(status.message(), " Until then the log counts as having no ", NameOf(role), "."));
-        for (Run& run : runs_) {
-          for (Epoch& epoch : run.epochs) (epoch.*field).reset();
-        }
       }
     }
     std::vector<Variant> variants;
@@ -82,199 +47,181 @@ class CurveBuilder {
   }
 
  private:
-  std::vector<Source> SourcesOf(Role role) const {
-    std::vector<Source> sources;
-    for (const Column& column : sheet_.columns) {
-      if (column.meaning.role != role) continue;
-      for (const RowKind kind : {RowKind::kEpoch, RowKind::kStep, RowKind::kProgressBar}) {
-        std::vector<int64_t> epochs;
-        int first_line = 0;
-        for (const Cell& cell : column.cells) {
-          if (sheet_.rows[cell.row].kind != kind) continue;
-          if (epochs.empty()) first_line = sheet_.rows[cell.row].line;
-          const int64_t epoch = index_.places[cell.row].epoch;
-          if (epochs.empty() || epochs.back() != epoch) epochs.push_back(epoch);
-        }
-        std::ranges::sort(epochs);
-        const size_t distinct = std::ranges::unique(epochs).begin() - epochs.begin();
-        if (distinct > 0) sources.emplace_back(&column, kind, first_line, distinct);
-      }
-    }
-    return sources;
-  }
-
-  absl::StatusOr<std::optional<Source>> Choose(Role role) const {
-    std::vector<Source> sources = SourcesOf(role);
-    if (sources.empty()) return std::nullopt;
-    const size_t most = std::ranges::max(sources, {}, &Source::epochs).epochs;
-    const auto merit = [&](const Source& source) {
-      const int fit = source.column->meaning.fit;
-      // A closing remark is no curve, but the last epoch of a stopped run may lack its summary.
-      const bool covers = source.epochs + 1 >= most && 2 * source.epochs > most;
-      const int trust = static_cast<int>(source.kind);
-      return std::tuple(fit >= Meaning::kNamedByUser, fit != Meaning::kDoubtful, role == Role::kAccuracy || covers,
-                        role == Role::kAccuracy ? 0 : trust, fit, trust);
-    };
-    std::ranges::stable_sort(sources, std::greater(), merit);
-    if (sources.size() > 1 && merit(sources[0]) == merit(sources[1])) {
-      return sheet_.ErrorAt(sources[1].first_line, "both '", sources[0].column->name, "' and '",
-                            sources[1].column->name, "' could be the ", NameOf(role),
-                            ".\nChoose with --column=", NameOf(role), "=NAME.");
-    }
-    return sources.front();
-  }
-
-  // A curve for each run.
-  absl::StatusOr<std::vector<Curve>> Collect(const Source& source) const {
-    const bool is_loss = source.column->meaning.role == Role::kLoss;
-    std::map<RowIndex::Place, Tally> tallies;
-    std::map<std::pair<int, int>, int64_t> furthest;
-    for (const Cell& cell : source.column->cells) {
-      const Row& row = sheet_.rows[cell.row];
-      const RowIndex::Place& place = index_.places[cell.row];
-      if (row.kind != source.kind || (place.epoch == RowIndex::kNoEpoch && !is_loss)) continue;
-      if (place.epoch == RowIndex::kNoEpoch) {
-        return sheet_.ErrorAt(row.line, "this row has a loss and no epoch.\nFill the epoch in, or remove the row.");
-      }
-      ASSIGN_OR_RETURN(const double value, numbers_.Read(*source.column, cell));
-      if (!is_loss && !std::isfinite(value)) continue;
-      Tally& tally = tallies.try_emplace(tallies.end(), place)->second;
-      int64_t& reached = furthest[{place.run, place.rank}];
-      // Ranks that don't say who they are overtake each other by a few lines where an epoch ends.
-      const bool overtaken = place.epoch + 1 == reached && tally.rows > 1;
-      if (is_loss && rule_ == RowRule::kUnstated && tally.rows > 0 && place.epoch < reached && !overtaken) {
-        return sheet_.ErrorAt(row.line, "epoch ", place.epoch, " comes again after epoch ", reached,
-                              ". The file may hold several runs, several ranks, or a restart.\nSplit it into one file "
-                              "a run, or pass --rows=mean (ranks) or --rows=last (a restart).");
-      }
-      reached = std::max(reached, place.epoch);
-      tally.sum += value, tally.last = value, ++tally.rows;
-    }
-
-    std::vector<Curve> curves(runs_.size());
-    int ranks = 0;
-    for (const auto& [place, tally] : tallies) {
-      Tally& all = curves[place.run].try_emplace(curves[place.run].end(), place.epoch)->second;
-      ranks = all.rows == 0 ? 1 : ranks + 1;
-      const auto blend = [&](double so_far, double next) {
-        return ranks == 1 ? next : std::lerp(so_far, next, 1.0 / ranks);
-      };
-      all = {blend(all.mean, tally.sum / tally.rows), blend(all.last, tally.last), blend(all.sum, tally.sum),
-             std::max(all.rows, tally.rows)};
-    }
-    return curves;
-  }
-
-  bool TakesLast(const Source& source) const {
-    return rule_ == RowRule::kLast || (rule_ == RowRule::kUnstated && source.kind == RowKind::kProgressBar);
-  }
-
   absl::Status TakeLoss() {
-    ASSIGN_OR_RETURN(const std::optional<Source> source, Choose(Role::kLoss));
-    if (!source)
-      return sheet_.ErrorAt(sheet_.rows.front().line,
-                            "every loss is in a row of a test phase.\nLog the training loss too.");
-    ASSIGN_OR_RETURN(const std::vector<Curve> curves, Collect(*source));
+    ASSIGN_OR_RETURN(const std::optional<Source> source, ChooseSource(sheet_, index_, Role::kLoss, rule_));
+    ASSIGN_OR_RETURN(const Tallies tallies, TallyEpochs(sheet_, numbers_, index_, *source, rule_));
+    RETURN_IF_ERROR(RefuseARepeatedEpoch(*source, tallies.curves));
+    RETURN_IF_ERROR(RefuseAStrayRow(tallies.curves));
+    ASSIGN_OR_RETURN(const bool takes_last, LossIsLastRow(sheet_, *source, tallies, rule_));
     for (size_t i = 0; i < runs_.size(); ++i) {
-      for (const auto& [number, tally] : curves[i]) {
-        runs_[i].epochs.push_back({.number = number, .loss = TakesLast(*source) ? tally.last : tally.mean});
+      runs_[i].epochs.reserve(tallies.curves[i].size());
+      for (const auto& [number, tally] : tallies.curves[i]) {
+        runs_[i].epochs.push_back({.number = number, .loss = takes_last ? tally.last : tally.mean});
       }
     }
-    std::string how;
-    if (std::ranges::any_of(curves, HasSeveralRows))
-      how = TakesLast(*source) ? " (each epoch's last row)" : " (mean of each epoch's rows)";
+    const bool has_several = std::ranges::any_of(tallies.curves, HasSeveralRows);
+    std::string how = !has_several                  ? ""
+                      : !takes_last                 ? " (mean of each epoch's rows)"
+                      : rule_ == RowRule::kUnstated ? " (a running mean: each epoch's last row)"
+                                                    : " (each epoch's last row)";
     if (index_.ranks > 1) absl::StrAppend(&how, " (mean of ", index_.ranks, " ranks)");
-    taken_.push_back(absl::StrCat("loss from '", source->column->name, "'", how));
-    if (source->kind == RowKind::kProgressBar) {
-      sheet_.WarnAt(source->first_line,
+    NoteSource(*source, tallies.curves, how);
+    if (source->kind == RowKind::kProgressBar && !has_several) {
+      sheet_.WarnAt(source->first_row,
                     "the loss is a progress bar's, which may be one batch's and not the epoch's mean.");
     }
-    WarnOfEpochsWithoutLoss(curves);
+    if (source->kind >= RowKind::kStep && source->kind != RowKind::kRunningMean) WarnOfAShortLastEpoch(tallies.curves);
+    WarnOfEpochsWithoutLoss(tallies.curves);
     return absl::OkStatus();
+  }
+
+  // Where most epochs have one row, a second is no step or rank.
+  absl::Status RefuseARepeatedEpoch(const Source& source, const std::vector<Curve>& curves) const {
+    if (rule_ != RowRule::kUnstated || source.kind != RowKind::kEpoch || !index_.epochs_are_whole)
+      return absl::OkStatus();
+    const auto repeats = [](const auto& entry) {
+      return entry.second.rows > 1 && entry.second.mean != entry.second.last;
+    };
+    for (const Curve& curve : curves) {
+      const auto odd = std::ranges::find_if(curve, repeats);
+      const auto singles = std::ranges::count(curve, 1, [](const auto& entry) { return entry.second.rows; });
+      if (odd == curve.end() || 2 * singles <= std::ssize(curve)) continue;
+      return sheet_.ErrorAt(odd->second.first_row, "epoch ", odd->first, " has ", odd->second.rows,
+                            " losses, and most have one.\nPass --rows=last (a restart) or --rows=mean, or remove one.");
+    }
+    return absl::OkStatus();
+  }
+
+  // A misspelled name makes a run of one row, and a hole in another.
+  absl::Status RefuseAStrayRow(const std::vector<Curve>& curves) const {
+    for (size_t stray = 0; stray < curves.size(); ++stray) {
+      if (curves[stray].size() != 1) continue;
+      const auto& [number, tally] = *curves[stray].begin();
+      for (size_t other = 0; other < curves.size(); ++other) {
+        const Curve& curve = curves[other];
+        if (curve.contains(number) || (!curve.contains(number - 1) && !curve.contains(number + 1)) ||
+            index_.runs[other].variant == index_.runs[stray].variant) {
+          continue;
+        }
+        return sheet_.ErrorAt(tally.first_row, "the run '", index_.runs[stray].variant, "' has only epoch ", number,
+                              ", which '", index_.runs[other].variant,
+                              "' lacks.\nIf they are one run, spell its name alike. If this row is none's, remove it.");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void WarnOfAShortLastEpoch(const std::vector<Curve>& curves) {
+    for (const Curve& curve : curves) {
+      if (curve.size() < 2) continue;
+      const auto& [number, last] = *curve.rbegin();
+      const int usual = std::next(curve.rbegin())->second.rows;
+      if (usual < 4 || 4 * last.rows >= 3 * usual) continue;
+      sheet_.WarnAt(last.first_row, "epoch ", number, " may be unfinished: it has ", Counted(last.rows, "row"),
+                    ", and the one before has ", usual, ".");
+      return;
+    }
   }
 
   void WarnOfEpochsWithoutLoss(const std::vector<Curve>& curves) {
     for (size_t row = 0; row < index_.places.size(); ++row) {
       const RowIndex::Place& place = index_.places[row];
       if (place.epoch <= 0 || curves[place.run].contains(place.epoch)) continue;
-      sheet_.WarnAt(sheet_.rows[row].line, "epoch ", place.epoch, " has no loss. Such epochs are left out.");
+      // Of several figures that are logged apart, some may count other steps.
+      if (!sheet_.one_figure_a_row)
+        sheet_.WarnAt(sheet_.rows[row], "epoch ", place.epoch, " has no loss. Such epochs are left out.");
       return;
     }
   }
 
   absl::Status TakeOptional(Role role, std::optional<double> Epoch::* field) {
-    ASSIGN_OR_RETURN(const std::optional<Source> source, Choose(role));
+    ASSIGN_OR_RETURN(const std::optional<Source> source, ChooseSource(sheet_, index_, role, rule_));
     if (!source) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::vector<Curve> curves, Collect(*source));
+    ASSIGN_OR_RETURN(const Tallies tallies, TallyEpochs(sheet_, numbers_, index_, *source, rule_));
+    if (std::ranges::all_of(tallies.curves, &Curve::empty)) {
+      return sheet_.ErrorAt(source->first_row, "no '", source->column->name,
+                            "' belongs to an epoch.\nLog the epoch beside it.");
+    }
     std::string how;
+    std::vector<Values> values(runs_.size());
     for (size_t i = 0; i < runs_.size(); ++i) {
-      if (curves[i].empty()) continue;
-      std::map<int64_t, double> values;
-      if (role == Role::kTime) {
-        ASSIGN_OR_RETURN(values, SecondsOf(curves[i], *source, how));
-      } else {
-        for (const auto& [number, tally] : curves[i]) values[number] = TakesLast(*source) ? tally.last : tally.mean;
-      }
-      if (role == Role::kAccuracy) RETURN_IF_ERROR(ToShares(values, *source, how));
+      if (tallies.curves[i].empty()) continue;
+      ASSIGN_OR_RETURN(values[i], role == Role::kTime ? SecondsOf(sheet_, *source, tallies.curves[i], rule_, how)
+                                                      : ValuesOf(*source, tallies.curves[i], runs_[i], how));
+    }
+    if (role == Role::kAccuracy) RETURN_IF_ERROR(ToShares(*source, values, how));
+    for (size_t i = 0; i < runs_.size(); ++i) {
       for (Epoch& epoch : runs_[i].epochs) {
-        if (const auto value = values.find(epoch.number); value != values.end()) epoch.*field = value->second;
+        const auto value = values[i].find(static_cast<int>(epoch.number));
+        if (value != values[i].end()) epoch.*field = value->second;
       }
     }
-    if (role != Role::kSteps) taken_.push_back(absl::StrCat(NameOf(role), " from '", source->column->name, "'", how));
+    if (role != Role::kSteps) NoteSource(*source, tallies.curves, how);
     return absl::OkStatus();
   }
 
-  absl::Status ToShares(std::map<int64_t, double>& values, const Source& source, std::string& how) const {
-    const auto [least, most] = std::ranges::minmax_element(values, {}, [](const auto& entry) { return entry.second; });
-    if (least->second < 0 || most->second > 100) {
-      return sheet_.ErrorAt(source.first_line, "'", source.column->name,
+  // Of several tests in an epoch, the last counts.
+  absl::StatusOr<Values> ValuesOf(const Source& source, const Curve& curve, const Run& run, std::string& how) const {
+    const bool is_test = source.column->meaning.is_test_figure();
+    if (is_test && !index_.epochs_are_whole && curve.size() == 1 && HasSeveralRows(curve) && run.epochs.size() > 1) {
+      return sheet_.ErrorAt(source.first_row, "every '", source.column->name, "' falls into one epoch, so its steps ",
+                            "may not be the loss's.\nLog both at the same steps.");
+    }
+    const bool may_be_parts = source.kind == RowKind::kTestBatch || source.kind == RowKind::kEpoch;
+    const bool takes_last = is_test ? rule_ != RowRule::kMean || !may_be_parts : rule_ == RowRule::kLast;
+    if (is_test && HasSeveralRows(curve)) how = takes_last ? " (each epoch's last)" : " (mean of each epoch's rows)";
+    Values values;
+    for (const auto& [number, tally] : curve) values[number] = takes_last ? tally.last : tally.mean;
+    return values;
+  }
+
+  // Early on, a top-1 accuracy in percent is below 1 too. The top-5 figure gives it away.
+  bool TopFiveIsInPercent(const Source& source) const {
+    const Column* top_five = sheet_.BestColumn(Role::kTopFive);
+    const std::string_view first = source.column->cells.front().text;
+    if (top_five == nullptr || source.column->meaning.unit != 1 || first.find_first_of("%/") != first.npos)
+      return false;
+    for (const Cell cell : top_five->cells) {
+      if (numbers_.Read(*top_five, cell).value_or(0) > 1) return true;
+    }
+    return false;
+  }
+
+  absl::Status ToShares(const Source& source, std::vector<Values>& runs, std::string& how) const {
+    double least = 0, most = 0;
+    for (const Values& values : runs) {
+      for (const auto& [number, value] : values) least = std::min(least, value), most = std::max(most, value);
+    }
+    if (least < 0 || most > 100) {
+      return sheet_.ErrorAt(source.first_row, "'", source.column->name,
                             "' goes beyond 0 to 100.\nLog it as a share of 1.");
     }
-    if (most->second <= 1) return absl::OkStatus();
-    how = " (in percent)";
-    for (auto& [number, value] : values) value /= 100;
+    const bool all_in_percent = TopFiveIsInPercent(source);
+    // Each run by itself, as one file may hold the runs of several scripts.
+    for (Values& values : runs) {
+      if (!all_in_percent && std::ranges::all_of(values, [](const auto& entry) { return entry.second <= 1; })) continue;
+      for (auto& [number, value] : values) value /= 100;
+    }
+    if (all_in_percent || most > 1) how += " (in percent)";
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::map<int64_t, double>> SecondsOf(const Curve& times, const Source& source,
-                                                      std::string& how) const {
-    const Meaning& meaning = source.column->meaning;
-    const std::string& name = source.column->name;
-    const std::optional<Clock> clock = ClockOf(times, meaning.clock);
-    if (times.begin()->second.last > 1e8) {
-      return sheet_.ErrorAt(source.first_line, "'", name,
-                            "' holds dates, which don't say when training began.\nLog each epoch's seconds.");
+  void NoteSource(const Source& source, const std::vector<Curve>& curves, std::string_view how) {
+    const std::string figure(NameOf(source.column->meaning.role));
+    taken_.push_back(absl::StrCat(figure, " from '", source.column->name, "'", how));
+    for (size_t i = 0; i < runs_.size(); ++i) {
+      const auto used =
+          std::ranges::find_if(runs_[i].epochs, [&](const Epoch& e) { return curves[i].contains(e.number); });
+      if (used == runs_[i].epochs.end()) continue;
+      const Row& row = curves[i].at(static_cast<int>(used->number)).first_row;
+      runs_[i].origins.push_back({figure, row.line, sheet_.Quote(row)});
     }
-    // A log may print only one step in ten, so step times are added up only when the user says so.
-    if (!clock || (clock == Clock::kStep && meaning.fit < Meaning::kNamedByUser) ||
-        (clock == Clock::kEpoch && meaning.clock != Clock::kEpoch && HasSeveralRows(times) &&
-         rule_ == RowRule::kUnstated)) {
-      return sheet_.ErrorAt(source.first_line, "'", name,
-                            "' may be the time of an epoch, of a step, or since the start.\n",
-                            "Say which with --column=seconds=NAME, step-seconds=NAME or elapsed=NAME.");
-    }
-    how = clock == Clock::kRunningTotal ? " (a running total)"
-          : clock == Clock::kStep       ? " (sum of each epoch's rows)"
-                                        : "";
-    std::map<int64_t, double> seconds;
-    int64_t previous = std::min<int64_t>(times.begin()->first, 1) - 1;
-    double so_far = 0;
-    for (const auto& [number, tally] : times) {
-      double value = clock == Clock::kStep ? tally.sum : TakesLast(source) ? tally.last : tally.mean;
-      if (clock == Clock::kRunningTotal) value = (tally.last - so_far) / static_cast<double>(number - previous);
-      if (value < 0) {
-        return sheet_.ErrorAt(source.first_line, "'", name, "' gives epoch ", number,
-                              " a time below zero.\nCorrect it.");
-      }
-      seconds[number] = value;
-      previous = number, so_far = tally.last;
-    }
-    return seconds;
   }
 
   Run Finished(Run run) const {
     const int64_t first = run.epochs.front().number;
-    run.taken = absl::StrCat(sheet_.format, ", ", Counted(std::ssize(run.epochs), "epoch"));
+    run.taken = absl::StrCat(sheet_.format, ", ", Counted(std::ssize(run.epochs), "epoch"),
+                             index_.counting.empty() ? "" : " ", index_.counting);
     if (first != 1) absl::StrAppend(&run.taken, first == 0 ? " counted" : "", " from ", first);
     absl::StrAppend(&run.taken, "; ", absl::StrJoin(taken_, ", "));
     for (Epoch& epoch : run.epochs) epoch.number += first == 0 ? 1 : 0;
@@ -291,9 +238,15 @@ class CurveBuilder {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Variant>> CurvesOf(Sheet& sheet, RowRule rule) {
+absl::StatusOr<std::vector<Variant>> CurvesOf(Sheet& sheet, RowRule rule, int64_t steps_per_epoch) {
+  const Row first_loss = sheet.rows[sheet.BestColumn(Role::kLoss)->cells.front().row];
+  SeparatePhases(sheet);
+  if (sheet.BestColumn(Role::kLoss) == nullptr) {
+    return sheet.ErrorAt(first_loss, "every loss is a test's, or sums all of training up.\nLog the training loss too.");
+  }
   const NumberReader numbers(sheet);
   ASSIGN_OR_RETURN(RowIndex index, IndexRows(sheet, numbers));
+  RETURN_IF_ERROR(PlaceInEpochs(sheet, numbers, steps_per_epoch, index));
   return CurveBuilder(sheet, numbers, std::move(index), rule).Build();
 }
 

@@ -6,23 +6,26 @@
 #include "absl/status/status.h"
 #include "experiments/analysis/logs/sheet.h"
 
-// Each reader fills an empty sheet. Given text in another format it leaves the sheet unusable, which is no error.
+// Each reader fills an empty sheet from its text. Given another format it leaves it without a loss, which is no error.
 namespace lockstep::analysis {
 
-// JSON objects, one a line among any other lines, or one array of them.
-absl::Status ReadJson(std::string_view text, Sheet& sheet);
+// JSON objects, one a line among any other lines; or one document with lists of objects or of numbers.
+absl::Status ReadJson(Sheet& sheet);
 
-// A table with commas, semicolons, tabs or bars between its columns.
-absl::Status ReadDelimitedTable(std::string_view text, Sheet& sheet);
+// A table with commas, semicolons, tabs or bars between its columns, one of which counts epochs or steps.
+absl::Status ReadDelimitedTable(Sheet& sheet);
 
-// A table with spaces between its columns.
-absl::Status ReadAlignedTable(std::string_view text, Sheet& sheet);
+// The same with spaces between its columns.
+absl::Status ReadAlignedTable(Sheet& sheet);
+
+// A delimited table in which no column counts.
+absl::Status ReadBareTable(Sheet& sheet);
 
 // Lines such as "[rank0]: Epoch [3/10] loss: 0.41".
-absl::Status ReadConsole(std::string_view text, Sheet& sheet);
+absl::Status ReadConsole(Sheet& sheet);
 
 // The lines that match a regular expression, whose named groups are the columns.
-absl::Status ReadByPattern(std::string_view text, std::string_view pattern, Sheet& sheet);
+absl::Status ReadByPattern(std::string_view pattern, Sheet& sheet);
 
 }  // namespace lockstep::analysis
 

@@ -3,32 +3,42 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <functional>
+#include <memory>
+#include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "boost/locale/encoding_utf.hpp"
 #include "experiments/analysis/logs/formats.h"
+#include "experiments/analysis/logs/reshape.h"
 
 namespace lockstep::analysis {
 namespace {
 
-// UTF-8, without a terminal's colour and cursor codes. PowerShell and Excel also save UTF-16.
-std::string PlainText(std::string_view bytes) {
-  std::string text;
+constexpr size_t kMostTagsListed = 20;
+
+// UTF-8, without a terminal's colour and cursor codes. PowerShell and Excel also save UTF-16. `text` holds the result
+// if it isn't a part of `bytes`.
+std::string_view PlainText(std::string_view bytes, std::string& text) {
   if (absl::ConsumePrefix(&bytes, "\xff\xfe")) {
     std::u16string wide(bytes.size() / 2, 0);
     std::memcpy(wide.data(), bytes.data(), 2 * wide.size());
     text = boost::locale::conv::utf_to_utf<char>(wide);
   } else {
-    text = absl::StripPrefix(bytes, "\xef\xbb\xbf");
+    absl::ConsumePrefix(&bytes, "\xef\xbb\xbf");
+    if (std::ranges::none_of(bytes, [](char c) { return c == '\033' || c == '\b' || c == '\0'; })) return bytes;
+    text = bytes;
   }
   size_t kept = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\033' && text[i + 1] == '[') {
       i = std::min(text.find_first_not_of("0123456789;?", i + 2), text.size());
+    } else if (text[i] == '\b') {
+      // Backspaces draw a bar anew, as in Keras, or go back to write its counter into it.
+      if (text[i + 1] != '\b' && text[i + 1] != ' ') text[kept++] = '\r';
     } else if (text[i] != '\0') {
-      text[kept++] = text[i] == '\b' ? '\r' : text[i];  // Keras redraws its bar with backspaces.
+      text[kept++] = text[i];
     }
   }
   text.resize(kept);
@@ -47,7 +57,7 @@ std::optional<int64_t> SeedInPath(std::string_view path) {
 
 absl::StatusOr<ImportedLog> Import(const std::string& file, Sheet& sheet, const LogOptions& options) {
   ImportedLog log;
-  ASSIGN_OR_RETURN(log.variants, CurvesOf(sheet, options.rows));
+  ASSIGN_OR_RETURN(log.variants, CurvesOf(sheet, options.rows, options.steps_per_epoch));
   for (Variant& variant : log.variants) {
     for (Run& run : variant.runs) {
       run.source = file;
@@ -58,7 +68,7 @@ absl::StatusOr<ImportedLog> Import(const std::string& file, Sheet& sheet, const 
   log.warnings = std::move(sheet.warnings);
   for (const auto& [name, meaning] : options.vocabulary.explained()) {
     const auto is_it = [&](const Column& column) {
-      return column.meaning.role == meaning.role && column.meaning.fit >= Meaning::kNamedByUser;
+      return column.meaning.role == meaning.role && column.meaning.named_by_user();
     };
     if (std::ranges::none_of(sheet.columns, is_it)) {
       log.warnings.push_back(absl::StrCat(file, " has no '", name, "', which --column names."));
@@ -67,31 +77,82 @@ absl::StatusOr<ImportedLog> Import(const std::string& file, Sheet& sheet, const 
   return log;
 }
 
+absl::Status NoLoss(const std::string& file, const std::optional<std::string>& hint, const LogOptions& options) {
+  return Invalid(
+      file, " has no row with an epoch and a training loss",
+      options.pattern.empty() ? "" : ", and no line that matches --pattern", ".", hint.value_or(""),
+      "\nLogs are CSV, TSV, JSON, TensorBoard events or console output such as 'Epoch 3 loss: 0.41'. For other "
+      "names use --column=loss=NAME or --column=epoch=NAME, and for other lines --pattern.");
+}
+
+// Whether most lines gave a row, so that no other reader is worth trying.
+bool FillsTheFile(const Sheet& sheet) { return 2 * std::ssize(sheet.rows) > std::ranges::count(sheet.text(), '\n'); }
+
+// The first reading with the most useful axis: epochs, or else steps, or else only rows.
+absl::StatusOr<std::unique_ptr<Sheet>> BestReading(const std::string& file, std::string_view text,
+                                                   const LogOptions& options) {
+  std::unique_ptr<Sheet> best;
+  std::optional<std::string> hint;
+  for (const auto read : {ReadJson, ReadDelimitedTable, ReadConsole, ReadAlignedTable, ReadBareTable}) {
+    auto sheet = std::make_unique<Sheet>(file, text, options.vocabulary);
+    if (const absl::Status status = read(*sheet); !status.ok()) {
+      if (best == nullptr || read == ReadDelimitedTable || read == ReadConsole) return status;
+      continue;
+    }
+    SpreadNamedValues(*sheet);
+    if (const Column* test_loss = sheet->BestColumn(Role::kTestLoss); test_loss != nullptr && !hint) {
+      const Row& row = sheet->rows[test_loss->cells.front().row];
+      hint = absl::StrCat(" The loss in line ", row.line, " is a test's.\n  > ", sheet->Quote(row));
+    }
+    if (sheet->axis() <= (best == nullptr ? Axis::kNoLoss : best->axis())) continue;
+    best = std::move(sheet);
+    if (best->axis() == Axis::kEpochs || (read != ReadConsole && FillsTheFile(*best))) break;
+  }
+  if (best == nullptr) return NoLoss(file, hint, options);
+  return best;
+}
+
 }  // namespace
 
 absl::StatusOr<ImportedLog> ImportLog(const std::string& file, std::string_view bytes, const LogOptions& options) {
-  const std::string text = PlainText(bytes);
+  if (experiments::IsEventFile(bytes)) {
+    EventLog events;
+    RETURN_IF_ERROR(events.Add(file, bytes));
+    return ImportEvents(file, events, options);
+  }
+  std::string storage;
+  const std::string_view text = PlainText(bytes, storage);
   if (absl::StripAsciiWhitespace(text).empty()) return Invalid(file, " is empty.\nCheck that the run wrote its log.");
-
-  using Reader = std::function<absl::Status(std::string_view, Sheet&)>;
-  std::vector<Reader> readers = {ReadJson, ReadDelimitedTable, ReadConsole, ReadAlignedTable};
   if (!options.pattern.empty()) {
-    readers.insert(readers.begin(),
-                   [&](std::string_view all, Sheet& sheet) { return ReadByPattern(all, options.pattern, sheet); });
+    Sheet sheet(file, text, options.vocabulary);
+    RETURN_IF_ERROR(ReadByPattern(options.pattern, sheet));
+    if (sheet.axis() != Axis::kNoLoss) return Import(file, sheet, options);
   }
-  for (const Reader& read : readers) {
-    Sheet sheet(file, options.vocabulary);
-    RETURN_IF_ERROR(read(text, sheet));
-    if (!sheet.IsUsable()) continue;
-    if (!options.pattern.empty() && sheet.format == "console output") {
-      sheet.warnings.push_back(absl::StrCat("no line of ", file, " matches --pattern, so it was read without it."));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Sheet> sheet, BestReading(file, text, options));
+  if (!options.pattern.empty() && sheet->format == "console output") {
+    sheet->warnings.push_back(absl::StrCat("no line of ", file, " matches --pattern, so it was read without it."));
+  }
+  return Import(file, *sheet, options);
+}
+
+absl::StatusOr<ImportedLog> ImportEvents(const std::string& folder, const EventLog& events, const LogOptions& options) {
+  const std::string table = events.Table();
+  Sheet sheet(folder, table, options.vocabulary);
+  RETURN_IF_ERROR(ReadDelimitedTable(sheet));
+  sheet.format = "TensorBoard events";
+  sheet.warnings = events.warnings();
+  for (Row& row : sheet.rows) row.line = 0;
+  SpreadNamedValues(sheet);
+  if (sheet.axis() != Axis::kNoLoss) return Import(folder, sheet, options);
+  std::set<std::string_view> tags;
+  if (const Column* column = sheet.BestColumn(Role::kMetric)) {
+    for (const Cell cell : column->cells) {
+      if (tags.size() < kMostTagsListed) tags.insert(cell.text);
     }
-    return Import(file, sheet, options);
   }
-  return Invalid(file, " has no row with an epoch and a training loss",
-                 options.pattern.empty() ? "" : ", and no line that matches --pattern",
-                 ".\nLogs are CSV, TSV, JSON Lines or console output such as 'Epoch 3 loss: 0.41'. For other names use "
-                 "--column=loss=NAME or --column=epoch=NAME, and for other lines --pattern.");
+  return Invalid(folder, " has no scalar that is a training loss.\n",
+                 tags.empty() ? "Check that the run wrote its log."
+                              : absl::StrCat("Choose with --column=loss=TAG from ", absl::StrJoin(tags, ", "), "."));
 }
 
 }  // namespace lockstep::analysis

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "experiments/analysis/logs/curves.h"
+#include "experiments/analysis/logs/formats/events.h"
 #include "experiments/analysis/logs/vocabulary.h"
 #include "experiments/analysis/run.h"
 
@@ -16,7 +17,10 @@ struct LogOptions {
   std::string pattern;  // Tried first, if there is one.
   Vocabulary vocabulary;
   RowRule rows = RowRule::kUnstated;
+  int64_t steps_per_epoch = 0;  // For logs that name no epochs. 0 if unknown.
 };
+
+inline constexpr size_t kMostLogMib = 1024;
 
 struct ImportedLog {
   std::vector<Variant> variants;  // One without a name, unless a column of the log names several.
@@ -26,6 +30,9 @@ struct ImportedLog {
 // Reads another framework's log, whose format is told from `bytes`. `file` is for messages, and gives the seed if it
 // is named like "ddp-seed3.csv" and the log has none.
 absl::StatusOr<ImportedLog> ImportLog(const std::string& file, std::string_view bytes, const LogOptions& options);
+
+// The same for all the event files of a run.
+absl::StatusOr<ImportedLog> ImportEvents(const std::string& folder, const EventLog& events, const LogOptions& options);
 
 }  // namespace lockstep::analysis
 

@@ -1,48 +1,21 @@
 #include "experiments/analysis/logs/import.h"
 
+#include <sys/resource.h>
+
 #include <random>
 
-#include "absl/strings/str_join.h"
-#include "base/testing.h"
+#include "experiments/analysis/logs/testing.h"
 
 namespace lockstep::analysis {
 namespace {
 
 using testing::HasSubstr;
 
-// The runs as "NAME#SEED EPOCH:LOSS/aACCURACY/tTEST_LOSS/sSECONDS ...", then any warnings; or the error.
-std::string Read(std::string_view text, const LogOptions& options = {}, const std::string& file = "log") {
-  const absl::StatusOr<ImportedLog> log = ImportLog(file, text, options);
-  if (!log.ok()) return absl::StrCat("error ", log.status().message());
-  std::vector<std::string> words;
-  for (const Variant& variant : log->variants) {
-    for (const Run& run : variant.runs) {
-      if (run.seed || !variant.name.empty())
-        words.push_back(variant.name + (run.seed ? absl::StrCat("#", *run.seed) : ""));
-      for (const Epoch& epoch : run.epochs) {
-        words.push_back(absl::StrCat(epoch.number, ":", epoch.loss));
-        for (const auto& [mark, value] :
-             {std::pair("/a", epoch.accuracy), {"/t", epoch.test_loss}, {"/s", epoch.seconds}}) {
-          if (value) absl::StrAppend(&words.back(), mark, *value);
-        }
-      }
-    }
-  }
-  for (const std::string& warning : log->warnings) words.push_back("warning " + warning);
-  return absl::StrJoin(words, " ");
-}
-
-LogOptions WithColumn(std::string_view column) {
-  LogOptions options;
-  EXPECT_OK(options.vocabulary.Explain(column));
-  return options;
-}
-
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): long files take several lines.
 constexpr std::string_view kOneCurve[] = {
     "epoch,loss\n1,1.5\n2,0.25\n",
     "\uFEFFEpoch,Train Loss\r\n1,1.5\r\n\r\n,\r\n2,0.25",
-    "My run, loss by epoch\n\nEPOCH;train_loss;note\n0;1,5;\"two\nlines; \"\"quoted\"\"\"\n1;0,25;\nTotal;1,75;\n",
+    "My run, loss by epoch\n\nEPOCH;train_loss;note\n0;1,5;\"two\nlines; \"\"quoted\"\"\"\n1;0,25;\n",
     "loss\tepoch\r[nats]\t[n]\r1.5\t1.0\r2.5e-1\t2.0\r",
     "| epoch | loss |\n|---|---|\n| 1 | 1.5 |\n| 2 | 0.25 |\n",
     "epoch   loss\n    1    1.5\n    2   0.25\n",
@@ -93,7 +66,9 @@ TEST(Import, KeepsTestFiguresApartFromTheTrainingLoss) {
     EXPECT_EQ(Read(text), "1:1.5/a0.91/t2") << text;
   }
   EXPECT_THAT(Read("Epoch 1/2\n1/9 [>...] - ETA: 3s - loss: 9\b\b9/9 [====] - 2s 4ms/step - loss: 1.5 - val_loss: 2\n"),
-              testing::StartsWith("1:1.5/t2/s2 warning log:2: the loss is a progress bar's"));
+              "1:1.5/t2/s2");
+  EXPECT_THAT(Read("Epoch 1: 100%|##| 2/2 [00:02<00:00, 1it/s, loss=1.5]\n"),
+              testing::StartsWith("1:1.5 warning log:1: the loss is a progress bar's"));
 }
 
 TEST(Import, TurnsEveryKindOfTimeIntoSecondsAnEpoch) {
@@ -114,8 +89,79 @@ TEST(Import, TurnsEveryKindOfTimeIntoSecondsAnEpoch) {
 
 TEST(Import, FindsSeedsAndVariants) {
   EXPECT_EQ(Read("framework,seed,epoch,loss\na,1,1,5\nb,1,1,6\na,2,1,7\na,2,2,4\n"), "a#1 1:5 a#2 1:7 2:4 b#1 1:6");
+  EXPECT_EQ(Read("run,epoch,loss\nre\u0301seau,1,5\nr\u00e9seau,2,4\nb,1,3\n"), "re\u0301seau 1:5 2:4 b 1:3");
   EXPECT_EQ(Read("rank,seed,epoch,loss\n0,40,1,1\n1,41,1,2\n"), "#40 1:1.5");
   EXPECT_EQ(Read("epoch,loss\n1,2\n", {}, "logs/ddp-Seed_17.csv"), "#17 1:2");
+}
+
+TEST(Import, LeavesOutRowsOfTotalsAndKeepsRunsWithSuchNames) {
+  for (const char* text : {
+           "epoch,loss\n1,2\n2,1\nTotal,3\n",
+           "run,epoch,loss\na,1,2\na,2,1\nGrand Total,3,3\n",
+           "loss,epoch,note\n2,1,\n1,2,best\n1.5,1.5,Average\n",
+           "date,epoch,loss\n2024-01-01,1,2\n2024-01-02,2,1\nSUM,3,3\n",
+       }) {
+    EXPECT_THAT(Read(text), testing::StartsWith("1:2 2:1 warning log:4: this looks like a row of totals")) << text;
+  }
+  EXPECT_EQ(Read("run,epoch,loss\na,1,4\nA,2,3\nmean teacher,1,2\nmean teacher,2,1\n"),
+            "a 1:4 2:3 mean teacher 1:2 2:1");
+}
+
+TEST(Import, ReadsWhatTrackersExport) {
+  for (
+      const char* text : {
+          // MLflow, with Lightning's epoch as one more metric.
+          "Run,Run ID,metric,step,timestamp,value\nx,1,train_loss,9,17,3\nx,1,train_loss,19,18,2\nx,1,epoch,9,17,0\n"
+          "x,1,epoch,19,18,1\nx,1,val_acc,9,17,0.3\nx,1,val_acc,19,18,0.6\n",
+          // Weights & Biases.
+          "Step,best test-2 - epoch,best test-2 - train/loss,best test-2 - train/loss__MIN,best test-2 - val/acc\n"
+          "5,0,3,1,0.3\n11,1,2,1,0.6\n",
+          R"({"loss": {"0": 3, "1": 2}, "val_accuracy": {"0": 0.3, "1": 0.6}})",
+          R"({"params": {"epochs": 2}, "history": {"loss": [3, 2], "accuracy": [0.9, 0.9], "val_accuracy": [30, 60]}})",
+          R"({"train": [{"epoch": 1, "loss": 3}, {"epoch": 2, "loss": 2}],
+               "val": [{"epoch": 1, "acc": 0.3}, {"epoch": 2, "acc": 0.6}]})",
+          R"({"log_history": [{"epoch": 1, "loss": 3, "grad_norm": NaN}, {"epoch": 1, "eval_accuracy": 0.3},
+               {"epoch": 2, "loss": 2}, {"epoch": 2, "eval_accuracy": 0.6},
+               {"epoch": 2, "train_loss": 2.5, "train_runtime": 9}, {"epoch": 2, "eval_accuracy": 0.9}]})",
+          R"({"kind": "train", "epoch": 1, "loss": 3}{"kind": "val", "epoch": 1, "acc": 0.3}
+              {"kind": "train", "epoch": 2, "loss": 2}{"kind": "val", "epoch": 2, "acc": 0.6})",
+          "acc|loss|epoch|train\n0.9|3|0|True\n0.3||0|False\n0.9|2|1|True\n0.6||1|False\n",
+      }) {
+    EXPECT_EQ(Read(text), "1:3/a0.3 2:2/a0.6") << text;
+  }
+  EXPECT_THAT(Read(R"({"loss": [3, 2], "acc": [1, 1], "val_acc": [0.6]})"),
+              HasSubstr("it has 1 values and the loss has 2"));
+}
+
+TEST(Import, MakesEpochsOfSteps) {
+  const LogOptions two = {.steps_per_epoch = 2};
+  for (const char* text : {"step,loss\n1,4\n2,2\n3,3\n4,1\n", "iter,loss\n0,4\n1,2\n2,3\n3,1\n", "loss\n4\n2\n3\n1\n",
+                           R"({"loss": [4, 2, 3, 1]})", "[1/4] loss 4\n[2/4] loss 2\n[3/4] loss 3\n[4/4] loss 1\n"}) {
+    EXPECT_EQ(Read(text, two), "1:3 2:2") << text;
+  }
+  EXPECT_THAT(Read("step,loss\n1,4\n2,2\n1,3\n2,1\n", two), HasSubstr("log:4: the steps begin anew"));
+  EXPECT_THAT(Read("tag,step,value\nloss,2,3\nloss,4,2\nval_acc,1,0.3\nval_acc,2,0.6\n", two),
+              testing::StartsWith("1:3 2:2 warning log:4: every 'val_acc' falls into one epoch"));
+}
+
+TEST(Import, HoldsALongTableInLessThanFourTimesItsSize) {
+  std::string text = "epoch,step,loss,val_loss,val_acc,seconds\n";
+  text.reserve(12 << 20);
+  for (int step = 0; step < 300000; ++step) {
+    absl::StrAppend(&text, step / 30000, ",", step, ",0.", 100000 + step * 7919LL % 800000, ",1.23456,0.91234,", step,
+                    "\n");
+  }
+  const auto peak_bytes = [] {
+    rusage usage = {};
+    getrusage(RUSAGE_SELF, &usage);
+    return 1024 * usage.ru_maxrss;
+  };
+  const int64_t before = peak_bytes();
+  ASSERT_OK(ImportLog("log", text, {}));
+#ifndef NDEBUG_SANITIZER  // Sanitizers keep what is freed.
+  EXPECT_LT(peak_bytes() - before, 4 * std::ssize(text));
+#endif
+  EXPECT_GT(before, 0);
 }
 
 TEST(Import, NamesTheLineAndTheCauseOfWhatIsUnclear) {
@@ -132,10 +178,19 @@ TEST(Import, NamesTheLineAndTheCauseOfWhatIsUnclear) {
            {"epoch,loss\n1700000000,2\n", "error log:2: '1700000000' in 'epoch' can't be"},
            {"epoch,g_loss,d_loss\n1,2,3\n", "error log:2: both 'g_loss' and 'd_loss' could be the loss"},
            {"epoch,loss\n1,3\n2,2\n1,3\n", "error log:4: epoch 1 comes again after epoch 2"},
-           {"Epoch 1 G loss 2 D loss 3\n", "error log:1: this line has two values for 'loss'"},
+           {"Epoch 1 G loss 2 D loss 3\n", "error log:1: both 'g loss' and 'd loss' could be the loss"},
+           {"Epoch 1 G: loss 2, D: loss 3\n", "error log:1: 'loss' has two values on this line"},
+           {"epoch,optimizer,loss\n1,sgd,3\n1,adam,2\n",
+            "error log:3: only 'optimizer' tells this row from the one above"},
+           {"epoch,loss\n0,3\nepoch,loss\n0,2\n", "error log:4: the table begins anew"},
+           {"epoch,loss\n1,4\n2,3\n2,2\n3,1\n", "error log:3: epoch 2 has 2 losses, and most have one"},
+           {"run,epoch,loss\na.,1,3\na,2,2\na,3,1\n", "error log:2: the run 'a.' has only epoch 1, which 'a' lacks"},
+           {"step,loss\n1,3\n", "error log:2: this loss has a step and no epoch"},
+           {"loss\n3\n2\n", "error log:2: this loss has neither an epoch nor a step"},
            {"loss 2\nEpoch 1 done\nloss 1\nEpoch 2 done\n",
             "error log:1: this loss comes before any line that names an epoch"},
            {"epoch,loss\n1,2\n2,n/a\n3,nan\n", "1:2 3:nan warning log:3: epoch 2 has no loss"},
+           {"loss,val_loss\nn/a,3\n1,2\n", "2:1/t2 warning log:2: epoch 1 has no loss"},
            {"epoch,loss,lr\n1,2,1\n2,0.", "1:2 warning log:3: the last row is cut short"},
            {"{\"epoch\": 1, \"loss\": 2}\n{\"epoch\": 2, \"loss\": 0.", "1:2 warning log:2: this is not whole JSON"},
        }) {

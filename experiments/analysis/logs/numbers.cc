@@ -1,8 +1,10 @@
 #include "experiments/analysis/logs/numbers.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
@@ -36,6 +38,12 @@ bool GroupsByThrees(std::string_view text, char mark) {
   return true;
 }
 
+// The 3 of "3/10" and of "Epoch 3".
+std::string_view PositionIn(std::string_view text) {
+  if (absl::StartsWithIgnoreCase(text, "epoch")) text.remove_prefix(std::string_view("epoch").size());
+  return text.substr(0, text.find('/'));
+}
+
 bool IsMeasure(Role role) {
   return role == Role::kLoss || role == Role::kTestLoss || role == Role::kAccuracy || role == Role::kTime ||
          role == Role::kSamplesPerSecond;
@@ -46,7 +54,7 @@ bool IsMeasure(Role role) {
 NumberReader::NumberReader(const Sheet& sheet) : sheet_(sheet) {
   for (const Column& column : sheet.columns) {
     if (!IsMeasure(column.meaning.role)) continue;
-    for (const Cell& cell : column.cells) {
+    for (const Cell cell : column.cells) {
       if (cell.text.find(':') != kNone) continue;  // A time of day has conventions of its own.
       const char mark = DecimalMarkOf(cell.text);
       seen_decimal_point_ |= mark == '.';
@@ -100,7 +108,7 @@ absl::StatusOr<double> NumberReader::Seconds(std::string_view text, double unit)
     const std::optional<double> scale = SecondsInUnit(absl::AsciiStrToLower(text.substr(letters, end - letters)));
     ASSIGN_OR_RETURN(const double part, Plain(scale ? text.substr(0, letters) : text));
     total += part * scale.value_or(1);
-    text.remove_prefix(end);
+    text.remove_prefix(scale ? end : text.size());
   }
   return total;
 }
@@ -111,18 +119,21 @@ absl::StatusOr<double> NumberReader::Share(std::string_view text, double unit) c
   ASSIGN_OR_RETURN(const double value, Plain(text.substr(0, slash)));
   if (slash == kNone) return unit == 1 ? value : value / 100;
   ASSIGN_OR_RETURN(const double whole, Plain(text.substr(slash + 1)));
+  if (value != std::floor(value) || value > whole) return Invalid("is no count out of a total.\nLog one number.");
   return value / whole;
 }
 
 absl::StatusOr<double> NumberReader::Read(const Column& column, const Cell& cell) const {
   const Meaning& meaning = column.meaning;
   const std::string_view text = cell.text;
-  absl::StatusOr<double> value = meaning.role == Role::kTime       ? Seconds(text, meaning.unit)
-                                 : meaning.role == Role::kAccuracy ? Share(text, meaning.unit)
-                                 : meaning.role == Role::kEpoch    ? Plain(text.substr(0, text.find('/')))
-                                                                   : Plain(text);
+  const bool is_share = meaning.role == Role::kAccuracy || meaning.role == Role::kTopFive;
+  const bool is_counter = meaning.role == Role::kEpoch || meaning.role == Role::kStep;
+  absl::StatusOr<double> value = meaning.role == Role::kTime ? Seconds(text, meaning.unit)
+                                 : is_share                  ? Share(text, meaning.unit)
+                                 : is_counter                ? Plain(PositionIn(text))
+                                                             : Plain(text);
   if (value.ok()) return value;
-  return sheet_.ErrorAt(sheet_.rows[cell.row].line, "'", text.substr(0, 60), "' in '", column.name, "' ",
+  return sheet_.ErrorAt(sheet_.rows[cell.row], "'", text.substr(0, 60), "' in '", column.name, "' ",
                         value.status().message());
 }
 

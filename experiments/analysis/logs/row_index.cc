@@ -10,113 +10,91 @@
 namespace lockstep::analysis {
 namespace {
 
-constexpr double kMaxEpoch = 1e8;  // Above it lie the Unix times that some logs call "epoch".
+constexpr size_t kMostRuns = 1000;
 
-const Column* BestColumn(const Sheet& sheet, Role role) {
-  const Column* best = nullptr;
-  for (const Column& column : sheet.columns) {
-    if (column.meaning.role != role || column.cells.empty()) continue;
-    if (best == nullptr || column.meaning.fit > best->meaning.fit) best = &column;
+// macOS stores "é" as "e" and an accent. Both give "?" here, with whether any accent stood apart.
+std::pair<std::string, bool> WithoutAccents(std::string_view text) {
+  std::pair<std::string, bool> result;
+  auto& [plain, has_separate_accents] = result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_accent = text[i] == '\xcc' && !plain.empty();
+    const bool is_accented = text[i] >= '\xc3' && text[i] <= '\xc7';
+    if (is_accent) plain.pop_back(), has_separate_accents = true;
+    plain.push_back(is_accent || is_accented ? (++i, '?') : text[i]);
   }
-  return best;
+  return result;
 }
 
-// Numbers a column's distinct texts in the order they come. A row without one has the first.
-struct Labels {
-  Labels(const Sheet& sheet, Role role) : of_row(sheet.rows.size()) {
-    std::map<std::string_view, int> numbers;
-    if (const Column* column = BestColumn(sheet, role)) {
-      for (const Cell& cell : column->cells) {
-        const auto [entry, is_new] = numbers.try_emplace(cell.text, static_cast<int>(firsts.size()));
-        if (is_new) firsts.push_back(&cell);
-        of_row[cell.row] = entry->second;
+// Numbers a column's distinct texts, in any letter case, in the order they come. A row without one has the first.
+class Labels {
+ public:
+  Labels(const Sheet& sheet, Role role) {
+    const Column* column = sheet.BestColumn(role);
+    if (column == nullptr) return;
+    of_row_.resize(sheet.rows.size());
+    std::map<std::string, int> numbers;
+    std::map<std::pair<std::string, bool>, int> by_letters;
+    for (const Cell cell : column->cells) {
+      const auto [entry, is_new] =
+          numbers.try_emplace(absl::AsciiStrToLower(cell.text), static_cast<int>(firsts.size()));
+      if (is_new) {
+        const auto [letters, is_decomposed] = WithoutAccents(entry->first);
+        const auto twin = by_letters.find({letters, !is_decomposed});
+        if (twin != by_letters.end()) entry->second = twin->second;
+        if (twin == by_letters.end()) firsts.push_back(cell);
+        by_letters.try_emplace({letters, is_decomposed}, entry->second);
       }
+      of_row_[cell.row] = entry->second;
     }
   }
 
-  std::vector<int> of_row;
-  std::vector<const Cell*> firsts;
+  int Of(size_t row) const { return of_row_.empty() ? 0 : of_row_[row]; }
+  void Merge() { of_row_.clear(); }
+
+  std::vector<Cell> firsts;
+
+ private:
+  std::vector<int> of_row_;
 };
 
-void SeparateTestPhase(Sheet& sheet) {
-  const Column* phase = BestColumn(sheet, Role::kPhase);
-  if (phase == nullptr) return;
-  std::vector<bool> is_test(sheet.rows.size());
-  for (const Cell& cell : phase->cells) is_test[cell.row] = IsTestWord(absl::AsciiStrToLower(cell.text));
-  // By number, as the loop adds columns.
-  for (size_t i = 0, count = sheet.columns.size(); i < count; ++i) {
-    Column& column = sheet.columns[i];
-    const Role role = column.meaning.role;
-    if (role != Role::kLoss && role != Role::kAccuracy && role != Role::kTime && role != Role::kSamplesPerSecond)
-      continue;
-    Column moved = {column.name + " of the test rows", column.meaning};
-    moved.meaning.role = role == Role::kLoss ? Role::kTestLoss : role;
-    ++moved.meaning.fit;
-    const auto in_test_row = [&](const Cell& cell) { return is_test[cell.row]; };
-    std::ranges::copy_if(column.cells, std::back_inserter(moved.cells), in_test_row);
-    std::erase_if(column.cells, in_test_row);
-    if (role == Role::kLoss || role == Role::kAccuracy) sheet.columns.push_back(std::move(moved));
-  }
-}
-
-absl::Status PlaceInEpochs(const Sheet& sheet, const NumberReader& numbers, RowIndex& index) {
-  const Column& column = *BestColumn(sheet, Role::kEpoch);
-  bool fractional = false;
-  for (const Cell& cell : column.cells) {
-    ASSIGN_OR_RETURN(const double epoch, numbers.Read(column, cell));
-    if (!(epoch >= 0 && epoch <= kMaxEpoch)) {
-      return sheet.ErrorAt(
-          sheet.rows[cell.row].line, "'", cell.text, "' in '", column.name,
-          "' can't be the number of an epoch.\nCorrect it, or name the column with --column=epoch=NAME.");
-    }
-    fractional |= epoch != std::ceil(epoch);
-    index.places[cell.row].epoch = static_cast<int64_t>(std::ceil(epoch));
-  }
-  for (RowIndex::Place& place : index.places) {
-    if (fractional && place.epoch == 0) place.epoch = 1;
-  }
-  return absl::OkStatus();
-}
-
 // Scripts often give each rank a seed of its own. That is still one run.
-bool SeedsAreRanks(const Labels& seeds, const Labels& ranks) {
+bool SeedsAreRanks(const Labels& seeds, const Labels& ranks, size_t rows) {
+  if (ranks.firsts.size() <= 1) return false;
   std::set<std::pair<int, int>> pairs;
-  for (size_t row = 0; row < seeds.of_row.size(); ++row) pairs.emplace(seeds.of_row[row], ranks.of_row[row]);
-  return ranks.firsts.size() > 1 && pairs.size() == seeds.firsts.size();
+  for (size_t row = 0; row < rows; ++row) pairs.emplace(seeds.Of(row), ranks.Of(row));
+  return pairs.size() == seeds.firsts.size();
+}
+
+absl::StatusOr<int64_t> SeedIn(const Cell& cell, const Sheet& sheet, const NumberReader& numbers) {
+  ASSIGN_OR_RETURN(const double seed, numbers.Read(*sheet.BestColumn(Role::kSeed), cell));
+  if (std::abs(seed) < 9e18 && seed == std::floor(seed)) return static_cast<int64_t>(seed);
+  return sheet.ErrorAt(sheet.rows[cell.row], "the seed '", cell.text, "' is not a whole number.\nCorrect it.");
 }
 
 }  // namespace
 
-absl::StatusOr<RowIndex> IndexRows(Sheet& sheet, const NumberReader& numbers) {
-  SeparateTestPhase(sheet);
-  if (const Column* step = BestColumn(sheet, Role::kStep)) {
-    for (const Cell& cell : step->cells) sheet.rows[cell.row].kind = RowKind::kStep;
-  }
+absl::StatusOr<RowIndex> IndexRows(const Sheet& sheet, const NumberReader& numbers) {
   RowIndex index = {.places = std::vector<RowIndex::Place>(sheet.rows.size())};
-  RETURN_IF_ERROR(PlaceInEpochs(sheet, numbers, index));
-
   const Labels variants(sheet, Role::kVariant);
   const Labels ranks(sheet, Role::kRank);
   Labels seeds(sheet, Role::kSeed);
-  if (SeedsAreRanks(seeds, ranks)) std::ranges::fill(seeds.of_row, 0);
+  if (SeedsAreRanks(seeds, ranks, sheet.rows.size())) seeds.Merge();
   index.ranks = std::max(1, static_cast<int>(ranks.firsts.size()));
 
   std::map<std::pair<int, int>, int> runs;
   for (size_t row = 0; row < sheet.rows.size(); ++row) {
-    const auto [run, is_new] =
-        runs.try_emplace({variants.of_row[row], seeds.of_row[row]}, static_cast<int>(runs.size()));
+    const auto [run, is_new] = runs.try_emplace({variants.Of(row), seeds.Of(row)}, static_cast<int>(runs.size()));
     index.places[row].run = run->second;
-    index.places[row].rank = ranks.of_row[row];
+    index.places[row].rank = ranks.Of(row);
     if (!is_new) continue;
-    RowIndex::RunName& name = index.runs.emplace_back();
-    if (variants.firsts.size() > 1) name.variant = variants.firsts[variants.of_row[row]]->text;
-    if (seeds.firsts.empty()) continue;
-    const Cell& cell = *seeds.firsts[seeds.of_row[row]];
-    ASSIGN_OR_RETURN(const double seed, numbers.Read(*BestColumn(sheet, Role::kSeed), cell));
-    if (!(std::abs(seed) < 9e18) || seed != std::floor(seed)) {
-      return sheet.ErrorAt(sheet.rows[cell.row].line, "the seed '", cell.text, "' is not a whole number.\nCorrect it.");
+    if (runs.size() > kMostRuns) {
+      return sheet.ErrorAt(sheet.rows[row], "here begins one run more than ", kMostRuns,
+                           ", the limit for a log.\nSplit it, or rename the column that sets its rows apart.");
     }
-    name.seed = static_cast<int64_t>(seed);
+    RowIndex::RunName& name = index.runs.emplace_back();
+    if (variants.firsts.size() > 1) name.variant = variants.firsts[variants.Of(row)].text;
+    if (seeds.firsts.empty()) continue;
+    ASSIGN_OR_RETURN(name.seed, SeedIn(seeds.firsts[seeds.Of(row)], sheet, numbers));
   }
   return index;
 }

@@ -15,11 +15,11 @@ namespace lockstep::analysis {
 
 // Which run, epoch and rank each row of a sheet is about.
 struct RowIndex {
-  static constexpr int64_t kNoEpoch = -1;
+  static constexpr int kNoEpoch = -1;
 
   struct Place {
     int run = 0;
-    int64_t epoch = kNoEpoch;  // As the log counts them. A fraction belongs to the epoch that it is part of.
+    int epoch = kNoEpoch;  // As the log counts them. A fraction belongs to the epoch that it is part of.
     int rank = 0;
 
     auto operator<=>(const Place&) const = default;
@@ -33,10 +33,12 @@ struct RowIndex {
   std::vector<Place> places;  // By row.
   std::vector<RunName> runs;
   int ranks = 1;
+  bool epochs_are_whole = true;  // Whether the log itself names them, without fractions.
+  std::string counting;          // If it doesn't name them, such as "of 500 steps".
 };
 
-// Also moves the figures in rows of a test phase to columns of their own, and marks the rows that are about one step.
-absl::StatusOr<RowIndex> IndexRows(Sheet& sheet, const NumberReader& numbers);
+// Finds the runs and ranks, and leaves the epochs to PlaceInEpochs.
+absl::StatusOr<RowIndex> IndexRows(const Sheet& sheet, const NumberReader& numbers);
 
 }  // namespace lockstep::analysis
 

@@ -35,9 +35,9 @@ constexpr NamedRole kRoles[] = {
     {"seed", Role::kSeed},
     {"variant", Role::kVariant},
     {"phase", Role::kPhase},
+    {"metric", Role::kMetric},
+    {"value", Role::kValue},
 };
-
-bool IsOneOf(std::string_view word, Choices choices) { return std::ranges::find(choices, word) != choices.end(); }
 
 bool HasAny(const Words& words, Choices choices) {
   return std::ranges::any_of(words, [&](const std::string& word) { return IsOneOf(word, choices); });
@@ -49,28 +49,50 @@ bool HasOnlyQualifiersAnd(const Words& words, Choices choices) {
   });
 }
 
+Phase PhaseOfWords(const Words& words) {
+  if (std::ranges::any_of(words, IsTestWord)) return Phase::kTest;
+  return std::ranges::any_of(words, IsTrainingWord) ? Phase::kTraining : Phase::kUnstated;
+}
+
 int TestFit(const Words& words) {
   if (HasAny(words, {"test", "testing"})) return 3;
-  return std::ranges::any_of(words, IsTestWord) ? 2 : 1;
+  return PhaseOfWords(words) == Phase::kTest ? 2 : 1;
 }
 
 Meaning LossMeaning(const Words& words) {
-  const bool plain = HasOnlyQualifiersAnd(words, {"loss", "losses", "trainloss", "value"});
-  if (std::ranges::any_of(words, IsTestWord)) return {Role::kTestLoss, plain ? TestFit(words) : Meaning::kDoubtful};
-  if (!plain) return {Role::kLoss, Meaning::kDoubtful};
-  const int span = HasAny(words, {"epoch", "avg", "average", "mean"})             ? 3
-                   : HasAny(words, {"step", "batch", "iter", "running", "total"}) ? 1
-                                                                                  : 2;
-  return {Role::kLoss, span + (std::ranges::any_of(words, IsTrainingWord) ? 3 : 0)};
+  Meaning meaning = {.role = Role::kLoss, .fit = 2, .phase = PhaseOfWords(words)};
+  if (HasAny(words, {"epoch"})) {
+    meaning.span = Span::kEpoch, meaning.fit = 3;
+  } else if (HasAny(words, {"avg", "average", "averaged", "mean"})) {
+    meaning.span = Span::kMean, meaning.fit = 3;
+  } else if (HasAny(words, {"step", "batch", "iter", "current", "running", "total"})) {
+    meaning.span = HasAny(words, {"running"}) ? Span::kMean : Span::kStep, meaning.fit = 1;
+  }
+  if (meaning.phase == Phase::kTraining) meaning.fit += 3;
+  if (meaning.phase == Phase::kTest) meaning.role = Role::kTestLoss, meaning.fit += 3 * TestFit(words);
+  if (!HasOnlyQualifiersAnd(words, {"loss", "losses", "value", "lm"})) meaning.fit = Meaning::kDoubtful;
+  return meaning;
 }
 
-std::optional<Meaning> AccuracyMeaning(const Words& words) {
-  if (std::ranges::any_of(words, IsTrainingWord) ||
-      !HasOnlyQualifiersAnd(words, {"acc", "acc1", "accuracy", "top", "top1", "1", "%", "percent", "pct"})) {
+std::optional<Meaning> AccuracyMeaning(Words words) {
+  const Phase phase = PhaseOfWords(words);
+  const bool top_one = HasAny(words, {"1", "acc1", "top1", "prec1"});
+  const bool top_five = HasAny(words, {"5", "acc5", "top5", "prec5"});
+  if (phase == Phase::kTraining || (HasAny(words, {"prec", "top"}) && !top_one && !top_five)) return std::nullopt;
+  const double unit = HasAny(words, {"%", "percent", "pct"}) ? 0.01 : 1;
+  std::erase_if(words, [](const std::string& word) {
+    return IsOneOf(word, {"1", "acc1", "top1", "prec1", "5", "acc5", "top5", "prec5", "%", "percent", "pct"});
+  });
+  if (!HasOnlyQualifiersAnd(words, {"acc", "accs", "accuracy", "accuracies", "top", "prec", "sparse", "categorical",
+                                    "binary", "multiclass", "classification", "overall"})) {
     return std::nullopt;
   }
-  return Meaning{
-      .role = Role::kAccuracy, .fit = TestFit(words), .unit = HasAny(words, {"%", "percent", "pct"}) ? 0.01 : 1};
+  const int exactness =
+      (top_one ? 1 : 0) + (HasAny(words, {"epoch"}) ? 1 : 0) - (HasAny(words, {"step", "batch"}) ? 1 : 0);
+  return Meaning{.role = top_five ? Role::kTopFive : Role::kAccuracy,
+                 .fit = 4 * TestFit(words) + exactness,
+                 .unit = unit,
+                 .phase = phase};
 }
 
 double UnitOf(const Words& words) {
@@ -82,18 +104,19 @@ double UnitOf(const Words& words) {
 
 std::optional<Meaning> TimeMeaning(Words words) {
   if (std::ranges::any_of(words, IsTestWord) ||
-      !HasAny(words, {"time", "seconds", "secs", "sec", "minutes", "duration", "elapsed", "runtime", "walltime"})) {
+      !HasAny(words, {"time", "seconds", "secs", "sec", "minutes", "duration", "dur", "elapsed", "runtime", "walltime",
+                      "takes", "took"})) {
     return std::nullopt;
   }
   Meaning meaning = {.role = Role::kTime, .fit = 3, .clock = Clock::kLikelyEpoch, .unit = UnitOf(words)};
   std::erase_if(words, [](const std::string& word) { return SecondsInUnit(word).has_value(); });
   if (!HasOnlyQualifiersAnd(words, {"time", "duration", "elapsed", "runtime", "walltime", "wall", "clock", "cumulative",
-                                    "cum", "taken", "in"})) {
+                                    "cum", "taken", "takes", "took", "dur", "in"})) {
     return std::nullopt;
   }
   if (HasAny(words, {"epoch"})) {
     meaning.clock = Clock::kEpoch, meaning.fit = 5;
-  } else if (HasAny(words, {"step", "batch", "iter"})) {
+  } else if (HasAny(words, {"step", "batch", "iter", "iteration"})) {
     meaning.clock = Clock::kStep, meaning.fit = 1;
   } else if (HasAny(words, {"elapsed", "total", "wall", "walltime", "runtime", "cumulative", "cum"})) {
     meaning.clock = Clock::kLikelyRunningTotal, meaning.fit = 2;
@@ -105,6 +128,8 @@ std::optional<Meaning> TimeMeaning(Words words) {
 
 std::optional<Meaning> UsualMeaning(const Words& words) {
   std::string name = absl::StrJoin(words, "");
+  if (name == "trainruntime") return Meaning{Role::kRuntime};
+  if (IsOneOf(name, {"train", "training", "istrain", "istraining"})) return Meaning{Role::kPhase, Meaning::kDoubtful};
   for (const std::string_view qualifier : {"training", "trainer", "train"}) {
     if (name.starts_with(qualifier)) name.erase(0, qualifier.size());
   }
@@ -114,24 +139,38 @@ std::optional<Meaning> UsualMeaning(const Words& words) {
     return Meaning{Role::kEpoch};
   }
   if (name == "epochs") return Meaning{Role::kEpoch, Meaning::kDoubtful};
-  if (IsOneOf(name, {"step", "globalstep", "batch", "batchidx", "iter", "iteration"})) return Meaning{Role::kStep};
+  if (name == "globalstep") return Meaning{Role::kStep, 3};
+  if (name == "step") return Meaning{Role::kStep, 2};
+  if (IsOneOf(name, {"batch", "minibatch", "batchidx", "it", "itr", "iter", "iteration", "update"})) {
+    return Meaning{Role::kStep};
+  }
+  if (IsOneOf(name, {"batches", "iters", "iterations", "updates"})) return Meaning{Role::kStep, Meaning::kDoubtful};
   if (name == "steps") return Meaning{Role::kSteps};
   if (IsOneOf(name, {"rank", "globalrank"})) return Meaning{Role::kRank, 2};
   if (IsOneOf(name, {"localrank", "worker"})) return Meaning{Role::kRank};
   if (IsOneOf(name, {"seed", "randomseed"})) return Meaning{Role::kSeed};
   if (IsOneOf(name, {"variant", "framework", "strategy", "method"})) return Meaning{Role::kVariant, 2};
-  if (IsOneOf(name, {"run", "runid", "runname", "experiment", "model", "backend"})) return Meaning{Role::kVariant};
-  if (IsOneOf(name, {"phase", "split", "mode", "stage", "set"})) return Meaning{Role::kPhase};
+  if (IsOneOf(name, {"run", "runid", "runuuid", "runname", "experiment", "model", "backend", "fold", "trial"})) {
+    return Meaning{Role::kVariant};
+  }
+  if (IsOneOf(name, {"key", "metric", "metricname", "tag", "variable"})) return Meaning{Role::kMetric, 2};
+  if (name == "name") return Meaning{Role::kMetric};
+  if (IsOneOf(name, {"value", "metricvalue"})) return Meaning{Role::kValue};
+  if (IsOneOf(name, {"phase", "split", "mode", "stage", "set", "subset"})) return Meaning{Role::kPhase};
   if (name == "waitseconds") return Meaning{Role::kWaitSeconds};
   if (IsOneOf(name, {"samplespersecond", "samplespersec", "sampless", "samplessec", "imagespersecond", "imagespersec",
                      "imagessec", "imgsec", "imgs", "throughput"})) {
     return Meaning{Role::kSamplesPerSecond};
   }
-  if (HasAny(words, {"scale", "scaler", "weight", "best", "min", "max", "std"}) && !HasAny(words, {"time"})) {
+  if (HasAny(words, {"scale", "scaler", "weight", "best", "lowest", "min", "max", "std", "ppl"}) &&
+      !HasAny(words, {"time"})) {
     return std::nullopt;
   }
-  if (HasAny(words, {"loss", "losses", "trainloss"})) return LossMeaning(words);
-  if (HasAny(words, {"acc", "acc1", "accuracy", "top1"})) return AccuracyMeaning(words);
+  if (HasAny(words, {"loss", "losses"})) return LossMeaning(words);
+  if (HasAny(words, {"acc", "accs", "acc1", "acc5", "accuracy", "accuracies", "top", "top1", "top5", "prec", "prec1",
+                     "prec5"})) {
+    return AccuracyMeaning(words);
+  }
   return TimeMeaning(words);
 }
 
@@ -151,19 +190,31 @@ Words WordsOf(std::string_view name) {
     words.back().push_back(absl::ascii_tolower(c));
     open = true;
   }
+  // "valloss" and "testacc" are two words.
+  for (size_t i = 0; i < words.size(); ++i) {
+    const size_t noun = std::min(words[i].find("loss"), words[i].find("acc"));
+    const std::string head = words[i].substr(0, noun);
+    if (noun == std::string::npos || (!IsTrainingWord(head) && !IsTestWord(head))) continue;
+    words[i].erase(0, noun);
+    words.insert(words.begin() + i, head);
+  }
   return words;
 }
+
+Phase PhaseOf(std::string_view name) { return PhaseOfWords(WordsOf(name)); }
+
+bool IsOneOf(std::string_view word, Choices choices) { return std::ranges::find(choices, word) != choices.end(); }
 
 bool IsTrainingWord(std::string_view word) { return IsOneOf(word, {"train", "training", "trn", "tr"}); }
 
 bool IsTestWord(std::string_view word) {
   return IsOneOf(word, {"test", "testing", "val", "valid", "validate", "validation", "validating", "eval", "evaluation",
-                        "evaluating", "dev"});
+                        "evaluating", "evaluate", "vali", "vld", "tst", "dev", "holdout", "heldout"});
 }
 
 bool IsNeutralWord(std::string_view word) {
   return IsOneOf(word, {"avg", "average", "mean", "epoch", "per", "total", "running", "step", "batch", "iter",
-                        "metrics", "global"});
+                        "iteration", "averaged", "current", "metrics", "global", "main", "history"});
 }
 
 std::optional<double> SecondsInUnit(std::string_view word) {
@@ -183,7 +234,8 @@ absl::Status Vocabulary::Explain(std::string_view role_and_name) {
     if (equals == std::string_view::npos || equals + 1 == role_and_name.size() || WordsOf(known.name) != role) continue;
     const std::string_view name = role_and_name.substr(equals + 1);
     const double unit = known.role == Role::kTime ? UnitOf(WordsOf(name)) : 1;
-    explained_.emplace_back(name, Meaning{known.role, Meaning::kNamedByUser, known.clock, unit});
+    const Phase phase = known.role == Role::kAccuracy ? Phase::kTest : Phase::kUnstated;
+    explained_.emplace_back(name, Meaning{known.role, Meaning::kNamedByUser, known.clock, unit, phase});
     return absl::OkStatus();
   }
   return Invalid("--column=", role_and_name, " is not ROLE=NAME, such as loss=objective.\nThe roles are ",
@@ -191,6 +243,8 @@ absl::Status Vocabulary::Explain(std::string_view role_and_name) {
 }
 
 std::optional<Meaning> Vocabulary::MeaningOf(std::string_view name) const {
+  constexpr size_t kLongestName = 200;
+  if (name.size() > kLongestName) return std::nullopt;
   const Words words = WordsOf(name);
   for (const auto& [explained_name, meaning] : explained_) {
     // Words leave out every letter beyond ASCII, so such names must match as they are.

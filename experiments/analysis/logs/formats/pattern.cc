@@ -24,19 +24,18 @@ absl::Status Read(std::string_view text, const std::string& pattern, Sheet& shee
   }
   const bool by_position = groups.empty() && expression.mark_count() == 2;
   if (by_position) groups = {{"", sheet.AddColumn("epoch")}, {"", sheet.AddColumn("loss")}};
-  for (const Role role : {Role::kEpoch, Role::kLoss}) {
-    if (std::ranges::none_of(sheet.columns, [&](const Column& column) { return column.meaning.role == role; })) {
-      return Invalid("--pattern has no group named ", NameOf(role),
-                     R"(.)"
-                     "\n"
-                     R"(Write it like this: --pattern='pass (?<epoch>\d+) cost (?<loss>\S+)')");
-    }
+  if (std::ranges::none_of(sheet.columns, [](const Column& column) { return column.meaning.role == Role::kLoss; })) {
+    return Invalid("--pattern has no group named loss.\n",
+                   R"(Write it like this: --pattern='pass (?<epoch>\d+) cost (?<loss>\S+)')");
+  }
+  for (Column& column : sheet.columns) {
+    if (column.meaning.role == Role::kAccuracy) column.meaning.phase = Phase::kTest;
   }
 
   boost::cmatch match;
   for (Lines lines(text); lines.Next();) {
     if (!boost::regex_search(lines.text().begin(), lines.text().end(), match, expression)) continue;
-    sheet.rows.push_back({lines.number()});
+    sheet.AddRow(lines.number(), lines.text());
     int position = 0;
     for (const auto& [name, column] : groups) {
       sheet.AddCell(column, (by_position ? match[++position] : match[name]).str());
@@ -47,11 +46,11 @@ absl::Status Read(std::string_view text, const std::string& pattern, Sheet& shee
 
 }  // namespace
 
-absl::Status ReadByPattern(std::string_view text, std::string_view pattern, Sheet& sheet) {
+absl::Status ReadByPattern(std::string_view pattern, Sheet& sheet) {
   sheet.format = "lines matching --pattern";
   try {
     // Python spells a named group with a P.
-    return Read(text, absl::StrReplaceAll(pattern, {{"(?P<", "(?<"}}), sheet);
+    return Read(sheet.text(), absl::StrReplaceAll(pattern, {{"(?P<", "(?<"}}), sheet);
   } catch (const std::runtime_error& error) {
     return Invalid("--pattern can't be used: ", error.what(), "\nIt is a regular expression as in Perl or Python.");
   }
