@@ -124,6 +124,17 @@ TEST_F(CompareTest, ReadsTensorBoardEventsAsKerasLaysThemOut) {
               FailsWith("no scalar that is a training loss"));
 }
 
+TEST_F(CompareTest, ReadsTheEventsThatTensorboardXNestsAndNoOtherRuns) {
+  for (const auto& [folder, loss] : {std::pair("a/Loss/train", 3), {"a/Loss/val", 5}, {"a/older", 9}}) {
+    ASSERT_OK_AND_ASSIGN(experiments::EventWriter writer, experiments::EventWriter::Open(folder));
+    writer.AddScalar("Loss", 1, loss);
+    ASSERT_OK(writer.Flush());
+  }
+  ASSERT_OK(experiments::EventWriter::Open("a"));
+  ASSERT_OK(Compare({"a"}, {{"steps-per-epoch", {"1"}}}));
+  EXPECT_THAT(Output("report_epochs.csv"), HasSubstr("\n\"a\",1,1,3,,,,,,5,"));
+}
+
 TEST_F(CompareTest, RedrawsAReportFromBareLogsWithoutTimes) {
   for (const auto& [name, first] :
        {std::pair("a-seed0", 2.0), {"a-seed100", 2.2}, {"a-seed200", 2.4}, {"b-seed0", 2.1}}) {

@@ -90,14 +90,22 @@ std::set<fs::path> RunsIn(const fs::path& folder) {
   return runs;
 }
 
-// Keras writes into the subfolders "train" and "validation". Any other subfolder is another run.
-void FindEventFiles(const fs::path& folder, bool with_subfolders, std::set<fs::path>& files) {
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    const std::string name = entry.path().filename();
-    if (entry.is_regular_file(ignored) && absl::StrContains(name, "tfevents")) files.insert(entry);
-    if (with_subfolders && !analysis::PhaseWordOfFolder(name).empty()) FindEventFiles(entry, false, files);
+// Keras writes into the subfolders "train" and "validation", and tensorboardX into "Loss/train" beside a file of its
+// own. Any other subfolder is another run.
+std::set<fs::path> EventFilesIn(const fs::path& folder) {
+  std::set<fs::path> files, deeper;
+  bool has_its_own = false;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, error); !error && entry != end(entry); entry.increment(error)) {
+    if (entry.depth() == 2) entry.disable_recursion_pending();
+    const fs::path& path = entry->path();
+    if (!absl::StrContains(path.filename().string(), "tfevents")) continue;
+    has_its_own |= entry.depth() == 0;
+    if (entry.depth() > 0 && analysis::PhaseWordOfFolder(path.parent_path().filename().string()).empty()) continue;
+    (entry.depth() == 2 ? deeper : files).insert(path);
   }
+  if (has_its_own) files.merge(deeper);
+  return files;
 }
 
 absl::StatusOr<std::string> ReadLog(const fs::path& path) {
@@ -109,8 +117,7 @@ absl::StatusOr<analysis::ImportedLog> Import(const fs::path& path, const analysi
     ASSIGN_OR_RETURN(const std::string bytes, ReadLog(path));
     return analysis::ImportLog(path, bytes, options);
   }
-  std::set<fs::path> files;
-  FindEventFiles(path, true, files);
+  const std::set<fs::path> files = EventFilesIn(path);
   if (files.empty()) {
     return Invalid(path.string(),
                    " holds neither a run, nor runs, nor a study, nor TensorBoard events.\nFor logs, list the files, or "

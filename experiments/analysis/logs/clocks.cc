@@ -17,6 +17,12 @@ std::optional<Clock> ClockOf(const Curve& times, Clock named) {
     if (growth >= 1.5 || times.size() >= kTooManyForChance) return Clock::kRunningTotal;
     if (times.begin()->first > 1) return std::nullopt;
   }
+  // A time of day, or a total that began earlier, creeps up.
+  constexpr double kHour = 3600;
+  if (rises && growth < 1.5 &&
+      (times.size() >= kTooManyForChance || (times.size() > 1 && times.begin()->second.last > kHour))) {
+    return std::nullopt;
+  }
   if (!rises || times.size() < 3 || growth < 1.5) return Clock::kEpoch;
   if (growth > static_cast<double>(times.size() + 1) / 2) return Clock::kRunningTotal;
   return std::nullopt;

@@ -49,6 +49,9 @@ TEST(Console, TakesNoNumberForWhatItMerelyStandsBeside) {
            "Epoch: 001, Loss: 3.0, Train: 0.99, Val: 0.8, Test: 0.7\n",
            "[Epoch 1] train=0.99 val=0.8 loss=3.0\n",
            "Epoch 1 [9/9] loss 3.0 (0.02s)\n",
+           "Epoch 1 loss 3.0\nTest accuracy 5: 90.0, Acc @5 90.0\n",
+           "Epoch 1 step 1 loss 4\nEpoch 1 step 2 loss 2\nTesting\nEpoch 1 step 1 loss 9\nEpoch 1 step 2 loss 9\nEpoch "
+           "1 step 3 loss 9\n",
            "Epoch 1\nBatch 40 of 241. Elapsed: 0:00:08.\nAverage training loss: 3.0\n",
            "Epoch 1 loss 3.0 (0.02 s / it), best val acc 0.9\n",
        }) {
@@ -76,6 +79,9 @@ TEST(Console, RefusesWhereTwoReadingsRemainAndShowsTheLineAndTheFlag) {
            {"[100/900][3200/28800] loss 3\n[200/900][6400/28800] loss 2\n[300/900][9600/28800] loss 2\n", "[200/900]",
             "--pattern"},
            {"epoch: 100\nstep 1 loss 3\nstep 2 loss 2\n", "step 1 loss 3", "--steps-per-epoch"},
+           {"Epoch 1 step 1 loss 4\nEpoch 1 step 2 loss 2\nEpoch 1 step 1 loss 9\n", "Epoch 1 step 1 loss 9",
+            "--rows=mean"},
+           {"Epoch 1 loss 3\nEpoch 1 loss 9 acc 0.3\n", "Epoch 1 loss 9 acc 0.3", "--pattern"},
            {"loss: 3\nloss: 2\n", "loss: 3", "--steps-per-epoch"},
        }) {
     EXPECT_THAT(Read(text), AllOf(StartsWith("error log:"), HasSubstr(absl::StrCat("\n  > ", line)), HasSubstr(flag)));

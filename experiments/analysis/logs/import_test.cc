@@ -182,6 +182,9 @@ TEST(Import, NamesTheLineAndTheCauseOfWhatIsUnclear) {
            {"Epoch 1 G: loss 2, D: loss 3\n", "error log:1: 'loss' has two values on this line"},
            {"epoch,optimizer,loss\n1,sgd,3\n1,adam,2\n",
             "error log:3: only 'optimizer' tells this row from the one above"},
+           {"epoch,lr,loss\n1,0.1,3\n1,0.01,2\n", "error log:3: only 'lr' tells this row from the one above"},
+           {"epoch,loss,time\n1,3,14:01:22\n2,2,14:02:22\n",
+            "1:3 2:2 warning log:2: 'time' may be the time of an epoch"},
            {"epoch,loss\n0,3\nepoch,loss\n0,2\n", "error log:4: the table begins anew"},
            {"epoch,loss\n1,4\n2,3\n2,2\n3,1\n", "error log:3: epoch 2 has 2 losses, and most have one"},
            {"run,epoch,loss\na.,1,3\na,2,2\na,3,1\n", "error log:2: the run 'a.' has only epoch 1, which 'a' lacks"},
@@ -218,13 +221,7 @@ TEST(Import, ADamagedLogGivesAnErrorOrEpochsInOrder) {
     std::string text(kOneCurve[random() % std::size(kOneCurve)]);
     for (int edits = 0; edits < 3; ++edits)
       text.replace(random() % text.size(), random() % 3, 1 + random() % 2, text[random() % text.size()]);
-    const absl::StatusOr<ImportedLog> log = ImportLog("log", text, {});
-    if (!log.ok()) {
-      ASSERT_THAT(log.status().message(), testing::StartsWith("log")) << text;
-      continue;
-    }
-    const std::vector<Epoch>& epochs = log->variants.at(0).runs.at(0).epochs;
-    ASSERT_TRUE(epochs.at(0).number >= 1 && std::ranges::is_sorted(epochs, {}, &Epoch::number)) << text;
+    ASSERT_NO_FATAL_FAILURE(AssertAnErrorOrEpochsInOrder(text, {}));
   }
 }
 

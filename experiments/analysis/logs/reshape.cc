@@ -95,6 +95,23 @@ bool StandsWithTheTest(const Sheet& sheet, const Column& accuracy) {
          place(test_loss) < place(&accuracy);
 }
 
+// Of two losses an epoch, the one with the accuracy beside it may be a test's.
+void DoubtLossesThatComeInPairs(Sheet& sheet, const Column& accuracy) {
+  const Row& row = sheet.rows[accuracy.cells.front().row];
+  if (sheet.BestColumn(Role::kTestLoss) != nullptr) return;
+  for (Column& loss : sheet.columns) {
+    if (loss.meaning.role != Role::kLoss || loss.meaning.phase != Phase::kUnstated ||
+        loss.cells.size() != 2 * accuracy.cells.size() || (*++loss.cells.begin()).row != accuracy.cells.front().row) {
+      continue;
+    }
+    loss.doubts.push_back(
+        {RowKind::kEpoch, row,
+         absl::StrCat("every other '", loss.name, "' has an accuracy beside it, and may be a test's.\n",
+                      "Pick the training loss with --pattern, or average both with --rows=mean."),
+         Doubt::Flag::kRows});
+  }
+}
+
 void SettleBareAccuracies(Sheet& sheet) {
   const auto is_accuracy = [](const Column& c) { return c.meaning.role == Role::kAccuracy && !c.cells.empty(); };
   bool is_settled =
@@ -106,6 +123,7 @@ void SettleBareAccuracies(Sheet& sheet) {
       continue;
     }
     if (!std::exchange(is_settled, true)) {
+      DoubtLossesThatComeInPairs(sheet, column);
       sheet.WarnAt(sheet.rows[column.cells.front().row], "'", column.name,
                    "' is left out, as it may be on the training data. If it is a test's, pass --column=accuracy='",
                    column.name, "'.");

@@ -93,13 +93,7 @@ TEST(Samples, ADamagedOneGivesAnErrorOrEpochsInOrder) {
       const std::string piece = text.substr(random() % text.size(), 1 + random() % 12);
       text.replace(random() % text.size(), random() % 12, piece);
     }
-    const absl::StatusOr<ImportedLog> log = ImportLog("log", text, {.steps_per_epoch = sample.steps_per_epoch});
-    if (!log.ok()) {
-      ASSERT_THAT(log.status().message(), testing::StartsWith("log")) << text;
-      continue;
-    }
-    const std::vector<Epoch>& epochs = log->variants.at(0).runs.at(0).epochs;
-    ASSERT_TRUE(epochs.at(0).number >= 1 && std::ranges::is_sorted(epochs, {}, &Epoch::number)) << text;
+    ASSERT_NO_FATAL_FAILURE(AssertAnErrorOrEpochsInOrder(text, {.steps_per_epoch = sample.steps_per_epoch}));
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef EXPERIMENTS_ANALYSIS_LOGS_TESTING_H_
 #define EXPERIMENTS_ANALYSIS_LOGS_TESTING_H_
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,16 @@ inline std::string Read(std::string_view text, const LogOptions& options = {}, c
 inline std::string Curves(std::string_view text, const LogOptions& options = {}) {
   const std::string all = Read(text, options);
   return all.substr(0, all.find(" warning "));
+}
+
+inline void AssertAnErrorOrEpochsInOrder(const std::string& text, const LogOptions& options) {
+  const absl::StatusOr<ImportedLog> log = ImportLog("log", text, options);
+  if (!log.ok()) {
+    ASSERT_THAT(log.status().message(), testing::StartsWith("log")) << text;
+    return;
+  }
+  const std::vector<Epoch>& epochs = log->variants.at(0).runs.at(0).epochs;
+  ASSERT_TRUE(epochs.at(0).number >= 1 && std::ranges::is_sorted(epochs, {}, &Epoch::number)) << text;
 }
 
 inline LogOptions WithColumn(std::string_view column) {

@@ -32,6 +32,7 @@ class Editor {
     RETURN_IF_ERROR(SettleWhatPrecedesTraining());
     DropWhatFollowsTraining();
     DoubtMixedLines();
+    DoubtRepeatedLoops();
     DoubtRepeatedTests();
     DoubtUnstatedSummaries();
     WarnOfBars();
@@ -180,6 +181,17 @@ class Editor {
     DoubtWhere([](const Entry& earlier, const Entry& entry, const Value&) { return earlier.wording != entry.wording; },
                "is on this line and on lines of another wording, which may be about other data.\n"
                "Pick one kind of line with --pattern, or average both with --rows=mean.");
+  }
+
+  void DoubtRepeatedLoops() {
+    DoubtWhere(
+        [&](const Entry& earlier, const Entry& entry, const Value& value) {
+          return in_epochs_ && IsLoss(value) && earlier.counter && entry.counter &&
+                 entry.counter->position < earlier.counter->position &&
+                 2 * entry.counter->position <= earlier.counter->position;
+        },
+        "has its steps begin anew within an epoch: for another rank, or for a test.\n"
+        "Pass --rows=mean for ranks, or pick the lines of training with --pattern.");
   }
 
   void DoubtRepeatedTests() {

@@ -29,9 +29,9 @@ bool IsFiller(std::string_view word) {
 }
 
 bool MarksAnAside(std::string_view word) {
-  return IsOneOf(word, {"best", "saving", "saved", "checkpoint", "loading", "loaded", "resuming", "resumed", "restored",
-                        "restoring", "improved", "improve", "decreased", "reached", "stopping", "reducing", "adjusting",
-                        "namespace"});
+  return IsOneOf(word, {"best",     "saving",   "saved",     "checkpoint", "loading", "loaded",    "resuming",
+                        "resumed",  "restored", "restoring", "improved",   "improve", "decreased", "reached",
+                        "stopping", "reducing", "adjusting", "namespace",  "next",    "will"});
 }
 
 bool IsFigure(Role role) {
@@ -170,6 +170,10 @@ class Scanner {
       return;
     }
     const bool is_counter = TakeAsNamedCounter(number, counter, last_word);
+    if (!is_counter && counter && std::ranges::any_of(phrase_, IsNoun) && IsPartOfAName(last_mark)) {
+      phrase_.emplace_back(number);
+      return;
+    }
     // "Loss after epoch 3: 0.4" goes on.
     const bool goes_on = is_counter && std::ranges::any_of(phrase_, IsNoun) &&
                          absl::StripLeadingAsciiWhitespace(rest_).find_first_of(":=i") == 0;
@@ -187,6 +191,12 @@ class Scanner {
     } else {
       phrase_.clear();
     }
+  }
+
+  // The number just taken, in "Acc @5 90.1" or "accuracy 5: 90.1".
+  bool IsPartOfAName(char last_mark) const {
+    return last_mark == '@' ||
+           (last_mark == 0 && rest_.starts_with(": ") && IsDigitAt(rest_, rest_.find_first_not_of(": ")));
   }
 
   bool TakeAsNamedCounter(std::string_view number, const std::optional<Counter>& counter, std::string_view last_word) {

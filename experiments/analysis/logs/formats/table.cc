@@ -83,6 +83,13 @@ bool NamesATotal(std::string_view field) {
   return !words.empty() && (is_total(words.front()) || is_total(words.back()));
 }
 
+bool NamesASetting(std::string_view field) {
+  return std::ranges::any_of(WordsOf(field), [](const std::string& word) {
+    return IsOneOf(word,
+                   {"lr", "learning", "size", "momentum", "decay", "dropout", "hidden", "layers", "gpus", "nodes"});
+  });
+}
+
 class TableReader {
  public:
   TableReader(Sheet& sheet, const Fields& header, char delimiter)
@@ -95,6 +102,7 @@ class TableReader {
       }
       columns_.push_back(column);
       run_of_field_.push_back(heading.run);
+      names_a_setting_.push_back(NamesASetting(field));
     }
     if (!runs_.empty()) run_column_ = sheet.AddColumn("variant");
     for (const Role role : {Role::kEpoch, Role::kStep, Role::kVariant, Role::kSeed, Role::kRank, Role::kPhase}) {
@@ -201,7 +209,8 @@ class TableReader {
     for (size_t i = 0; i < fields_.size() && message.empty(); ++i) {
       const auto is_label = [](const std::string& text) { return !text.empty() && absl::ascii_isalpha(text.front()); };
       if ((columns_[i] != nullptr && !HasRole(i, Role::kVariant) && !HasRole(i, Role::kMetric)) || is_same(i) ||
-          !(HasRole(i, Role::kVariant) || (is_label(fields_[i]) && is_label(previous_[i])))) {
+          fields_[i].empty() || previous_[i].empty() ||
+          !(HasRole(i, Role::kVariant) || names_a_setting_[i] || (is_label(fields_[i]) && is_label(previous_[i])))) {
         continue;
       }
       message = absl::StrCat("only '", header_[i], "' tells this row from the one above.\nPass --column=variant='",
@@ -236,6 +245,7 @@ class TableReader {
   const char delimiter_;
   std::vector<Column*> columns_;  // By field.
   std::vector<std::string> run_of_field_;
+  std::vector<bool> names_a_setting_;
   std::vector<std::string> runs_;
   Column* run_column_ = nullptr;
   std::vector<size_t> keys_;       // The fields that say what a row is about.

@@ -25,8 +25,9 @@ struct Context {
   bool names_epochs = false;
   std::optional<Counter> training;  // The last step of training in this epoch.
   std::optional<int64_t> step;
-  std::string test_word;       // Set while the lines are about a test.
-  bool under_heading = false;  // Whether that is by a heading, or only by the line above.
+  std::optional<int64_t> test_step;  // While a test's own loop goes on.
+  std::string test_word;             // Set while the lines are about a test.
+  bool under_heading = false;        // Whether that is by a heading, or only by the line above.
 };
 
 // What a line's figures are about if they don't say.
@@ -52,6 +53,7 @@ class Transcriber {
     const bool trains = std::ranges::any_of(
         statement.figures, [](const Figure& f) { return f.role == Role::kLoss && f.phase != Phase::kTest; });
     const bool in_test_loop = !trains && statement.step && IsAnotherLoop(*statement.step, context);
+    if (in_test_loop && has_results) context.test_step = statement.step->position;
     if (statement.step && !in_test_loop && (has_results || statement.step->total == 0)) {
       context.step = statement.step->position;
     }
@@ -62,7 +64,7 @@ class Transcriber {
     if (trains) {
       if (statement.step) context.training = statement.step;
       training_wordings_.insert(statement.wording);
-      last_in_test_loop_.clear();
+      last_in_test_loop_.clear(), context.test_step.reset();
       context.test_word.clear(), context.under_heading = false;
     } else if (!statement.phase_word.empty() && (has_results || statement.is_heading || context.under_heading)) {
       const bool is_test = PhaseOf(statement.phase_word) == Phase::kTest;
@@ -74,11 +76,20 @@ class Transcriber {
     return absl::OkStatus();
   }
 
-  Transcript transcript;
+  // The first line of a test's loop passed for its summary until the second came.
+  Transcript Finish() && {
+    for (Entry& entry : transcript_.entries) {
+      for (Value& value : entry.values) {
+        if (entry.counter && value.kind == RowKind::kEpoch && in_batches_.contains(value.column))
+          value.kind = RowKind::kTestBatch;
+      }
+    }
+    return std::move(transcript_);
+  }
 
  private:
   absl::Status FollowEpoch(Statement& statement, Context& context) {
-    const std::string_view latest = transcript.epochs.empty() ? "" : transcript.epochs.back();
+    const std::string_view latest = transcript_.epochs.empty() ? "" : transcript_.epochs.back();
     if (statement.epoch_is_unnamed && !context.epoch.empty() &&
         EpochNumber(statement.epoch) > EpochNumber(context.epoch) + 1) {
       if (unnamed_epochs_) {
@@ -95,20 +106,26 @@ class Transcriber {
     }
     unnamed_epochs_ |= statement.epoch_is_unnamed;
     const bool is_new = context.epoch.empty() || EpochNumber(context.epoch) != EpochNumber(statement.epoch);
-    if (is_new) context.training.reset();
+    if (is_new) context.training.reset(), context.test_step.reset();
     if (is_new || !statement.step) context.test_word.clear(), context.under_heading = false;
     context.epoch = statement.epoch, context.names_epochs = true;
     if (latest.empty()) {
-      transcript.first_epoch_is_summed_up =
+      transcript_.first_epoch_is_summed_up =
           !statement.step && std::ranges::count(statement.figures, Role::kLoss, &Figure::role) > 0;
     }
     if (latest.empty() || EpochNumber(latest) != EpochNumber(statement.epoch))
-      transcript.epochs.push_back(statement.epoch);
+      transcript_.epochs.push_back(statement.epoch);
     return absl::OkStatus();
   }
 
   static bool IsAnotherLoop(const Counter& counter, const Context& context) {
     if (!context.training) return counter.total > 0;
+    // Without totals, a test that began below training's step may count on past it.
+    if (counter.total == 0 && !context.test_word.empty() && context.test_step &&
+        counter.position > *context.test_step &&
+        (counter.position == context.training->position || *context.test_step >= context.training->position)) {
+      return true;
+    }
     return (counter.total > 0 && counter.total != context.training->total) ||
            counter.position < context.training->position;
   }
@@ -196,7 +213,7 @@ class Transcriber {
                    .rank = statement.rank,
                    .epoch = context.epoch,
                    .names_epoch = !statement.epoch.empty(),
-                   .epochs_before = transcript.epochs.size(),
+                   .epochs_before = transcript_.epochs.size(),
                    .step = context.step,
                    .counter = statement.step,
                    .is_bar = statement.bar != Bar::kNone,
@@ -215,10 +232,11 @@ class Transcriber {
                  Doubt::Flag::kPattern);
       }
     }
-    if (!entry.values.empty()) transcript.entries.push_back(std::move(entry));
+    if (!entry.values.empty()) transcript_.entries.push_back(std::move(entry));
   }
 
   Sheet& sheet_;
+  Transcript transcript_;
   std::map<std::string_view, Context> contexts_;  // By rank.
   std::set<size_t> training_wordings_;
   std::set<std::string> with_running_means_;
@@ -242,7 +260,7 @@ absl::StatusOr<Transcript> Transcribe(Sheet& sheet) {
       RETURN_IF_ERROR(transcriber.Take(statement));
     }
   }
-  return std::move(transcriber.transcript);
+  return std::move(transcriber).Finish();
 }
 
 int64_t EpochNumber(std::string_view text) {
