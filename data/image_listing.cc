@@ -112,7 +112,7 @@ struct SplitNames {
 };
 
 absl::StatusOr<SplitNames> FindSplits(const fs::path& root, const Names& top, bool for_testing) {
-  const SplitNames plain = {Called(top, kTrainWords), Called(top, kTestWords)};
+  SplitNames plain = {Called(top, kTrainWords), Called(top, kTestWords)};
   // A folder of vehicles has a class called train, with images rather than classes in it.
   if (plain.train && (plain.test || !Subfolders(root / *plain.train).value_or(Names()).empty())) return plain;
   const Names train = Mentioning(root, top, kTrainWords), test = Mentioning(root, top, kTestWords);

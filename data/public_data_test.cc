@@ -223,7 +223,8 @@ TEST(Download, TriesEachMirrorAndKeepsOnlyCheckedContent) {
 }
 
 TEST(Download, LeavesAMirrorThatCrawlsForLast) {
-  const std::string name = kIdxFiles[2], whole = TestServer::Ok(PackedSample(name));
+  const std::string& name = kIdxFiles[2];
+  const std::string whole = TestServer::Ok(PackedSample(name));
   const TestServer server({{"/slow/f.gz", TestServer::kCrawl + whole}, {"/fast/f.gz", whole}});
   const std::vector<RemoteFile> files = {{"f.gz", {{"f", Sha256Of(Sample(name))}}}};
   const HttpLimits limits = {.stall_seconds = 1, .most_seconds = 0.01};

@@ -66,7 +66,8 @@ absl::StatusOr<std::string> TensorLines(const RunRecord& a, const RunRecord& b) 
           INFINITY,
           absl::StrCat("  ", name, x.defined() && y.defined() ? ": of another shape\n" : ": in one run only\n"));
     } else if (models::BytesOf(x) != models::BytesOf(y)) {
-      const double distance = x.to(at::kDouble).sub(y.to(at::kDouble)).abs_().nan_to_num_(INFINITY).max().item<double>();
+      const double distance =
+          x.to(at::kDouble).sub(y.to(at::kDouble)).abs_().nan_to_num_(INFINITY).max().item<double>();
       apart.emplace(distance, absl::StrFormat("  %s: up to %.3g apart, in %d of %d values\n", name, distance,
                                               x.ne(y).sum().item<int64_t>(), x.numel()));
     }
