@@ -1,6 +1,5 @@
 #include "experiments/tensorboard/event_reader.h"
 
-#include <cstring>
 #include <optional>
 
 #include "base/status.h"
@@ -16,8 +15,8 @@ constexpr size_t kHeadSize = sizeof(uint64_t) + kChecksumSize;
 
 template <typename T>
 T Fixed(std::string_view bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof(value));
+  T value = 0;
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(value));
   return value;
 }
 

@@ -95,7 +95,7 @@ absl::StatusOr<std::unique_ptr<Sheet>> BestReading(const std::string& file, std:
   std::optional<std::string> hint;
   for (const auto read : {ReadJson, ReadDelimitedTable, ReadConsole, ReadAlignedTable, ReadBareTable}) {
     auto sheet = std::make_unique<Sheet>(file, text, options.vocabulary);
-    if (const absl::Status status = read(*sheet); !status.ok()) {
+    if (absl::Status status = read(*sheet); !status.ok()) {
       if (best == nullptr || read == ReadDelimitedTable || read == ReadConsole) return status;
       continue;
     }

@@ -52,7 +52,7 @@ struct Cursor {
   }
   bool operator==(const Cursor& other) const { return at == other.at; }
 
-  const char* at;
+  std::string_view::iterator at;
   size_t* count;
 };
 
@@ -73,7 +73,7 @@ class Collector final : public nlohmann::json::json_sax_t {
   bool Parse(std::string_view text) {
     objects.clear(), lists.clear(), open_.clear(), name_.clear();
     read_ = 0, object_depth_ = 0, has_own_loss = false;
-    return nlohmann::json::sax_parse(Cursor{text.data(), &read_}, Cursor{text.data() + text.size(), &read_}, this);
+    return nlohmann::json::sax_parse(Cursor{text.begin(), &read_}, Cursor{text.end(), &read_}, this);
   }
 
   bool null() override { return Add(""); }
