@@ -8,6 +8,10 @@ cc_library(
     srcs = ["file_store.cc"],
     hdrs = ["file_store.h"],
     copts = COPTS,
+    visibility = [
+        "//comm_plugins:__subpackages__",
+        "//tools/gpu/double:__pkg__",
+    ],
     deps = [
         "//comm/abi",
         "//comm_plugins/kit:waiting",

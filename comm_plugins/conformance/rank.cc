@@ -61,8 +61,14 @@ void Rank::Await(const std::string& event) const {
 }
 
 void* Rank::FindCuda(const char* function) const {
+  // The one that the plugin calls: its own, or else the process's, which may be preloaded, or else its libraries'.
+  const auto library_of = [](void* symbol) {
+    Dl_info info = {};
+    return dladdr(symbol, &info) != 0 ? info.dli_fbase : nullptr;
+  };
   void* address = dlsym(handle_, function);
-  if (address == nullptr) address = dlsym(RTLD_DEFAULT, function);
+  void* const global = dlsym(RTLD_DEFAULT, function);
+  if (global != nullptr && library_of(address) != library_of(dlsym(handle_, LOCKSTEP_COMM_SYMBOL))) address = global;
   if (address == nullptr) Fail(std::string("neither the plugin nor LibTorch has ") + function + ". Link libcudart.so.");
   return address;
 }

@@ -27,7 +27,10 @@ cc_library(
     testonly = True,
     srcs = ["example_plugin.c"],
     local_defines = ["lockstep_comm_plugin=lockstep_example_plugin"],
-    visibility = ["//comm_plugins:__subpackages__"],
+    visibility = [
+        "//comm_plugins:__subpackages__",
+        "//tools/gpu/double:__pkg__",
+    ],
     deps = ["//comm/abi:as_installed"],
 )
 

@@ -5,6 +5,8 @@ load("//comm_plugins/kit:plugin.bzl", "comm_plugin", "only_if")
 SRCS = [
     "channel.cc",
     "channel.h",
+    "environment.cc",
+    "environment.h",
     "nccl_plugin.cc",
 ]
 
@@ -48,7 +50,7 @@ cc_library(
     srcs = SRCS,
     copts = ["-O0"],
     deps = KIT + [
-        "//comm_plugins/nccl/double",
+        "//tools/gpu/double",
         "@nccl_headers",
     ],
     alwayslink = True,

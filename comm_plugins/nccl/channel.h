@@ -1,14 +1,17 @@
-// The life of one non-blocking NCCL communicator: no call here waits inside NCCL, so an abort always gets through.
+// The life of one NCCL communicator. It is a blocking one, since a non-blocking one starts a thread for each call. The
+// calls that wait for peers, in set-up and teardown, run on threads that can be left behind.
 #ifndef LOCKSTEP_COMM_PLUGINS_NCCL_CHANNEL_H_
 #define LOCKSTEP_COMM_PLUGINS_NCCL_CHANNEL_H_
 
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <future>
+#include <memory>
 #include <mutex>
 
 #include "comm/abi/lockstep_comm.h"
@@ -22,8 +25,10 @@ Status CheckCuda(cudaError_t result, const char* function);
 // Break may be called from any thread, the rest from one at a time.
 class Channel {
  public:
+  using Call = std::function<ncclResult_t(ncclComm_t)>;
+
   explicit Channel(const LockstepConfig& config);
-  // Waits for the issued work and for the peers unless broken, and never past the time-out.
+  // Waits for NCCL to end, but never past the time-out. Break a channel first whose kernels may never end.
   ~Channel();
 
   Status Connect(const LockstepConfig& config, Clock::time_point deadline);
@@ -32,10 +37,12 @@ class Channel {
   // context there.
   Status UseDevice() const;
 
-  // Calls NCCL, then waits until NCCL has put the call's kernels on their stream.
-  Status Issue(const std::function<ncclResult_t(ncclComm_t)>& call, Clock::time_point deadline);
+  // For a call that only puts kernels on a stream.
+  Status Issue(const Call& call);
+  // For one that waits for peers. It may outlive the deadline, so it must own all that it uses.
+  Status IssueBefore(Clock::time_point deadline, Call call);
 
-  // The channel's failure, asynchronous errors included. LOCKSTEP_PENDING while a call is being issued.
+  // The channel's failure, asynchronous errors included.
   Status Health();
 
   // Stops the kernels and fails all later calls. Returns the first failure, the cause of any later one.
@@ -45,20 +52,26 @@ class Channel {
   std::byte* scratch() const { return static_cast<std::byte*>(scratch_); }
 
  private:
-  Status Settle(Clock::time_point deadline);
-  // These need the lock.
-  Status Judge(ncclResult_t result);
-  Status BreakLocked(Status cause);
+  // Shared with the threads that are left behind.
+  struct Handle {
+    ncclResult_t Use(const Call& call);
+
+    std::timed_mutex in_use;
+    std::atomic<ncclComm_t> comm = nullptr;  // Null until connected, and once the teardown has begun.
+  };
+
+  Status Await(Clock::time_point deadline, std::function<ncclResult_t()> call);
+  Status Failure();
   void StartTeardown(ncclResult_t (*end)(ncclComm_t));
 
   const int device_;
   const int64_t timeout_ms_;
+  const std::shared_ptr<Handle> handle_ = std::make_shared<Handle>();
   void* scratch_ = nullptr;
 
-  std::mutex mutex_;  // Guards the rest, and keeps every other call out of NCCL once the abort begins.
-  ncclComm_t comm_ = nullptr;
+  std::mutex mutex_;  // Guards the rest, and is never held inside NCCL.
   Status failure_;
-  std::future<void> teardown_;
+  std::future<ncclResult_t> teardown_;
 };
 
 }  // namespace lockstep::plugin::nccl

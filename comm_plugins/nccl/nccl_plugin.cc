@@ -24,13 +24,11 @@ constexpr ncclDataType_t kTypes[] = {ncclUint8,    ncclInt32,   ncclInt64,  nccl
                                      ncclBfloat16, ncclFloat32, ncclFloat64};
 constexpr ncclRedOp_t kOps[] = {ncclSum, ncclProd, ncclMin, ncclMax};
 
-struct Event final : LockstepWork {
-  // CUDA keeps an event that is still pending, or waited for, until it has served.
-  ~Event() override {
-    if (handle != nullptr) cudaEventDestroy(handle);
-  }
+// CUDA keeps an event that is still pending, or waited for, until it has served.
+using Event = std::shared_ptr<CUevent_st>;
 
-  cudaEvent_t handle = nullptr;
+struct Work final : LockstepWork {
+  Event event;
   bool finished = false;
 };
 
@@ -38,7 +36,7 @@ struct Event final : LockstepWork {
 ncclResult_t SendAndReceive(const Collective& collective, ncclComm_t comm, cudaStream_t stream) {
   ncclResult_t result = ncclGroupStart();
   if (result != ncclSuccess) return result;
-  const auto healthy = [&] { return result == ncclSuccess || result == ncclInProgress; };
+  const auto healthy = [&] { return result == ncclSuccess; };
   for (int peer = 0; peer < std::ssize(collective.to) && healthy(); ++peer) {
     const LockstepRegion to = collective.to[peer];
     const LockstepRegion from = collective.from[peer];
@@ -53,7 +51,15 @@ ncclResult_t SendAndReceive(const Collective& collective, ncclComm_t comm, cudaS
 
 class NcclComm final : public LockstepComm {
  public:
-  explicit NcclComm(const LockstepConfig& config) : LockstepComm(config), channel_(config) {}
+  explicit NcclComm(const LockstepConfig& config)
+      : LockstepComm(config), timeout_ms_(config.timeout_ms), channel_(config) {}
+
+  // NCCL would wait for ever for a kernel whose peer never comes.
+  ~NcclComm() override {
+    Work last;
+    last.event = last_event_;
+    if (last.event != nullptr && Wait(last, DeadlineIn(timeout_ms_)).code == LOCKSTEP_PENDING) Abort();
+  }
 
   Status Connect(const LockstepConfig& config) {
     const Clock::time_point deadline = DeadlineIn(config.timeout_ms);
@@ -64,9 +70,11 @@ class NcclComm final : public LockstepComm {
     greeting.from = greeting.to;
     cudaStream_t stream = nullptr;
     RETURN_IF_CUDA_ERROR(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
-    Event event;
-    Status status = Enqueue(greeting, stream, event, deadline);
-    if (status.ok()) status = Wait(event, deadline);
+    Work work;
+    Status status =
+        channel_.IssueBefore(deadline, [=](ncclComm_t comm) { return SendAndReceive(greeting, comm, stream); });
+    if (status.ok()) status = Record(stream, work);
+    if (status.ok()) status = Wait(work, deadline);
     cudaStreamDestroy(stream);
     if (status.code != LOCKSTEP_PENDING) return status;
     return channel_.Break({LOCKSTEP_TIMED_OUT,
@@ -75,26 +83,25 @@ class NcclComm final : public LockstepComm {
   }
 
   Status Run(Collective collective, const LockstepCall& call) override {
-    auto event = std::make_unique<Event>();
-    const Clock::time_point never = Clock::time_point::max();
-    PLUGIN_RETURN_IF_ERROR(BreakOnFailure(Enqueue(collective, static_cast<cudaStream_t>(call.stream), *event, never)));
-    if (call.work == nullptr) return Wait(*event, never);
-    *call.work = event.release();
+    auto work = std::make_unique<Work>();
+    PLUGIN_RETURN_IF_ERROR(BreakOnFailure(Enqueue(collective, static_cast<cudaStream_t>(call.stream), *work)));
+    if (call.work == nullptr) return Wait(*work, Clock::time_point::max());
+    *call.work = work.release();
     return {};
   }
 
-  Status Wait(LockstepWork& work, Clock::time_point deadline) override {
-    auto& event = static_cast<Event&>(work);
-    if (event.finished) return {};
+  Status Wait(LockstepWork& base, Clock::time_point deadline) override {
+    auto& work = static_cast<Work&>(base);
+    if (work.finished) return {};
     PLUGIN_RETURN_IF_ERROR(BreakOnFailure(channel_.UseDevice()));
     Status status;
     Poll(deadline, [&] {
-      status = nccl::CheckCuda(cudaEventQuery(event.handle), "cudaEventQuery");
+      status = nccl::CheckCuda(cudaEventQuery(work.event.get()), "cudaEventQuery");
       // Second, because an abort also completes the event, with the data missing.
-      if (Status health = channel_.Health(); health.code > LOCKSTEP_PENDING) status = std::move(health);
+      if (Status health = channel_.Health(); !health.ok()) status = std::move(health);
       return status.code != LOCKSTEP_PENDING;
     });
-    event.finished = status.ok();
+    work.finished = status.ok();
     return BreakOnFailure(std::move(status));
   }
 
@@ -102,7 +109,7 @@ class NcclComm final : public LockstepComm {
     PLUGIN_RETURN_IF_ERROR(channel_.Health());
     PLUGIN_RETURN_IF_ERROR(BreakOnFailure(channel_.UseDevice()));
     const cudaError_t result =
-        cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), static_cast<Event&>(work).handle, 0);
+        cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), static_cast<Work&>(work).event.get(), 0);
     return BreakOnFailure(nccl::CheckCuda(result, "cudaStreamWaitEvent"));
   }
 
@@ -113,11 +120,20 @@ class NcclComm final : public LockstepComm {
     return status.code > LOCKSTEP_PENDING ? channel_.Break(std::move(status)) : status;
   }
 
-  Status Enqueue(const Collective& collective, cudaStream_t stream, Event& event, Clock::time_point deadline) {
+  Status Enqueue(const Collective& collective, cudaStream_t stream, Work& work) {
     PLUGIN_RETURN_IF_ERROR(channel_.UseDevice());
-    RETURN_IF_CUDA_ERROR(cudaEventCreateWithFlags, &event.handle, cudaEventDisableTiming);
-    PLUGIN_RETURN_IF_ERROR(channel_.Issue([&](ncclComm_t comm) { return Launch(collective, comm, stream); }, deadline));
-    RETURN_IF_CUDA_ERROR(cudaEventRecord, event.handle, stream);
+    PLUGIN_RETURN_IF_ERROR(channel_.Issue([&](ncclComm_t comm) { return Launch(collective, comm, stream); }));
+    return Record(stream, work);
+  }
+
+  Status Record(cudaStream_t stream, Work& work) {
+    cudaEvent_t event = nullptr;
+    RETURN_IF_CUDA_ERROR(cudaEventCreateWithFlags, &event, cudaEventDisableTiming);
+    work.event = Event(event, cudaEventDestroy);
+    RETURN_IF_CUDA_ERROR(cudaEventRecord, event, stream);
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    RETURN_IF_CUDA_ERROR(cudaStreamIsCapturing, stream, &capture);
+    if (capture == cudaStreamCaptureStatusNone) last_event_ = work.event;
     return {};
   }
 
@@ -131,7 +147,9 @@ class NcclComm final : public LockstepComm {
     return ncclAllReduce(c.send, c.receive, c.count, kTypes[c.type], kOps[c.op], comm, stream);
   }
 
+  const int64_t timeout_ms_;
   nccl::Channel channel_;
+  Event last_event_;  // Of the last collective outside a capture.
 };
 
 std::string LibraryVersion() {

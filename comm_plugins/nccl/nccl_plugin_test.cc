@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <fstream>
 #include <string>
 #include <thread>
 
@@ -78,6 +79,17 @@ TEST_F(NcclPluginTest, InterfaceIsMatchedExactlyUnlessTheUserChose) {
   second.Create(0, 1, 0);
   EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "ib");
   for (const Rank* rank : {&first, &second}) api.destroy(rank->comm);
+}
+
+TEST_F(NcclPluginTest, SettingsInNcclsOwnFileAreLeftToIt) {
+  const std::string file = testing::TempDir() + "nccl.conf";
+  std::ofstream(file) << "# The site's.\nNCCL_SOCKET_IFNAME=ib0\nNCCL_RUNTIME_CONNECT=1\n";
+  setenv("NCCL_CONF_FILE", file.c_str(), 1);
+  for (const char* name : {"NCCL_SOCKET_IFNAME", "NCCL_RUNTIME_CONNECT"}) unsetenv(name);
+  first.Create(0, 1, 0);
+  for (const char* name : {"NCCL_SOCKET_IFNAME", "NCCL_RUNTIME_CONNECT"}) EXPECT_EQ(std::getenv(name), nullptr) << name;
+  unsetenv("NCCL_CONF_FILE");
+  api.destroy(first.comm);
 }
 
 TEST_F(NcclPluginTest, AsynchronousErrorFailsTheWorkAndFreesTheStream) {
