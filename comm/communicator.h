@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -74,7 +76,11 @@ class Communicator {
                                 const CallOptions& options = {}) = 0;
   virtual absl::Status Barrier(const CallOptions& options = {}) = 0;
 
-  // The same, but they wait for no peer. Collectives finish in the order they were started.
+  // Every rank's `value`, by rank, over the job's own connections. It blocks, but waits for no stream and for no
+  // collective of the plugin. It counts as a call of the Job.
+  virtual absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string value, std::string_view label) = 0;
+
+  // The plugin's collectives again, but they wait for no peer. Collectives finish in the order they were started.
   virtual absl::StatusOr<Work> StartAllReduce(Buffer buffer, ReduceOp op = ReduceOp::kSum,
                                               const CallOptions& options = {}) = 0;
   virtual absl::StatusOr<Work> StartBroadcast(Buffer buffer, int root = 0, const CallOptions& options = {}) = 0;

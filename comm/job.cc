@@ -191,8 +191,8 @@ absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device
   StoreAdapter adapter{watchdog, absl::StrCat(watchdog.communicators().size(), "/")};
   const LockstepStore store{sizeof(store), &adapter, StoreAdapter::Set, StoreAdapter::Get};
   PluginCommunicator& communicator = watchdog.Adopt(std::make_unique<PluginCommunicator>(
-      plugin, rank(), size(), cuda_device,
-      [&watchdog](const Complaint& complaint) { return watchdog.Fail(complaint); }));
+      plugin, rank(), size(), cuda_device, [&watchdog](const Complaint& complaint) { return watchdog.Fail(complaint); },
+      std::bind_front(&Watchdog::Collect, &watchdog, kAllToAll)));
   state_->plugins.insert(&plugin.table());
   RETURN_IF_ERROR(communicator.Open({.struct_size = sizeof(LockstepConfig),
                                      .rank = rank(),

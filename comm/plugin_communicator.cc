@@ -36,7 +36,8 @@ std::string PluginCommunicator::Pending::Describe() const {
   return absl::StrCat(kind, " #", sequence, details.empty() ? "" : " (" + details + ")");
 }
 
-PluginCommunicator::PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job)
+PluginCommunicator::PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job,
+                                       GatherOnHost gather)
     : plugin_(std::move(plugin)),
       table_(plugin_.table()),
       rank_(rank),
@@ -44,6 +45,7 @@ PluginCommunicator::PluginCommunicator(Plugin plugin, int rank, int size, int cu
       cuda_device_(cuda_device),
       blocks_(cuda_device < 0),
       fail_job_(std::move(fail_job)),
+      gather_on_host_(std::move(gather)),
       regions_(2 * size) {}
 
 template <typename Body>

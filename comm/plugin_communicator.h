@@ -21,8 +21,10 @@ class PluginCommunicator final : public Communicator {
  public:
   // Fails the job and returns its root cause. It is called with no lock held.
   using FailJob = std::function<absl::Status(const Complaint&)>;
+  // Only a communicator that is used before there is a job may go without.
+  using GatherOnHost = std::function<absl::StatusOr<std::vector<std::string>>(std::string label, std::string value)>;
 
-  PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job);
+  PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job, GatherOnHost gather = {});
   ~PluginCommunicator() override { Close(); }
 
   // Connects to the other ranks. Counts as collective #0.
@@ -59,6 +61,9 @@ class PluginCommunicator final : public Communicator {
     return AllToAll(send, to, receive, from, options, blocks_).status();
   }
   absl::Status Barrier(const CallOptions& options) override { return Barrier(options, blocks_).status(); }
+  absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string value, std::string_view label) override {
+    return gather_on_host_(std::string(label), std::move(value));
+  }
 
   absl::StatusOr<Work> StartAllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) override {
     return AllReduce(buffer, op, options, false);
@@ -116,6 +121,7 @@ class PluginCommunicator final : public Communicator {
   const int cuda_device_;
   const bool blocks_;
   const FailJob fail_job_;
+  const GatherOnHost gather_on_host_;
 
   std::mutex call_mutex_;
   absl::Status broken_;

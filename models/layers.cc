@@ -6,6 +6,8 @@
 
 #include <cmath>
 
+#include "models/kernels/batch_counts.h"
+
 namespace lockstep::models {
 namespace {
 
@@ -47,7 +49,7 @@ BatchNormLayer::BatchNormLayer(int64_t channels, ReplicaGather gather) : gather_
 }
 
 at::Tensor BatchNormLayer::forward(const at::Tensor& input, Activation activation, const at::Tensor& residual) {
-  if (is_training()) batches_tracked_.add_(1);
+  if (is_training()) BatchCounts::Count(batches_tracked_);
   if (is_training() && gather_) return AddAndActivate(SyncBatchNorm(input, state_, gather_), residual, activation);
   return BatchNorm(input, state_, is_training(), residual, activation);
 }

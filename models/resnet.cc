@@ -86,7 +86,8 @@ class ResNet : public Module {
     at::Tensor x = stem_(images, Activation::kRelu);
     if (pool_) x = MaxPool(x, 3, 2, 1);
     for (const auto& block : blocks_) x = block->forward(x);
-    return head_->forward(at::dropout(x.mean({2, 3}), dropout_, is_training()));
+    x = x.size(2) * x.size(3) == 1 ? x.flatten(1) : x.mean({2, 3});
+    return head_->forward(at::dropout(x, dropout_, is_training()));
   }
 
  private:

@@ -24,6 +24,13 @@ absl::Status Describe(std::string_view message) {
     return OutOfMemory("The GPU",
                        message.substr(0, std::min(message.find(" Including non-PyTorch"), message.find('\n'))));
   }
+  if (const size_t end = message.find(" does not have a deterministic implementation"); end != message.npos) {
+    const std::string_view before = message.substr(0, end);
+    return absl::InvalidArgumentError(
+        absl::StrCat("the model uses ", before.substr(before.find_last_of(" \n") + 1),
+                     ", for which PyTorch has no deterministic GPU kernel.\nReplace it, or give up the same bits with "
+                     "--no-deterministic."));
+  }
   // TorchScript puts the cause after its traceback.
   if (const size_t cause = message.rfind("RuntimeError: "); cause != message.npos) message.remove_prefix(cause + 14);
   return absl::InternalError(message);

@@ -76,6 +76,7 @@ cc_library(
         "//data:dataset",
         "//data:sampler",
         "//models:model",
+        "//models:torch_errors",
         "//models/kernels",
         "//trainers/device:cuda_calls",
         "//trainers/device:setup",

@@ -1,7 +1,6 @@
 #include "trainers/data_parallel.h"
 
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/ones.h>
 #include <torch/nn/module.h>
 
 #include <algorithm>
@@ -185,20 +184,15 @@ class DataParallel::State {
   // A parameter that no rank used gets no gradient, so that the optimizer leaves it alone as it would in one process.
   // Returns whether any rank has loaded parameters since the last step. GPUs don't say, as they would have to wait.
   absl::StatusOr<bool> PublishGradients() {
-    std::vector<uint8_t> used;
-    for (int i = 0; i < layout_->size(); ++i) used.push_back(sync->used(i));
-    // A GPU's rank that used them all need not wait for the answer.
-    const bool all_here = !device.is_cpu() && std::ranges::count(used, 0) == 0;
-    if (device.is_cpu()) used.push_back(ParametersHaveMoved());
-    const at::Tensor on_host = at::from_blob(used.data(), {std::ssize(used)}, at::kByte);
-    const at::Tensor on_device =
-        all_here ? at::ones(on_host.sizes(), on_host.options().device(device)) : on_host.to(device);
-    RETURN_IF_ERROR(collectives_->AllReduce(on_device, comm::ReduceOp::kMax, "the search for unused parameters"));
-    if (!all_here) on_host.copy_(on_device);
+    std::vector<uint8_t> unused;
+    for (int i = 0; i < layout_->size(); ++i) unused.push_back(!sync->used(i));
+    // One more flag travels with them, unless that would make a GPU's rank wait.
+    if (device.is_cpu()) unused.push_back(!ParametersHaveMoved());
+    RETURN_IF_ERROR(collectives_->Intersect(unused, "the search for unused parameters"));
     for (int i = 0; i < layout_->size(); ++i) {
-      if (used[i]) layout_->parameter(i).mutable_grad() = gradients_[i].variable_data();
+      if (!unused[i]) layout_->parameter(i).mutable_grad() = gradients_[i].variable_data();
     }
-    return device.is_cpu() && used.back() != 0;
+    return device.is_cpu() && unused.back() == 0;
   }
 
   bool share_buffers_;

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
 #include <vector>
 
 #include "models/model.h"
@@ -20,6 +21,11 @@ struct OptimizerOptions {
   double epsilon = 1e-8;
   double clip_norm = 0;  // 0 for no clipping.
   bool loss_scaling = false;
+  // Whether a step may leave parameters unused. Finding them out takes a message in each step.
+  bool may_skip = false;
+
+  // Whether a parameter whose gradient is zero can change.
+  bool has_inertia() const { return adamw || momentum != 0 || weight_decay != 0; }
 };
 
 // PyTorch's SGD or AdamW, with clipping and loss scaling, as one pass over flat tensors. All its state is on the
@@ -31,8 +37,9 @@ class Optimizer {
 
   void SetRate(double rate);
   // With loss scaling, gradients that overflowed change nothing but the scale. Ranks agree on that with no message,
-  // since their gradients are the same.
-  void Step();
+  // since their gradients are the same. With `may_skip`, parameters that are flagged `unused` and their state stay as
+  // they are, as in PyTorch.
+  void Step(std::span<const uint8_t> unused = {});
 
   // What the loss is to be multiplied by. Undefined without loss scaling.
   const at::Tensor& loss_scale() const { return loss_scale_; }
@@ -42,8 +49,15 @@ class Optimizer {
   std::vector<models::NamedTensor> NamedState() const;
 
  private:
+  // Flat tensors of one dtype, or parameters' parts of them, and how many steps each has taken.
+  struct Parts {
+    std::vector<at::Tensor> weights, gradients, first_moments, second_moments, steps;
+  };
+
+  std::vector<Parts> Divide(std::span<const uint8_t> unused) const;
+  void CountSkipped(std::span<const uint8_t> unused);
   at::Tensor ClippingDivisor() const;
-  std::vector<models::NamedTensor> Scalars() const;
+  std::vector<models::NamedTensor> Counters() const;
 
   const FlatLayout& layout_;
   const Flat& gradients_;
@@ -52,6 +66,7 @@ class Optimizer {
   std::vector<at::Tensor> gradient_views_;
   double rate_value_ = 0;
   at::Tensor rate_, steps_, loss_scale_, steps_since_overflow_, overflowed_;
+  at::Tensor skipped_steps_;  // For each parameter, as AdamW corrects its bias by the steps that it took.
 };
 
 }  // namespace lockstep::trainers

@@ -5,7 +5,9 @@
 
 #include "base/status.h"
 #include "data/sampler.h"
+#include "models/kernels/batch_counts.h"
 #include "models/kernels/kernels.h"
+#include "models/torch_errors.h"
 
 namespace lockstep::trainers {
 namespace {
@@ -61,10 +63,19 @@ absl::Status Trainer::RunStep(int batches, Feed feed, std::vector<at::Tensor>& l
     const Timeline::Span span(timeline_, "wait for gradients");
     waiting_.Start();
     RETURN_IF_ERROR(sync_.Finish());
+    RETURN_IF_ERROR(FindUnused());
     waiting_.Stop();
   }
   const Timeline::Span span(timeline_, "optimizer");
-  optimizer_.Step();
+  optimizer_.Step(unused_);
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::FindUnused() {
+  if (!options_.optimizer.may_skip || !options_.optimizer.has_inertia()) return absl::OkStatus();
+  // A graph can't wait for the answer, and its steps are all alike.
+  if (recording_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(unused_, sync_.FindUnused());
   return absl::OkStatus();
 }
 
@@ -83,6 +94,7 @@ absl::StatusOr<std::vector<at::Tensor>> Trainer::Step(int64_t step) {
   };
   std::vector<at::Tensor> losses;
   RETURN_IF_ERROR(RunStep(ranges.size(), feed, losses));
+  RETURN_IF_ERROR(CheckKernelsHadRoom(collectives_.device()));
   return losses;
 }
 
@@ -98,27 +110,40 @@ absl::StatusOr<std::vector<at::Tensor>> Trainer::ReplayStep(int64_t step, std::s
       graph_inputs_[slot++].labels.copy_(batch.labels);
     }
   }
-  if (graph_ == nullptr) {
-    graph_ = options_.new_graph(collectives_.device(), replicas_.size());
-    RETURN_IF_ERROR(graph_->Record([this] {
-      const int batches = options_.plan.accumulate;
-      const auto feed = [&](int replica, int index) {
-        if (index == 0) graph_->DrawFrom(replica);
-        return graph_inputs_[replica * batches + index];
-      };
-      graph_losses_.clear();
-      return RunStep(batches, feed, graph_losses_);
-    }));
-  }
+  if (graph_ == nullptr) RETURN_IF_ERROR(RecordGraph());
   for (int replica = 0; replica < replicas_.size(); ++replica) graph_->Seed(replica, SeedOf(step, replica));
   RETURN_IF_ERROR(graph_->Replay());
+  // The graph's own collectives run out of the watchdog's sight.
+  RETURN_IF_ERROR(collectives_.Watch("the end of a step in the CUDA graph"));
   return at::stack(graph_losses_).unbind();
+}
+
+absl::Status Trainer::RecordGraph() {
+  graph_ = options_.new_graph(collectives_.device(), replicas_.size());
+  const auto enqueue = [this] {
+    const int batches = options_.plan.accumulate;
+    const auto feed = [&](int replica, int index) {
+      if (index == 0) graph_->DrawFrom(replica);
+      return graph_inputs_[replica * batches + index];
+    };
+    graph_losses_.clear();
+    return RunStep(batches, feed, graph_losses_);
+  };
+  recording_ = true;
+  const absl::Status status = models::CatchTorchErrors([&] { return graph_->Record(enqueue); });
+  recording_ = false;
+  if (!absl::IsInternal(status)) return status.ok() ? CheckKernelsHadRoom(collectives_.device()) : status;
+  return Invalid(
+      "--cuda-graph can't record this model's step: ", status.message().substr(0, status.message().find('\n')),
+      "\nA graph can't read values from the GPU or wait for it. Use --no-cuda-graph.");
 }
 
 at::Tensor Trainer::Loss(const data::Batch& batch) {
   const Timeline::Span span(timeline_, "forward");
   const Autocast autocast(collectives_.device(), options_.precision);
+  models::BatchCounts counts;
   const at::Tensor logits = Forward(model_, batch.images);
+  counts.Apply();
   return models::CrossEntropy(logits.scalar_type() == at::kFloat ? logits : logits.to(at::kFloat), batch.labels);
 }
 
@@ -164,7 +189,9 @@ absl::StatusOr<Score> Trainer::Evaluate(comm::Job& job) {
       collectives_.Broadcast(buffers_.bytes(spare).copy_(buffers_.bytes(0)), "the broadcast before evaluation"));
   buffers_.Use(spare);
   const Autocast autocast(collectives_.device(), options_.precision);
-  return trainers::Evaluate(model_, dataset_, batches_, job);
+  ASSIGN_OR_RETURN(Score score, trainers::Evaluate(model_, dataset_, batches_, job));
+  RETURN_IF_ERROR(CheckKernelsHadRoom(collectives_.device()));
+  return score;
 }
 
 double Trainer::RateAt(int64_t step) const {

@@ -73,6 +73,8 @@ class Trainer {
 
   absl::Status RunStep(int batches, Feed feed, std::vector<at::Tensor>& losses);
   absl::StatusOr<std::vector<at::Tensor>> ReplayStep(int64_t step, std::span<const BatchRange> ranges);
+  absl::Status RecordGraph();
+  absl::Status FindUnused();
   at::Tensor Loss(const data::Batch& batch);
   at::Tensor GradientWeight(int batches) const;
   absl::Status ShareBuffers();
@@ -91,8 +93,10 @@ class Trainer {
   Optimizer optimizer_;
   DeviceStopwatch waiting_;
   int64_t epoch_ = 0;
+  std::vector<uint8_t> unused_;  // By parameter, in the last step. Empty if that is of no consequence.
 
   int steps_run_ = 0;
+  bool recording_ = false;
   std::vector<data::Batch> graph_inputs_;
   std::vector<at::Tensor> graph_losses_;
   std::unique_ptr<StepGraph> graph_;

@@ -247,6 +247,52 @@ TEST(Optimizer, AnOverflowOnlyHalvesTheLossScale) {
   }
 }
 
+// In the first of three steps only the first of three replicas uses `rare`, and in the second none does.
+TEST(Optimizer, LeavesAParameterThatNoReplicaUsedAsLibTorchsDo) {
+  const auto parameters = [] {
+    std::vector<models::NamedTensor> all;
+    for (const char* name : {"never", "rare", "always"}) all.push_back({name, at::ones({3}).requires_grad_()});
+    return all;
+  };
+  const auto loss = [](const std::vector<models::NamedTensor>& all, int step, int replica) {
+    const at::Tensor always = all[2].tensor.square().sum();
+    return step == 2 || step + replica == 0 ? always.add(all[1].tensor.exp().sum()) : always;
+  };
+  for (const bool adamw : {false, true}) {
+    const auto plain = parameters();
+    const std::vector<at::Tensor> tensors = {plain[0].tensor, plain[1].tensor, plain[2].tensor};
+    torch::optim::AdamW plain_adamw(tensors, torch::optim::AdamWOptions(0.125).weight_decay(0.5));
+    torch::optim::SGD plain_sgd(tensors, torch::optim::SGDOptions(0.125).momentum(0.9).weight_decay(0.5));
+    for (int step = 0; step < 3; ++step) {
+      plain_sgd.zero_grad();
+      for (int replica = 0; replica < 3; ++replica) loss(plain, step, replica).div(3).backward();
+      adamw ? plain_adamw.step() : plain_sgd.step();
+    }
+    const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
+      const auto own = parameters();
+      const FlatLayout layout(own);
+      Collectives collectives(communicator, at::kCPU);
+      GradientSync sync(layout, collectives, {.replicas = 3}, nullptr);
+      Optimizer optimizer(layout, sync.mean(),
+                          {.adamw = adamw, .momentum = 0.9, .weight_decay = 0.5, .may_skip = true});
+      optimizer.SetRate(0.125);
+      const ReplicaRange replicas = ReplicasOfRank(job.rank(), job.size(), 3);
+      for (int step = 0; step < 3; ++step) {
+        for (int replica = replicas.begin; replica < replicas.end; ++replica)
+          sync.Backward(loss(own, step, replica), {}, true);
+        RETURN_IF_ERROR(sync.Finish());
+        ASSIGN_OR_RETURN(const std::vector<uint8_t> unused, sync.FindUnused());
+        optimizer.Step(unused);
+      }
+      EXPECT_TRUE(own[0].tensor.equal(at::ones({3})));
+      EXPECT_LT(Distance(Joined(own), Joined(plain)), 1e-6);
+      return absl::OkStatus();
+    };
+    for (const int processes : {1, 2, 3}) EXPECT_THAT(comm::RunRanks(processes, rank_body), Each(absl::OkStatus()));
+    EXPECT_THAT(comm::RunRanks(3, rank_body, comm::TestMemory::kCuda), Each(absl::OkStatus()));
+  }
+}
+
 // A test double for a CUDA graph. A replay runs the recorded calls again, so they see only what they saw when recorded.
 class FakeGraph final : public StepGraph {
  public:

@@ -90,7 +90,8 @@ trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Data
                     .beta2 = config.beta2,
                     .epsilon = config.epsilon,
                     .clip_norm = config.clip_norm,
-                    .loss_scaling = config.precision == "fp16"},
+                    .loss_scaling = config.precision == "fp16",
+                    .may_skip = !models::IsBuiltInModel(config.model)},
       .sync = sync,
       .new_graph = config.cuda_graph ? trainers::NewCudaGraph : nullptr,
   };
@@ -132,6 +133,7 @@ absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Datas
   if (config.sync_batchnorm) options.sync_batchnorm = [shared](const at::Tensor& value) { return (*shared)(value); };
   ASSIGN_OR_RETURN(models::Model model, models::MakeModel(config.model, options, config.seed, device));
   options.sync_batchnorm = nullptr;
+  if (!trainers::PrefersChannelsLast(device, PrecisionOf(config))) models::UseChannelsFirst(model);
   if (config.sync_batchnorm && shared.use_count() == 1) {
     return Invalid("sync_batchnorm is set, but ", config.model,
                    " has none of Lockstep's BatchNorm layers.\nAdd --no-sync-batchnorm.");

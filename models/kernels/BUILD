@@ -14,6 +14,7 @@ cc_library(
 cc_library(
     name = "kernels",
     srcs = [
+        "batch_counts.cc",
         "batch_norm.cc",
         "convolution.cc",
         "cross_entropy.cc",
@@ -24,7 +25,10 @@ cc_library(
         "small_linear.h",
         "sync_batch_norm.cc",
     ],
-    hdrs = ["kernels.h"],
+    hdrs = [
+        "batch_counts.h",
+        "kernels.h",
+    ],
     copts = [
         "-fopenmp",
         "-fno-trapping-math",

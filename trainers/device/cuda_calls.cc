@@ -1,5 +1,7 @@
 #include "trainers/device/cuda_calls.h"
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -28,13 +30,19 @@ class CudaGraph final : public StepGraph {
     c10::cuda::CUDACachingAllocator::emptyCache();
     const at::Generator own_state = default_.graphsafe_get_state();
     const absl::Cleanup restore = [&] { default_.graphsafe_set_state(own_state); };
+    const at::Generator& on_cpu = at::detail::getDefaultCPUGenerator();
+    const at::Tensor cpu_state = on_cpu.get_state();
     // Thread-local, since the watchdog goes on querying events meanwhile.
     graph_.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
     absl::Cleanup abandon = [this] { Abandon(); };
     if (absl::Status status = enqueue(); !status.ok()) return status;
     std::move(abandon).Cancel();
     graph_.capture_end();
-    return absl::OkStatus();
+    if (on_cpu.get_state().equal(cpu_state)) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "the model draws random numbers on the CPU, and --cuda-graph would repeat one draw in every step.\nDraw them "
+        "on "
+        "the GPU, or use --no-cuda-graph.");
   }
 
   void DrawFrom(int source) override { default_.graphsafe_set_state(sources_[source]); }
@@ -67,6 +75,14 @@ NativeStream CurrentStream(c10::Device device) {
   if (!device.is_cuda()) return {};
   return {c10::cuda::getCurrentCUDAStream(device.index()).stream(),
           c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None};
+}
+
+absl::Status CheckKernelsHadRoom(c10::Device device) {
+  if (!device.is_cuda() || !at::globalContext().deterministicCuDNN()) return absl::OkStatus();
+  if (c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).num_ooms == 0) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "the GPU had no memory for cuDNN's workspace, so cuDNN took another algorithm, which gives other bits.\nFree the "
+      "GPU's memory or lower --batch-size, or accept other bits with --no-deterministic.");
 }
 
 std::unique_ptr<StepGraph> NewCudaGraph(c10::Device device, int sources) {

@@ -6,6 +6,8 @@ const bool kBuiltWithCuda = false;
 
 NativeStream CurrentStream(c10::Device /*device*/) { return {}; }
 
+absl::Status CheckKernelsHadRoom(c10::Device /*device*/) { return absl::OkStatus(); }
+
 std::unique_ptr<StepGraph> NewCudaGraph(c10::Device /*device*/, int /*sources*/) { return nullptr; }
 
 }  // namespace lockstep::trainers

@@ -71,6 +71,12 @@ void PrepareProcess(const DeviceOptions& options) {
   cuda.exchangeStream(cuda.getStreamFromGlobalPool(options.device, /*isHighPriority=*/false));
 }
 
+bool PrefersChannelsLast(c10::Device device, Precision precision) {
+  if (!device.is_cuda()) return true;
+  constexpr int kFirstWithTensorCores = 70;
+  return precision != Precision::kFp32 && SurveyGpus().gpus.at(device.index()).capability >= kFirstWithTensorCores;
+}
+
 std::string LibTorchVersion() {
   std::string settings;
   for (const std::string_view line : absl::StrSplit(at::show_config(), '\n')) {

@@ -23,6 +23,9 @@ struct DeviceOptions {
 // Call once, on the thread that trains, before it makes any tensor.
 void PrepareProcess(const DeviceOptions& options);
 
+// Whether convolutions are faster on channels-last memory. On a GPU they are where they use its tensor cores.
+bool PrefersChannelsLast(c10::Device device, Precision precision);
+
 // Makes a GPU this thread's, and changes nothing else.
 void UseDevice(c10::Device device);
 

@@ -12,10 +12,10 @@ namespace {
 
 c10::Stream Current(c10::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
 
-void Order(const c10::Stream& first, const c10::Stream& then) {
-  c10::Event event(first.device_type());
-  event.record(first);
-  event.block(then);
+SideStream::Mark EndOf(const c10::Stream& stream) {
+  auto event = std::make_shared<c10::Event>(stream.device_type());
+  event->record(stream);
+  return event;
 }
 
 }  // namespace
@@ -29,15 +29,17 @@ void SideStream::BeginStep() {
   if (side_) compute_ = Current(device_);
 }
 
-absl::Status SideStream::Run(absl::FunctionRef<absl::Status()> enqueue) {
+SideStream::Mark SideStream::MarkCompute() const { return side_ ? EndOf(*compute_) : nullptr; }
+
+absl::Status SideStream::Run(const Mark& ready, absl::FunctionRef<absl::Status()> enqueue) {
   if (!side_) return enqueue();
   const c10::StreamGuard on_side(*side_);
-  Order(*compute_, *side_);
+  ready->block(*side_);
   return enqueue();
 }
 
 void SideStream::Join() {
-  if (side_) Order(*side_, *compute_);
+  if (side_) EndOf(*side_)->block(*compute_);
 }
 
 void DeviceStopwatch::Start() { Mark(-1); }

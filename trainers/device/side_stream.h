@@ -5,6 +5,7 @@
 #include <c10/core/Event.h>
 #include <c10/core/Stream.h>
 
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -22,8 +23,11 @@ class SideStream {
 
   // Takes the calling thread's current stream as the compute stream.
   void BeginStep();
-  // Runs `enqueue` on this stream, after all that the compute stream has been given so far.
-  absl::Status Run(absl::FunctionRef<absl::Status()> enqueue);
+  // All that the compute stream has been given so far. This one may be called while another thread is in Run.
+  using Mark = std::shared_ptr<c10::Event>;
+  Mark MarkCompute() const;
+  // Runs `enqueue` on this stream, after `ready`.
+  absl::Status Run(const Mark& ready, absl::FunctionRef<absl::Status()> enqueue);
   // The compute stream waits for all that this stream has been given.
   void Join();
 

@@ -1,5 +1,8 @@
 #include "trainers/sync/accumulator.h"
 
+#include <ATen/ops/_foreach_add.h>
+#include <ATen/ops/_foreach_copy.h>
+
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
@@ -20,20 +23,24 @@ class Accumulator::Hook final : public models::GradientReceiver {
 };
 
 Accumulator::Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool compress,
-                         std::function<void(int)> on_ready)
+                         std::function<void(int)> on_ready, int64_t bucket_bytes)
     : layout_(layout),
       walk_(walk),
       compress_(compress),
       on_ready_(std::move(on_ready)),
       mean_(layout.Zeros()),
+      intake_of_(layout.size()),
       stages_(layout.size()),
       used_(layout.size()) {
   if (compress) leaves_.push_back(layout.Views(mean_));
   for (int level = 0; level < walk.depth; ++level) {
     const Flat& flat = stack_.emplace_back(compress ? layout.Zeros(at::kHalf) : level == 0 ? mean_ : layout.Zeros());
     if (!compress) leaves_.push_back(layout.Views(flat));
-    extents_.emplace_back();
-    for (int i = 0; i < layout.size(); ++i) extents_.back().push_back(layout.extent(i).Of(flat));
+  }
+  for (const Bucket& bucket : layout.Buckets(bucket_bytes)) {
+    for (const int member : bucket.members) intake_of_[member] = intakes_.size();
+    Intake& intake = intakes_.emplace_back(Intake{bucket});
+    for (const Flat& flat : stack_) intake.levels.push_back(bucket.extent.Of(flat));
   }
   for (int i = 0; i < layout.size(); ++i) {
     TORCH_CHECK(!torch::autograd::impl::post_acc_grad_hooks(layout.parameter(i)), layout.name(i),
@@ -57,11 +64,12 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
     const absl::Cleanup stop = [this] { running_ = false; };
     loss.backward(weight);
   }
+  for (Intake& intake : intakes_) {
+    Store(intake);
+    if (last_batch && stages_[intake.bucket.members[0]] != Stage::kFinal) Finalize(intake);
+  }
   if (!last_batch) return;
 
-  for (int i = layout_.size() - 1; i >= 0; --i) {
-    if (stages_[i] != Stage::kFinal) Finalize(i);
-  }
   std::ranges::fill(stages_, Stage::kEmpty);
   top_ += 1 - walk_.additions[replica_];
   if (++replica_ == walk_.additions.size()) replica_ = top_ = 0;
@@ -69,7 +77,7 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
 
 at::Tensor Accumulator::Lend(int i) {
   if (!running_ || stages_[i] != Stage::kEmpty) return {};
-  stages_[i] = Stage::kLent;
+  stages_[i] = Stage::kClaimed;
   return Leaf(i).variable_data();
 }
 
@@ -80,24 +88,44 @@ void Accumulator::Receive(int i) {
               " got a second gradient in one backward pass, after its first was sent.");
   at::Tensor gradient = std::exchange(layout_.parameter(i).mutable_grad(), {});
   if (gradient.is_sparse()) gradient = gradient.to_dense();
-  if (stages_[i] == Stage::kWritten) {
-    Leaf(i).add_(gradient);
-  } else if (gradient.data_ptr() != Leaf(i).data_ptr()) {
-    Leaf(i).copy_(gradient);
-  }
-  stages_[i] = Stage::kWritten;
-  if (last_batch_) Finalize(i);
+  Intake& intake = intakes_[intake_of_[i]];
+  // One launch can't write a place twice.
+  if (std::ranges::count(intake.waiting, i, &std::pair<int, at::Tensor>::first) > 0) Store(intake);
+  intake.waiting.emplace_back(i, std::move(gradient));
+  if (stages_[i] == Stage::kEmpty) stages_[i] = Stage::kClaimed;
+  if (intake.waiting.size() < intake.bucket.members.size()) return;
+  Store(intake);
+  if (last_batch_) Finalize(intake);
 }
 
-// The additions follow at once, while the gradient is still in the cache.
-void Accumulator::Finalize(int i) {
-  used_[i] = stages_[i] == Stage::kWritten;
-  if (!used_[i]) Leaf(i).zero_();
-  stages_[i] = Stage::kFinal;
-  if (compress_) extents_[top_][i].copy_(layout_.extent(i).Of(mean_));
+void Accumulator::Store(Intake& intake) {
+  struct {
+    std::vector<at::Tensor> leaves, gradients;
+  } copies, sums;
+  for (auto& [i, gradient] : intake.waiting) {
+    const bool written = std::exchange(stages_[i], Stage::kWritten) == Stage::kWritten;
+    if (!written && gradient.data_ptr() == Leaf(i).data_ptr()) continue;
+    auto& list = written ? sums : copies;
+    list.leaves.push_back(Leaf(i));
+    list.gradients.push_back(std::move(gradient));
+  }
+  intake.waiting.clear();
+  if (!copies.leaves.empty()) at::_foreach_copy_(copies.leaves, copies.gradients);
+  if (!sums.leaves.empty()) at::_foreach_add_(sums.leaves, sums.gradients);
+}
+
+// The additions follow at once, while the gradients are still in the cache.
+void Accumulator::Finalize(const Intake& intake) {
+  const auto& [members, extent] = intake.bucket;
+  for (const int i : members) {
+    const bool written = std::exchange(stages_[i], Stage::kFinal) == Stage::kWritten;
+    used_[i] = written || (replica_ > 0 && used_[i]);
+    if (!written) Leaf(i).zero_();
+  }
+  if (compress_) intake.levels[top_].copy_(extent.Of(mean_));
   for (int level = top_; level > top_ - walk_.additions[replica_]; --level)
-    Add(extents_[level - 1][i], extents_[level][i]);
-  if (replica_ + 1 == walk_.additions.size()) on_ready_(i);
+    Add(intake.levels[level - 1], intake.levels[level]);
+  if (replica_ + 1 == walk_.additions.size()) std::ranges::for_each(members, std::ref(on_ready_));
 }
 
 }  // namespace lockstep::trainers

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "trainers/sync/flat_layout.h"
@@ -17,8 +18,10 @@ namespace lockstep::trainers {
 class Accumulator {
  public:
   // Hooks itself into the parameters until it is destroyed. `on_ready` runs once in a step for each parameter, when
-  // its partial sums are final, on autograd's thread or on Backward's.
-  Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool compress, std::function<void(int)> on_ready);
+  // its partial sums are final, on autograd's thread or on Backward's. Gradients wait for the rest of their bucket of
+  // `bucket_bytes`, so that a GPU takes a few launches for each bucket, and not for each parameter.
+  Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool compress, std::function<void(int)> on_ready,
+              int64_t bucket_bytes = 0);
   Accumulator(const Accumulator&) = delete;
   ~Accumulator();
 
@@ -26,7 +29,7 @@ class Accumulator {
   // current. A parameter that a replica never used counts as zeros.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
 
-  // Whether the step's last replica used the parameter.
+  // Whether any of this process's replicas used the parameter in the last step.
   bool used(int i) const { return used_[i]; }
   std::span<const Flat> partials() const { return std::span(stack_).first(walk_.left.size()); }
   // Where the mean goes. Without compression it is the first partial sum.
@@ -34,12 +37,21 @@ class Accumulator {
 
  private:
   class Hook;
-  enum class Stage : char { kEmpty, kLent, kWritten, kFinal };
+  // A claimed leaf has been lent to a layer, or has a gradient waiting for it.
+  enum class Stage : char { kEmpty, kClaimed, kWritten, kFinal };
+
+  // A bucket, and the gradients that wait to go into it.
+  struct Intake {
+    Bucket bucket;
+    std::vector<at::Tensor> levels;  // Its part of each level of the stack.
+    std::vector<std::pair<int, at::Tensor>> waiting;
+  };
 
   const at::Tensor& Leaf(int i) const { return leaves_[compress_ ? 0 : top_][i]; }
   at::Tensor Lend(int i);
   void Receive(int i);
-  void Finalize(int i);
+  void Store(Intake& intake);
+  void Finalize(const Intake& intake);
 
   const FlatLayout& layout_;
   TreeWalk walk_;
@@ -47,8 +59,9 @@ class Accumulator {
   std::function<void(int)> on_ready_;
   Flat mean_;
   std::vector<Flat> stack_;
-  std::vector<std::vector<at::Tensor>> leaves_;   // By level and parameter: where a replica's gradient is written.
-  std::vector<std::vector<at::Tensor>> extents_;  // By level and parameter.
+  std::vector<std::vector<at::Tensor>> leaves_;  // By level and parameter: where a replica's gradient is written.
+  std::vector<Intake> intakes_;
+  std::vector<int> intake_of_;
   std::vector<Stage> stages_;
   std::vector<char> used_;
   size_t replica_ = 0;  // Among this process's.

@@ -1,5 +1,6 @@
 #include "trainers/sync/arithmetic.h"
 
+#include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/add.h>
 
 #include "base/vectorized.h"
@@ -35,6 +36,11 @@ void AddAndDivide(const at::Tensor& a, const at::Tensor& b, int divisor, const a
   }
   at::Tensor sum = result;
   Divide(at::add_out(sum, a, b), divisor);
+}
+
+void AddEach(at::TensorList sums, at::TensorList terms) {
+  if (!sums[0].is_cpu()) return at::_foreach_add_(sums, terms);
+  for (size_t i = 0; i < sums.size(); ++i) Add(sums[i], terms[i]);
 }
 
 void Divide(const at::Tensor& values, int divisor) {

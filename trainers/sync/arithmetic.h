@@ -12,6 +12,9 @@ void AddAndDivide(const at::Tensor& a, const at::Tensor& b, int divisor, const a
 
 inline void Add(const at::Tensor& sum, const at::Tensor& term) { AddAndDivide(sum, term, 1, sum); }
 
+// Adds each term to its sum, on a GPU in one launch.
+void AddEach(at::TensorList sums, at::TensorList terms);
+
 void Divide(const at::Tensor& values, int divisor);
 
 }  // namespace lockstep::trainers

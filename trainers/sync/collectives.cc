@@ -1,7 +1,12 @@
 #include "trainers/sync/collectives.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
 
+#include <algorithm>
+
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "trainers/device/cuda_calls.h"
 
@@ -115,6 +120,37 @@ absl::StatusOr<at::Tensor> Collectives::Stack(const at::Tensor& value, std::stri
   all[rank()].copy_(value);
   RETURN_IF_ERROR(AllGather(all, label));
   return all;
+}
+
+absl::StatusOr<std::vector<std::string>> Collectives::AllGatherOnHost(std::string value, std::string_view label) {
+  if (size() == 1) return std::vector{std::move(value)};
+  if (!blocking()) return communicator_.AllGatherOnHost(std::move(value), label);
+  std::string all(value.size() * size(), 0);
+  RETURN_IF_ERROR(communicator_.AllGather({value.data(), value.size()}, {all.data(), all.size()}, {.label = label}));
+  return std::vector<std::string>(absl::StrSplit(all, absl::ByLength(value.size())));
+}
+
+absl::Status Collectives::IntersectOnHost(std::span<uint8_t> flags, std::string_view label) {
+  if (blocking()) return communicator_.AllReduce({flags.data(), flags.size()}, comm::ReduceOp::kMin, {.label = label});
+  ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, AllGatherOnHost({flags.begin(), flags.end()}, label));
+  for (const std::string& theirs : by_rank) std::ranges::transform(flags, theirs, flags.begin(), std::bit_and());
+  return absl::OkStatus();
+}
+
+absl::Status Collectives::Intersect(std::span<uint8_t> flags, std::string_view label) {
+  if (size() == 1 || blocking()) return IntersectOnHost(flags, label);
+  const bool any = std::ranges::count(flags, 0) < std::ssize(flags);
+  const at::Tensor on_host = at::from_blob(flags.data(), {std::ssize(flags)}, at::kByte);
+  const at::Tensor on_device =
+      any ? on_host.to(device_) : at::zeros(on_host.sizes(), on_host.options().device(device_));
+  RETURN_IF_ERROR(AllReduce(on_device, comm::ReduceOp::kMin, label));
+  if (any) on_host.copy_(on_device);
+  return absl::OkStatus();
+}
+
+absl::Status Collectives::Watch(std::string_view label) {
+  if (size() == 1) return absl::OkStatus();
+  return communicator_.AllReduce({}, comm::ReduceOp::kSum, Options(label));
 }
 
 }  // namespace lockstep::trainers

@@ -5,7 +5,9 @@
 
 #include <array>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "comm/communicator.h"
@@ -38,6 +40,16 @@ class Collectives {
                         std::span<const comm::Slice> from, std::string_view label);
   // Every rank's `value`, along a new first dimension.
   absl::StatusOr<at::Tensor> Stack(const at::Tensor& value, std::string_view label);
+
+  // Every rank's `value`, which has one size on all. It passes through host memory only, so it waits for no stream.
+  absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string value, std::string_view label);
+  // Keeps each flag that all ranks have set, likewise.
+  absl::Status IntersectOnHost(std::span<uint8_t> flags, std::string_view label);
+  // The same on the current stream, where a rank that has set no flag need not wait for the answer.
+  absl::Status Intersect(std::span<uint8_t> flags, std::string_view label);
+
+  // Sends nothing, but has the watchdog see whether the current stream gets this far.
+  absl::Status Watch(std::string_view label);
 
   void Abort(const absl::Status& why) { communicator_.Abort(why); }
 

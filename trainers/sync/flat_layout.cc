@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 namespace lockstep::trainers {
@@ -25,6 +26,22 @@ FlatLayout::FlatLayout(const std::vector<models::NamedTensor>& parameters) {
     extents_[i] = {static_cast<int>(segment - segments_.begin()), segment->count, count};
     segment->count += count;
   }
+}
+
+std::vector<Bucket> FlatLayout::Buckets(int64_t bytes) const {
+  constexpr int64_t kFirstBucketBytes = 1 << 20;
+  std::vector<Bucket> buckets;
+  std::map<int, Bucket> open;  // By segment.
+  for (int i = size() - 1; i >= 0; --i) {
+    Bucket& bucket = open.try_emplace(extent(i).segment, Bucket{{}, extent(i)}).first->second;
+    bucket.members.push_back(i);
+    bucket.extent.count = extent(i).end() - bucket.extent.offset;
+    const int64_t enough = buckets.empty() ? std::min(bytes, kFirstBucketBytes) : bytes;
+    if (bucket.extent.count * parameter(i).element_size() >= enough)
+      buckets.push_back(std::move(open.extract(extent(i).segment).mapped()));
+  }
+  for (auto& [segment, bucket] : open) buckets.push_back(std::move(bucket));
+  return buckets;
 }
 
 Flat FlatLayout::Zeros(std::optional<at::ScalarType> dtype) const {

@@ -23,6 +23,12 @@ struct Extent {
   at::Tensor Of(const Flat& flat) const { return flat[segment].narrow(0, offset, count); }
 };
 
+// Parameters that are neighbours in a Flat.
+struct Bucket {
+  std::vector<int> members;
+  Extent extent;
+};
+
 // Where each trainable parameter lies in a Flat: last parameter first, as gradients mostly arrive in that order, and
 // each aligned to 64 bytes, as BLAS kernels round differently by alignment. The gaps hold zeros.
 class FlatLayout {
@@ -36,6 +42,10 @@ class FlatLayout {
   const Extent& extent(int i) const { return extents_[i]; }  // With the gap after it.
   int64_t bytes(int i) const { return extents_[i].count * parameter(i).element_size(); }
   at::Device device() const { return parameter(0).device(); }
+
+  // All parameters in buckets of at least `bytes`, in the order that these fill. As in PyTorch, the first is small, so
+  // that sending starts early.
+  std::vector<Bucket> Buckets(int64_t bytes) const;
 
   Flat Zeros(std::optional<at::ScalarType> dtype = std::nullopt) const;
   // Shaped and laid out like parameter i.

@@ -47,11 +47,15 @@ class GradientSync {
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
   // Afterwards the current stream may use mean().
   absl::Status Finish();
+  // After Finish, on all ranks: flags the parameters that no replica used. Their mean is zeros, but no gradient.
+  absl::StatusOr<std::vector<uint8_t>> FindUnused();
 
   const Flat& mean() const { return accumulator_.mean(); }
   bool used(int parameter) const { return accumulator_.used(parameter); }
 
  private:
+  const FlatLayout& layout_;
+  Collectives& collectives_;
   bool overlap_;
   bool in_step_ = false;
   std::vector<int> held_;

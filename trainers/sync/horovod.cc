@@ -1,18 +1,17 @@
 // From a step's first gradient to its last, a background thread repeats one cycle:
 //
-//  1. An all-reduce of one byte for each tensor finds those that every rank has ready.
-//  2. The first time a tensor is agreed on, ranks also compare its name, shape and type. The cache then stands for
-//  that.
+//  1. A vote of one byte for each tensor finds those that every rank has ready. It stays in host memory: on a GPU,
+//     ready means enqueued.
+//  2. The first time a tensor is agreed on, ranks also compare its name, shape and type.
 //  3. The agreed tensors are fused into as few reductions as the threshold allows.
 //
 // Ranks need not finish their gradients in the same order, as what is sent follows only from what all have agreed.
-
-#include <ATen/ops/from_blob.h>
 
 #include <algorithm>
 #include <map>
 
 #include "absl/crc/crc32c.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "trainers/sync/courier.h"
@@ -31,6 +30,7 @@ class Horovod final : public Strategy {
         layout_(context.layout),
         fusion_bytes_(fusion_bytes),
         cycle_(std::chrono::duration_cast<Clock::duration>(cycle)),
+        written_(layout_.size()),
         cached_(layout_.size()),
         ready_(layout_.size()),
         courier_(context.collectives) {}
@@ -38,6 +38,7 @@ class Horovod final : public Strategy {
   ~Horovod() override { Hurry(/*abandon=*/true); }
 
   void Ready(int parameter) override {
+    written_[parameter] = {++arrivals_, context_.stream.MarkCompute()};
     {
       const std::lock_guard lock(mutex_);
       ready_[parameter] = 1;
@@ -75,7 +76,7 @@ class Horovod final : public Strategy {
         votes = ready_;
       }
       start = Clock::now();
-      RETURN_IF_ERROR(context_.stream.Run([&] { return Cycle(votes, sent); }));
+      RETURN_IF_ERROR(Cycle(votes, sent));
     }
     return absl::OkStatus();
   }
@@ -91,7 +92,8 @@ class Horovod final : public Strategy {
       for (auto first = tensors.begin(), last = first; first != tensors.end(); first = last) {
         int64_t bytes = layout_.bytes(*last++);
         while (last != tensors.end() && (bytes += layout_.bytes(*last)) <= fusion_bytes_) ++last;
-        RETURN_IF_ERROR(SendFused({first, last}));
+        const int latest = *std::ranges::max_element(first, last, {}, [this](int i) { return written_[i].arrival; });
+        RETURN_IF_ERROR(context_.stream.Run(written_[latest].mark, [&] { return SendFused({first, last}); }));
       }
     }
     return absl::OkStatus();
@@ -100,12 +102,7 @@ class Horovod final : public Strategy {
   absl::Status Negotiate(std::vector<uint8_t>& votes) {
     if (context_.collectives.size() == 1) return absl::OkStatus();
     const Timeline::Span span(context_.timeline, "negotiation", Timeline::Track::kCommunication);
-    const at::Tensor on_host = at::from_blob(votes.data(), {layout_.size()}, at::kByte);
-    const at::Tensor on_device = on_host.to(layout_.device());
-    RETURN_IF_ERROR(
-        context_.collectives.AllReduce(on_device, comm::ReduceOp::kMin, "the negotiation of ready gradients"));
-    on_host.copy_(on_device);
-    return absl::OkStatus();
+    return context_.collectives.IntersectOnHost(votes, "the negotiation of ready gradients");
   }
 
   std::string Signature(int i) const {
@@ -116,21 +113,21 @@ class Horovod final : public Strategy {
 
   absl::Status AdmitToCache(std::span<const int> tensors) {
     std::vector<int> fresh;
-    std::vector<int64_t> checksums;
+    std::string checksums;
     for (const int i : tensors) {
       if (std::exchange(cached_[i], 1)) continue;
       fresh.push_back(i);
-      checksums.push_back(static_cast<uint32_t>(absl::ComputeCrc32c(Signature(i))));
+      absl::StrAppendFormat(&checksums, "%08x", static_cast<uint32_t>(absl::ComputeCrc32c(Signature(i))));
     }
     if (fresh.empty()) return absl::OkStatus();
-    const at::Tensor own = at::from_blob(checksums.data(), {std::ssize(checksums)}, at::kLong).to(layout_.device());
-    ASSIGN_OR_RETURN(at::Tensor all, context_.collectives.Stack(own, "the comparison of new gradients"));
-    all = all.cpu();
-    for (int64_t at = 0; at < all.numel(); ++at) {
-      if (all.const_data_ptr<int64_t>()[at] == checksums[at % fresh.size()]) continue;
+    ASSIGN_OR_RETURN(const std::vector<std::string> by_rank,
+                     context_.collectives.AllGatherOnHost(checksums, "the comparison of new gradients"));
+    for (size_t rank = 0; rank < by_rank.size(); ++rank) {
+      const size_t alike = std::ranges::mismatch(checksums, by_rank[rank]).in1 - checksums.begin();
+      if (alike == checksums.size()) continue;
       return absl::FailedPreconditionError(absl::StrCat("rank ", context_.collectives.rank(), " sends the gradient ",
-                                                        Signature(fresh[at % fresh.size()]), " where rank ",
-                                                        at / fresh.size(), " sends another."));
+                                                        Signature(fresh[alike * fresh.size() / checksums.size()]),
+                                                        " where rank ", rank, " sends another."));
     }
     return absl::OkStatus();
   }
@@ -176,7 +173,15 @@ class Horovod final : public Strategy {
   const FlatLayout& layout_;
   int64_t fusion_bytes_;
   Clock::duration cycle_;
-  bool cycling_ = false;  // The trainer's.
+
+  // The trainer's. The background thread may read a tensor's entry once that is ready.
+  bool cycling_ = false;
+  uint64_t arrivals_ = 0;
+  struct Written {
+    uint64_t arrival = 0;
+    SideStream::Mark mark;
+  };
+  std::vector<Written> written_;
 
   // The background thread's.
   std::vector<uint8_t> cached_;

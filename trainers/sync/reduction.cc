@@ -11,6 +11,27 @@ namespace {
 
 at::Tensor Part(const at::Tensor& whole, comm::Slice slice) { return whole.narrow(0, slice.offset, slice.count); }
 
+// Additions that don't depend on each other. Each adds its second node to its first.
+using Level = std::vector<std::pair<size_t, size_t>>;
+
+std::vector<Level> LevelsOf(const TreeWalk& walk) {
+  struct Subtree {
+    size_t node, height;
+  };
+  std::vector<Subtree> stack;
+  std::vector<Level> levels;
+  for (size_t node = 0; node < walk.additions.size(); ++node) {
+    stack.push_back({node, 0});
+    for (int left = walk.additions[node]; left > 0; --left, stack.pop_back()) {
+      Subtree& sum = stack[stack.size() - 2];
+      sum.height = 1 + std::max(sum.height, stack.back().height);
+      levels.resize(std::max(levels.size(), sum.height));
+      levels[sum.height - 1].emplace_back(sum.node, stack.back().node);
+    }
+  }
+  return levels;
+}
+
 class NativeReduction final : public Reduction {
  public:
   NativeReduction(Collectives& collectives, int replicas, bool divide_first)
@@ -51,7 +72,7 @@ class OrderedReduction final : public Reduction {
       if (rank == rank_) local_walk_ = walk;
     }
     first_node_.push_back(nodes.size());
-    additions_ = WalkTree(nodes, replicas).additions;
+    levels_ = LevelsOf(WalkTree(nodes, replicas));
   }
 
   const TreeWalk& local_walk() const override { return local_walk_; }
@@ -105,16 +126,18 @@ class OrderedReduction final : public Reduction {
     return nodes;
   }
 
+  // Level by level, as a GPU makes all additions of a level in one launch.
   void FinishTree(const std::vector<at::Tensor>& nodes, int divisor, const at::Tensor& result) const {
-    std::vector<at::Tensor> stack;
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      stack.push_back(nodes[i]);
-      for (int left = additions_[i]; left > 0; --left, stack.pop_back()) {
-        const at::Tensor& sum = stack[stack.size() - 2];
-        const bool root = i + 1 == nodes.size() && left == 1;
-        AddAndDivide(sum, stack.back(), root ? divisor : 1, root ? result : sum);
+    for (const Level& level : std::span(levels_).first(levels_.size() - 1)) {
+      std::vector<at::Tensor> sums, terms;
+      for (const auto [sum, term] : level) {
+        sums.push_back(nodes[sum]);
+        terms.push_back(nodes[term]);
       }
+      AddEach(sums, terms);
     }
+    const auto [left, right] = levels_.back()[0];
+    AddAndDivide(nodes[left], nodes[right], divisor, result);
   }
 
   absl::Status Spread(const at::Tensor& values, std::vector<comm::Slice> slices, std::string_view label) {
@@ -128,7 +151,7 @@ class OrderedReduction final : public Reduction {
   int replicas_, rank_, size_;
   TreeWalk local_walk_;
   std::vector<size_t> first_node_;  // By rank, and one past the last.
-  std::vector<int> additions_;      // Of the walk over all ranks' partial sums.
+  std::vector<Level> levels_;       // Of the tree over all ranks' partial sums.
   size_t rounds_ = 0;               // The most partial sums that any rank has.
   Scratch inbox_;
 };

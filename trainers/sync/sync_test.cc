@@ -188,6 +188,27 @@ TEST(GradientSync, ARankThatFailsInMidStepEndsTheOthers) {
   }
 }
 
+// As on a GPU.
+TEST(Accumulator, TakesWholeBucketsToTheSameBits) {
+  for (const bool compress : {false, true}) {
+    for (const int64_t bucket_bytes : {5000, 1 << 20}) {
+      const Toy toy;
+      const FlatLayout layout(toy.parameters);
+      std::vector<int> ready;
+      Accumulator accumulator(
+          layout, WalkLeaves({0, 3}, 3), compress, [&](int i) { ready.push_back(i); }, bucket_bytes);
+      for (int replica = 0; replica < 3; ++replica) {
+        for (int batch = 0; batch < 2; ++batch) accumulator.Backward(toy.Loss(replica, batch), {}, batch == 1);
+      }
+      EXPECT_THAT(ready, testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5));
+      for (int i = 0; i < layout.size(); ++i) {
+        EXPECT_TRUE(layout.View(accumulator.partials()[0], i).equal(toy.Sum(i, 0, 3, compress))) << i;
+        EXPECT_TRUE(accumulator.used(i));
+      }
+    }
+  }
+}
+
 TEST(Accumulator, LayersWriteStraightIntoItAndTiedWeightsAddUp) {
   const at::Tensor weight = Random({5, 5}, 0).requires_grad_(), bias = Random({5}, 1).requires_grad_(),
                    x = Random({3, 5}, 2);
