@@ -111,6 +111,11 @@ absl::Status TryPlugin(comm::Job& job, const comm::Plugin& plugin, const experim
     trainers::PrepareProcess({.device = device});
   }
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job.Connect(plugin, gpu));
+  if (job.size() == 1) {
+    absl::PrintF("%-10s %s starts, but one process has nothing to add up, so no all-reduce was tried\n", "ok",
+                 plugin.info().name);
+    return absl::OkStatus();
+  }
   const at::Tensor values = at::full({1 << 16}, job.rank() + 1, at::TensorOptions(device).dtype(at::kLong));
   RETURN_IF_ERROR(
       trainers::Collectives(*communicator, device).AllReduce(values, comm::ReduceOp::kSum, "the doctor's all-reduce"));

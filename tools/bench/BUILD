@@ -10,12 +10,14 @@ cc_library(
     deps = [
         ":bench_settings",
         ":direct",
+        ":gpu_memory",
         ":measurement",
         "//base:files",
         "//base:status",
         "//base:text",
         "//comm:job",
         "//comm:plugin",
+        "//models:torch_errors",
         "//tools:command",
         "//tools/launcher",
         "//tools/launcher:cluster_flags",
@@ -41,6 +43,22 @@ cc_library(
     name = "direct",
     hdrs = ["direct.h"],
     deps = ["//comm/abi"],
+)
+
+cc_library(
+    name = "gpu_memory",
+    srcs = ["gpu_memory.cc"],
+    hdrs = ["gpu_memory.h"],
+    copts = ["-Og"],
+    deps = [
+        ":measurement",
+        "//base:status",
+        "//trainers/device:cuda_calls",
+        "//trainers/device:gpus",
+        "//trainers/device:setup",
+        "@deps//:absl",
+        "@torch",
+    ],
 )
 
 cc_library(

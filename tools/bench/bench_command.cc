@@ -14,8 +14,10 @@
 #include "base/text.h"
 #include "comm/job.h"
 #include "comm/plugin.h"
+#include "models/torch_errors.h"
 #include "tools/bench/bench_settings.h"
 #include "tools/bench/direct.h"
+#include "tools/bench/gpu_memory.h"
 #include "tools/bench/measurement.h"
 #include "tools/launcher/cluster_flags.h"
 #include "tools/launcher/launcher.h"
@@ -98,19 +100,23 @@ absl::Status RunTrials(const BenchSettings& settings, const comm::Plugin& plugin
     if (job.rank() == 0) fputs(text.c_str(), stdout), fflush(stdout);
   };
   RETURN_IF_ERROR(job.Agree(CheckFits(settings, job)));
-  ASSIGN_OR_RETURN(comm::Communicator * communicator, job.Connect(plugin));
+  const absl::StatusOr<int> gpu = plugin.info().host_memory ? -1 : TakeGpu(job.local_rank());
+  RETURN_IF_ERROR(job.Agree(gpu.status()));
+  ASSIGN_OR_RETURN(comm::Communicator * communicator, job.Connect(plugin, *gpu));
   const DirectLibrary* direct = settings.direct ? LoadDirect(plugin.info()) : nullptr;
   RETURN_IF_ERROR(job.RequireSame({{"the library for --direct", direct == nullptr ? "absent" : "present"}}));
   if (direct != nullptr) RETURN_IF_ERROR(ConnectDirect(*direct, plugin, job));
 
   const std::set<std::string> hosts(job.hosts().begin(), job.hosts().end());
   print(absl::StrCat("# ", plugin.info().name, " (", plugin.info().library_version, "), ", Counted(job.size(), "rank"),
-                     " on ", Counted(std::ssize(hosts), "host"), ", interface ", job.interface(), "\n"));
+                     " on ", Counted(std::ssize(hosts), "host"), ", interface ", job.interface(),
+                     *gpu < 0 ? "" : ", GPU memory", "\n"));
   int64_t wrong = 0;
   std::optional<Collective> heading;
   for (const Trial& trial : settings.trials) {
     if (std::exchange(heading, trial.collective) != trial.collective) print(Heading(trial.collective));
-    ASSIGN_OR_RETURN(const Measurement result, Measure(trial, *communicator, direct));
+    const std::unique_ptr<Memory> memory = *gpu < 0 ? nullptr : NewGpuMemory(*gpu);
+    ASSIGN_OR_RETURN(const Measurement result, Measure(trial, *communicator, direct, memory.get()));
     print(Row(trial, result, job.size()));
     wrong += result.wrong.value_or(0);
   }
@@ -121,7 +127,8 @@ absl::Status RunTrials(const BenchSettings& settings, const comm::Plugin& plugin
 
 absl::StatusOr<int> Launch(const BenchSettings& settings, const Cluster& cluster, const comm::Plugin& plugin,
                            const Arguments& arguments) {
-  const int total = settings.processes.value_or(std::max(2, cluster.nnodes));
+  ASSIGN_OR_RETURN(const int gpus, plugin.info().host_memory ? 0 : CountGpus());
+  const int total = settings.processes.value_or(gpus > 0 ? gpus * cluster.nnodes : std::max(2, cluster.nnodes));
   if (!cluster.nproc_per_node && total % cluster.nnodes != 0) {
     return Invalid("--processes is ", total, ", which can't be split evenly over ", cluster.nnodes, " nodes.");
   }
@@ -137,17 +144,13 @@ absl::StatusOr<int> Bench(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const auto environment, WorkerEnvironment(cluster));
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(settings.comm));
-  if (!plugin.info().host_memory) {
-    return Invalid("bench times buffers in host memory, which the ", plugin.info().name,
-                   " plugin doesn't take.\nFor NCCL, use nccl-tests.");
-  }
   if (!environment) return Launch(settings, cluster, plugin, arguments);
 
   const auto job = comm::Job::Join(environment, settings.job_options);
   absl::Status status = job.status();
   if (status.ok()) {
     status = (*job)->RequireSame(Facts(settings, arguments));
-    if (status.ok()) status = RunTrials(settings, plugin, **job);
+    if (status.ok()) status = models::CatchTorchErrors([&] { return RunTrials(settings, plugin, **job); });
     status = status.ok() ? (*job)->Leave() : (*job)->Fail(status);
   }
   comm::PrintErrorOnce(status);

@@ -104,8 +104,8 @@ absl::StatusOr<std::vector<Trial>> Trials(const Arguments& arguments) {
 std::vector<Flag> BenchFlags() {
   constexpr char kGroup[] = "As in nccl-tests";
   return {
-      {"comm", "NAME|PATH", "The plugin, one that takes host memory. [mpi]"},
-      {"processes", "N", "Ranks, on all nodes together. [2, or one a node]"},
+      {"comm", "NAME|PATH", "The plugin. nccl is timed on GPU memory, the others on the host's. [mpi]"},
+      {"processes", "N", "Ranks, on all nodes together. [2, or one a node; for nccl, one a GPU]"},
       {"direct", "", "Also time the library called directly, for gloo and mpi. [on]"},
       {"interface", "NAME", "The network interface. [the one that routes to the first node]"},
       {"timeout", "SECONDS", "How long to wait for a rank that is missing or silent. [60]"},

@@ -1,6 +1,7 @@
 #include "tools/bench/measurement.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <chrono>
 #include <cstring>
@@ -35,30 +36,35 @@ uint64_t Bits(int value, DataType dtype) {
   }
 }
 
+// A GPU's collectives are only enqueued.
+absl::Status AwaitGpu(comm::Communicator& communicator) {
+  return communicator.cuda_device() < 0 ? absl::OkStatus() : communicator.Wait({.sequence = UINT64_MAX});
+}
+
 // One trial's buffers, and the values that belong in them. All are whole numbers below 256, exact in every type.
 class Workload {
  public:
-  Workload(const Trial& trial, comm::Communicator& communicator)
-      : trial_(trial), communicator_(communicator), ranks_(communicator.size()), width_(comm::SizeOf(trial.dtype)) {
+  Workload(const Trial& trial, comm::Communicator& communicator, Memory& memory)
+      : trial_(trial),
+        communicator_(communicator),
+        memory_(memory),
+        ranks_(communicator.size()),
+        width_(comm::SizeOf(trial.dtype)) {
     const bool shared_out = Is(Collective::kAllGather) || Is(Collective::kAllToAll);
     const size_t shares = shared_out ? ranks_ : 1;
     count_ = Is(Collective::kBarrier) ? 0 : trial.bytes / width_ / shares;
     receive_.resize(count_ * shares * width_);
     send_.resize(Is(Collective::kAllToAll) ? receive_.size() : shared_out ? count_ * width_ : 0);
     for (int rank = 0; rank < ranks_; ++rank) slices_.push_back({rank * count_, count_});
+    Upload();
   }
 
   size_t count() const { return count_; }
   DirectCall direct_call() { return {trial_.collective, send_.data(), receive_.data(), receive_.size(), trial_.root}; }
 
-  absl::Status Run() {
-    const comm::Buffer send{send_.data(), send_.size() / width_, trial_.dtype};
-    const comm::Buffer receive{receive_.data(), receive_.size() / width_, trial_.dtype};
-    if (Is(Collective::kAllReduce)) return communicator_.AllReduce(receive, trial_.op);
-    if (Is(Collective::kBroadcast)) return communicator_.Broadcast(receive, trial_.root);
-    if (Is(Collective::kAllGather)) return communicator_.AllGather(send, receive);
-    if (Is(Collective::kAllToAll)) return communicator_.AllToAll(send, slices_, receive, slices_);
-    return communicator_.Barrier();
+  absl::Status Run(int times) {
+    for (int i = 0; i < times; ++i) RETURN_IF_ERROR(RunOnce());
+    return AwaitGpu(communicator_);
   }
 
   absl::StatusOr<int64_t> CountWrong() {
@@ -68,7 +74,9 @@ class Workload {
       const uint64_t bits = Bits(Input(communicator_.rank(), i), trial_.dtype);
       memcpy(&input[i * width_], &bits, width_);
     }
-    RETURN_IF_ERROR(Run());
+    Upload();
+    RETURN_IF_ERROR(Run(1));
+    memory_.Download(receive_);
     int64_t wrong = 0;
     for (size_t i = 0; i < receive_.size() / width_; ++i) {
       const uint64_t bits = Bits(Output(i), trial_.dtype);
@@ -78,6 +86,21 @@ class Workload {
   }
 
  private:
+  void Upload() {
+    send_buffer_ = {memory_.Upload(send_), send_.size() / width_, trial_.dtype};
+    receive_buffer_ = {memory_.Upload(receive_), receive_.size() / width_, trial_.dtype};
+  }
+
+  absl::Status RunOnce() {
+    const comm::CallOptions options{.stream = memory_.stream()};
+    if (Is(Collective::kAllReduce)) return communicator_.AllReduce(receive_buffer_, trial_.op, options);
+    if (Is(Collective::kBroadcast)) return communicator_.Broadcast(receive_buffer_, trial_.root, options);
+    if (Is(Collective::kAllGather)) return communicator_.AllGather(send_buffer_, receive_buffer_, options);
+    if (Is(Collective::kAllToAll))
+      return communicator_.AllToAll(send_buffer_, slices_, receive_buffer_, slices_, options);
+    return communicator_.Barrier(options);
+  }
+
   bool Is(Collective collective) const { return trial_.collective == collective; }
 
   // In a reduction, one rank has a peak at each element and the others have 1. Only 200 of them do in a sum.
@@ -100,11 +123,13 @@ class Workload {
 
   const Trial trial_;
   comm::Communicator& communicator_;
+  Memory& memory_;
   const int ranks_;
   const size_t width_;
   size_t count_;
   std::vector<char> send_;
   std::vector<char> receive_;
+  comm::Buffer send_buffer_, receive_buffer_;
   std::vector<comm::Slice> slices_;
 };
 
@@ -119,17 +144,20 @@ struct Contender {
   }
 };
 
-absl::Status Race(const Trial& trial, comm::Communicator& communicator, std::vector<Contender>& contenders) {
+absl::Status Race(const Trial& trial, comm::Communicator& communicator, Memory& memory,
+                  std::vector<Contender>& contenders) {
   for (Contender& contender : contenders) RETURN_IF_ERROR(contender.run(trial.warmup_iterations));
   const auto deadline = std::chrono::steady_clock::now() + kTimeForBatches;
   for (int batch = 0; batch < kMostBatches; ++batch) {
     if (batch >= kFewestBatches) {
-      uint8_t late = std::chrono::steady_clock::now() > deadline;
-      RETURN_IF_ERROR(communicator.Broadcast({&late, 1, DataType::kUint8}, 0));
-      if (late) break;
+      ASSIGN_OR_RETURN(
+          const std::vector<std::string> late,
+          communicator.AllGatherOnHost(std::chrono::steady_clock::now() > deadline ? "late" : "", "bench's vote"));
+      if (!late[0].empty()) break;
     }
     for (Contender& contender : contenders) {
-      RETURN_IF_ERROR(communicator.Barrier());
+      RETURN_IF_ERROR(communicator.Barrier({.stream = memory.stream()}));
+      RETURN_IF_ERROR(AwaitGpu(communicator));
       const auto start = std::chrono::steady_clock::now();
       RETURN_IF_ERROR(contender.run(trial.iterations));
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -141,13 +169,13 @@ absl::Status Race(const Trial& trial, comm::Communicator& communicator, std::vec
 
 }  // namespace
 
-absl::StatusOr<Measurement> Measure(const Trial& trial, comm::Communicator& communicator, const DirectLibrary* direct) {
-  Workload workload(trial, communicator);
+absl::StatusOr<Measurement> Measure(const Trial& trial, comm::Communicator& communicator, const DirectLibrary* direct,
+                                    Memory* gpu_memory) {
+  Memory host_memory;
+  Memory& memory = gpu_memory != nullptr ? *gpu_memory : host_memory;
+  Workload workload(trial, communicator, memory);
   const DirectCall call = workload.direct_call();
-  std::vector<Contender> contenders = {{[&](int times) {
-    for (int i = 0; i < times; ++i) RETURN_IF_ERROR(workload.Run());
-    return absl::OkStatus();
-  }}};
+  std::vector<Contender> contenders = {{[&](int times) { return workload.Run(times); }}};
   LockstepError error{};
   const bool like_direct =
       trial.collective != Collective::kAllReduce || (trial.dtype == DataType::kFloat32 && trial.op == ReduceOp::kSum);
@@ -159,15 +187,23 @@ absl::StatusOr<Measurement> Measure(const Trial& trial, comm::Communicator& comm
     }});
   }
   // The buffers still hold zeros, which no number of reductions overflows.
-  RETURN_IF_ERROR(Race(trial, communicator, contenders));
+  RETURN_IF_ERROR(Race(trial, communicator, memory, contenders));
   ASSIGN_OR_RETURN(const int64_t wrong, trial.check ? workload.CountWrong() : 0);
 
-  double totals[] = {contenders.front().Median(), contenders.back().Median(), static_cast<double>(wrong)};
-  RETURN_IF_ERROR(communicator.AllReduce({totals, std::size(totals), DataType::kFloat64}));
+  // Not through the plugin, which is the one in doubt.
+  const std::array<double, 3> own = {contenders.front().Median(), contenders.back().Median(),
+                                     static_cast<double>(wrong)};
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> by_rank,
+      communicator.AllGatherOnHost({reinterpret_cast<const char*>(own.data()), sizeof own}, "bench's results"));
+  std::array<double, 3> totals = {}, theirs = {};
+  for (const std::string& bytes : by_rank) {
+    bytes.copy(reinterpret_cast<char*>(theirs.data()), sizeof theirs);
+    std::ranges::transform(totals, theirs, totals.begin(), std::plus());
+  }
   Measurement result{.bytes = call.size, .count = workload.count(), .seconds = totals[0] / communicator.size()};
   if (contenders.size() > 1) result.direct_seconds = totals[1] / communicator.size();
-  // The total crosses the very plugin in doubt, so it mustn't hide this rank's own count.
-  if (trial.check) result.wrong = std::max(wrong, static_cast<int64_t>(totals[2]));
+  if (trial.check) result.wrong = totals[2];
   return result;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "comm/communicator.h"
@@ -30,8 +31,19 @@ struct Measurement {
   std::optional<int64_t> wrong;  // Elements, on all ranks together.
 };
 
+// The memory that a communicator's buffers lie in. This one is the host's.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  // Where `values` now lie in this memory. Each vector keeps its place for as long as this object lives.
+  virtual void* Upload(std::vector<char>& values) { return values.data(); }
+  virtual void Download(std::vector<char>& /*values*/) {}
+  virtual void* stream() const { return nullptr; }
+};
+
 // All ranks must call it alike. Batches through `communicator` alternate with batches of `direct`, if that isn't null.
-absl::StatusOr<Measurement> Measure(const Trial& trial, comm::Communicator& communicator, const DirectLibrary* direct);
+absl::StatusOr<Measurement> Measure(const Trial& trial, comm::Communicator& communicator, const DirectLibrary* direct,
+                                    Memory* gpu_memory = nullptr);
 
 // nccl-tests' factor from a collective's bandwidth to that of the busiest link.
 double BusFactor(Collective collective, int ranks);
