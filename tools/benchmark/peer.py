@@ -1,6 +1,6 @@
 """Trains a recipe with PyTorch DDP or Horovod, one replica a process, and prints a line of JSON for each epoch.
 
-Horovod's environment has Python 3.9. With --tuned, nothing but PyTorch is needed.
+Horovod's environment has Python 3.9. With --tuned or --stock, nothing but PyTorch is needed.
 """
 
 from __future__ import annotations
@@ -101,7 +101,7 @@ def make_epochs(
     images, labels = (torch.frombuffer(part, dtype=torch.uint8) for part in split)
     images, labels = images.view(-1, *recipe.shape), labels.long()
     sampler = DistributedSampler(labels, num_replicas=group.size, rank=group.rank)
-    if args.tuned:
+    if args.tuned or args.stock:
         pixels, targets = images.to(device).div(255), labels.to(device)
 
         def batches() -> Iterable[Batch]:
@@ -124,7 +124,7 @@ def choose_device(args: argparse.Namespace) -> torch.device:
     if args.device == "cpu":
         return torch.device("cpu")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    torch.backends.cudnn.benchmark = args.tuned
+    torch.backends.cudnn.benchmark = args.tuned or args.stock
     torch.backends.cudnn.allow_tf32 = False  # As Lockstep's fp32.
     return torch.device("cuda", torch.cuda.current_device())
 
@@ -138,6 +138,8 @@ def main() -> None:
     parser.add_argument("--steps-per-epoch", type=int)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--tuned", action="store_true", help="resident data, bucket views, channels-last")
+    parser.add_argument("--stock", action="store_true", help="resident data, but the default buckets and layout")
+    parser.add_argument("--compile", action="store_true", help="torch.compile the model; the first epoch pays for it")
     args = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -145,6 +147,8 @@ def main() -> None:
     group = Ddp(device) if args.framework == "ddp" else Horovod()
     torch.manual_seed(0)
     model, sgd = group.prepare(make_model(datasets.RECIPES[args.recipe]).to(device), args.tuned)
+    if args.compile:
+        model = torch.compile(model, dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)
     batches_of = make_epochs(args, group, device)
     for epoch in range(args.epochs):
         losses, sizes, start = [], [], time.perf_counter()

@@ -1,29 +1,27 @@
 load("@gloo//:build.bzl", "WITH_GLOO")
 load("@torch//:build.bzl", "LOCKED", "ROOT", "WITH_CUDA")
 
+CHECKS = glob(["*.py"]) + [
+    "//comm_plugins/conformance:lockstep-conformance",
+    "//experiments:pinned",
+    "//tools:lockstep",
+    "//tools/benchmark:peer",
+]
+
+sh_binary(
+    name = "acceptance",
+    srcs = ["start"],
+    data = CHECKS,
+)
+
 sh_binary(
     name = "bundle",
     srcs = ["pack"],
-    data = glob(["*.py"]) + [
-        "accept",
-        "//comm_plugins/conformance:lockstep-conformance",
-        "//experiments:pinned",
-        "//tools:lockstep",
-        "//tools/benchmark:peer",
-    ],
+    data = CHECKS + ["accept"],
     env = {"TORCH": ROOT if WITH_CUDA and WITH_GLOO and not LOCKED else ""},
 )
 
-sh_test(
+test_suite(
     name = "training_test",
-    size = "large",
-    srcs = ["training_test.sh"],
-    data = [
-        "//experiments:pinned",
-        "//tools:lockstep",
-    ],
-    tags = [
-        "exclusive",
-        "gpu",
-    ],
+    tests = ["//tools/gpu/tests:training_test"],
 )

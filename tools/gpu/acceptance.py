@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tools.benchmark import runs
 from tools.gpu import checks
-from tools.gpu.host import BUNDLE, Host
+from tools.gpu.host import ROOT, Host
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,8 +24,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--device", choices=["cuda", "cpu"], default="cuda", help="cpu: tiny runs, Gloo for NCCL [cuda]"
     )
-    parser.add_argument("--data-dir", type=Path, help="MNIST and CIFAR-10, unpacked, for the timings [noise]")
-    parser.add_argument("--minutes", type=float, default=7.8, help="checks fail once this time is up [7.8]")
+    parser.add_argument("--tiny", action="store_true", help="a few steps of small batches, as on the CPU")
+    parser.add_argument("--no-peers", action="store_true", help="time Lockstep alone, with no need of PyTorch")
+    parser.add_argument("--data-dir", type=Path, help="MNIST and CIFAR-10, unpacked, for the pinned recipes [noise]")
+    parser.add_argument("--minutes", type=float, default=9.5, help="checks fail once this time is up [9.5]")
     return parser.parse_args()
 
 
@@ -33,8 +35,8 @@ def run_check(name: str, suite: checks.Checks) -> list[str]:
     start = time.monotonic()
     try:
         result, found = "ok", checks.ALL[name](suite)
-    except checks.NeedsGpu:
-        result, found = "not run", "it needs a GPU"
+    except checks.NotRun as reason:
+        result, found = "not run", str(reason)
     except (checks.CheckError, runs.RunError) as error:
         result, found = "FAILED", str(error)
     print(f"{result:7} {name}: {found}", flush=True)
@@ -43,11 +45,12 @@ def run_check(name: str, suite: checks.Checks) -> list[str]:
 
 def accept(args: argparse.Namespace, scratch: Path) -> bool:
     data = args.data_dir and args.data_dir.resolve()
-    os.chdir(BUNDLE)  # The peer's Python looks for modules in the current folder first.
+    os.chdir(ROOT)  # The peer's Python looks for modules in the current folder first.
     host = Host(args.device, scratch, args.minutes)
     print(host.description, flush=True)
-    suite = checks.Checks(host, data)
+    suite = checks.Checks(host, data, tiny=args.tiny or not host.gpus, peers=not args.no_peers)
     rows = [run_check(name, suite) for name in checks.ALL if name in args.checks]
+    print(f"\nFor a bug report:\n\n```\n{host.description}```")
     runs.print_table([[f"on {args.device}", "result", "seconds", "found"], *rows], right_aligned=[2])
     return all(row[1] != "FAILED" for row in rows)
 

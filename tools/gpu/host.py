@@ -1,4 +1,4 @@
-"""The bundle's programs, started on this host's PyTorch wheel."""
+"""The programs to check: a bundle's, started on this host's PyTorch wheel, or those that Bazel has built."""
 
 import importlib.util
 import json
@@ -10,9 +10,12 @@ from pathlib import Path
 
 from tools.benchmark import runs
 
-BUNDLE = Path(__file__).resolve().parents[2]
-LOCKSTEP = BUNDLE / "bin/lockstep"
-SECONDS_FOR_A_COMMAND = 150
+ROOT = Path(__file__).absolute().parents[2]
+IN_BUNDLE = (ROOT / "torch-version").exists()
+LOCKSTEP = ROOT / ("bin/lockstep" if IN_BUNDLE else "tools/lockstep")
+CONFORMANCE = ROOT / ("bin" if IN_BUNDLE else "comm_plugins/conformance") / "lockstep-conformance"
+# So that one command that hangs leaves time for other checks.
+SHARE_OF_TIME_FOR_A_COMMAND = 1 / 3
 # NCCL lets ranks share a GPU only if it takes them for different hosts.
 AS_OWN_HOST = 'NCCL_HOSTID=rank-$LOCKSTEP_RANK NCCL_SOCKET_IFNAME=lo exec "$@"'
 
@@ -32,7 +35,7 @@ class Run:
 
 def find_wheel() -> Path:
     """The folder that holds `torch` and `nvidia`."""
-    wanted = (BUNDLE / "torch-version").read_text().strip()
+    wanted = (ROOT / "torch-version").read_text().strip()
     way_out = f"Run `pip install torch=={wanted.split('+')[0]}`, or set PYTHON to a Python that has it."
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
@@ -49,8 +52,9 @@ class Host:
         self.device, self.scratch = device, scratch
         self.deadline = time.monotonic() + 60 * minutes
         self.plugin = "nccl" if device == "cuda" else "gloo"
-        self.wheel = find_wheel()
-        folders = [self.wheel / "torch/lib", *sorted(self.wheel.glob("nvidia/*/lib"))]
+        self.seconds_for_a_command = 60 * minutes * SHARE_OF_TIME_FOR_A_COMMAND
+        self.wheel = find_wheel() if IN_BUNDLE else None
+        folders = [self.wheel / "torch/lib", *sorted(self.wheel.glob("nvidia/*/lib"))] if self.wheel else []
         # A container may name the driver's folder there.
         search_path = [*map(str, folders), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
         self.variables = {"LD_LIBRARY_PATH": ":".join(search_path), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -66,7 +70,11 @@ class Host:
         left = self.deadline - time.monotonic()
         if left <= 0:
             raise runs.RunError("the time is up. Raise --minutes, or choose --checks.")
-        return runs.run(command, self.variables | variables, min(left, SECONDS_FOR_A_COMMAND))
+        return runs.run(command, self.variables | variables, min(left, self.seconds_for_a_command))
+
+    def plugin_file(self) -> Path:
+        folder = "lib/lockstep" if IN_BUNDLE else f"comm_plugins/{self.plugin}"
+        return ROOT / folder / f"liblockstep_{self.plugin}.so"
 
     def start(self, arguments: list[str], processes: int, comm: str, **variables: str) -> None:
         command = [LOCKSTEP, "train", *arguments, f"--processes={processes}", f"--comm={comm}"]
@@ -80,7 +88,7 @@ class Host:
         self.started += 1
         run = Run(self.scratch / f"run-{self.started}")
         file, *flags = recipe
-        arguments = [str(BUNDLE / "experiments" / file), f"--device={self.device}", "--keep-checkpoints=1", *flags]
+        arguments = [str(ROOT / "experiments" / file), f"--device={self.device}", "--keep-checkpoints=1", *flags]
         self.start([*arguments, f"--out={run.folder}"], processes, comm or self.plugin, **variables)
         return run
 

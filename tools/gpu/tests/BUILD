@@ -1,0 +1,80 @@
+# Tests tagged `gpu` run on a GPU or on its double, and those tagged `gpu-double` only on the double.
+load("@torch//:build.bzl", "WITH_CUDA")
+load("//comm_plugins/kit:plugin.bzl", "only_if")
+
+COMMAND = [
+    "//experiments:pinned",
+    "//tools:lockstep",
+]
+
+sh_test(
+    name = "training_test",
+    size = "large",
+    srcs = ["training_test.sh"],
+    data = COMMAND,
+    tags = [
+        "exclusive",
+        "gpu",
+    ],
+    visibility = ["//tools/gpu:__pkg__"],
+)
+
+cc_test(
+    name = "library_test",
+    srcs = ["library_test.cc"],
+    data = ["//comm_plugins"],
+    tags = ["gpu"],
+    target_compatible_with = only_if(WITH_CUDA),
+    deps = [
+        "//base:testing",
+        "//comm/testing:ranks",
+        "//models:layers",
+        "//trainers:data_parallel",
+        "//trainers/device:cuda_calls",
+        "//trainers/sync:gradient_sync",
+        "@deps//:gtest_main",
+        "@torch",
+        "@torch//:cudart",
+    ],
+)
+
+cc_binary(
+    name = "awkward_models",
+    testonly = True,
+    srcs = ["awkward_models.cc"],
+    copts = ["-O0"],
+    data = ["//comm_plugins"],
+    target_compatible_with = only_if(WITH_CUDA),
+    deps = [
+        "//models:layers",
+        "//models:make_model",
+        "//tools:cli",
+        "@torch",
+    ],
+)
+
+sh_test(
+    name = "failures_test",
+    size = "large",
+    srcs = ["failures_test.sh"],
+    data = [
+        ":awkward_models",
+        "//experiments:pinned",
+        "//tools/gpu/double:run",
+    ],
+    tags = [
+        "exclusive",
+        "gpu-double",
+    ],
+)
+
+sh_test(
+    name = "placements_test",
+    size = "enormous",
+    srcs = ["placements_test.sh"],
+    data = COMMAND + ["//tools/gpu/double:run"],
+    tags = [
+        "exclusive",
+        "gpu-double",
+    ],
+)
