@@ -39,6 +39,7 @@ cc_library(
     name = "launch_environment",
     srcs = ["launch_environment.cc"],
     hdrs = ["launch_environment.h"],
+    implementation_deps = [":host_name"],
     visibility = ["//visibility:public"],
     deps = [
         ":ancestry",
@@ -141,6 +142,19 @@ cc_library(
     visibility = [
         "//comm:__subpackages__",
         "//tools:__subpackages__",
+    ],
+    deps = [
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "host_name",
+    hdrs = ["host_name.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools/launcher:__pkg__",
     ],
     deps = [
         "//base:status",
@@ -321,6 +335,7 @@ cc_test(
     data = ["//comm_plugins/mpi:liblockstep_mpi.so"],
     deps = [
         ":communicator",
+        ":diagnosis",
         ":job",
         ":launch_environment",
         ":network",

@@ -9,6 +9,7 @@
 
 #include "base/testing.h"
 #include "comm/abi/lockstep_comm.h"
+#include "comm/diagnosis.h"
 #include "comm/network.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
@@ -95,6 +96,13 @@ TEST(Communicator, GivesTheRootCauseAndNotTheLibrarysEcho) {
   EXPECT_TRUE(absl::IsResourceExhausted(results[2]));
 }
 
+TEST(Communicator, QuotesTheOneLibraryErrorAmongItsEchoes) {
+  const absl::Status echo = absl::UnavailableError("the peer hung up.\nLook at it.");
+  const absl::Status cause = absl::UnavailableError("the card is on fire.\nPut it out.");
+  EXPECT_EQ(LibraryError({{2, echo}, {1, cause}, {0, echo}}, {"a", "a", "a"}).message(),
+            "rank 1 on a: the card is on fire.\nPut it out.\nranks 0, 2 on a: the peer hung up.");
+}
+
 TEST(Communicator, AbortEndsAnotherThreadsCall) {
   const auto results = RunRanks(2, [](Job& job, Communicator& communicator) {
     if (job.rank() == 1) return job.Agree(absl::OkStatus());
@@ -132,6 +140,12 @@ TEST(Watchdog, EndsRanksThatWaitForEachOther) {
   };
   EXPECT_THAT(RunRanks(2, crossed, TestMemory::kHost, {.timeout = 2s}),
               Each(AllOf(FailsWith("waited for each other"), FailsWith("in all-reduce"), FailsWith("in barrier #1"))));
+}
+
+TEST(Watchdog, BlamesTheNetworkWhenOneRankIsACollectiveAhead) {
+  const absl::Status stuck = CheckNotStuck({{{{7, 6, "all-to-all #7"}}}, {{{8, 7, "all-gather #8"}}}}, {"a", "b"}, 10);
+  EXPECT_THAT(stuck, FailsWith("the plugin's network"));
+  EXPECT_TRUE(absl::IsUnavailable(stuck));
 }
 
 TEST(Watchdog, WarnsOfASlowRankButDoesNotFail) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -13,9 +14,11 @@ namespace lockstep::comm {
 namespace {
 
 constexpr size_t kMostListed = 8;
+constexpr char kCheckNetwork[] =
+    "\nCheck the plugin's network (firewall, --interface), or raise --timeout if it is that slow.";
 constexpr char kSameOrder[] = "\nEvery rank must run the same collectives in the same order, so as many batches too.";
 
-// Ranks that share a text, in order of their lowest rank.
+// Ranks that share a text, in the order of their first Add.
 class Groups {
  public:
   void Add(const std::string& text, int rank) {
@@ -24,6 +27,10 @@ class Groups {
     groups_[entry->second].second.push_back(rank);
   }
   size_t size() const { return groups_.size(); }
+  // No Add may follow.
+  void PutRarestFirst() {
+    std::ranges::stable_sort(groups_, {}, [](const auto& group) { return group.second.size(); });
+  }
 
   template <typename Format>
   std::string Join(std::string_view separator, Format format) const {
@@ -49,6 +56,20 @@ bool IsAhead(const Activity& other, const Activity& waiter) {
     if (other.progress[i].started > waiter.progress[i].started) return true;
   }
   return false;
+}
+
+// Whether all ranks are in collectives of one communicator that match, so that only bytes can be missing. Some may be a
+// collective ahead, as it needn't end on all at once.
+bool WaitForBytes(const std::vector<Activity>& activities) {
+  std::set<size_t> communicators;
+  std::map<uint64_t, std::string> pending;  // By the number of collectives before it.
+  for (const Activity& one : activities) {
+    const auto busy = std::ranges::find_if(one.progress, [](const Progress& any) { return !any.pending.empty(); });
+    if (busy == one.progress.end()) return false;
+    communicators.insert(busy - one.progress.begin());
+    if (pending.emplace(busy->finished, busy->pending).first->second != busy->pending) return false;
+  }
+  return communicators.size() == 1;
 }
 
 std::string Seconds(double seconds) { return absl::StrFormat("%.*f s", seconds < 10 ? 1 : 0, seconds); }
@@ -116,9 +137,12 @@ absl::Status CheckNotStuck(const std::vector<Activity>& activities, const std::v
   if (!std::ranges::all_of(activities, &Activity::Waiting)) return absl::OkStatus();
   const std::string first = activities[0].Describe();
   if (std::ranges::all_of(activities, [&](const Activity& one) { return one.Describe() == first; })) {
-    return absl::UnavailableError(
-        absl::StrCat("all ranks have been ", first, " for ", Seconds(seconds), ", and it doesn't finish.\n",
-                     "Check the plugin's network (firewall, --interface), or raise --timeout if it is that slow."));
+    return absl::UnavailableError(absl::StrCat("all ranks have been ", first, " for ", Seconds(seconds),
+                                               ", and it doesn't finish.", kCheckNetwork));
+  }
+  if (WaitForBytes(activities)) {
+    return absl::UnavailableError(absl::StrCat("no collective has finished for ", Seconds(seconds), ".",
+                                               Whereabouts(activities, hosts), kCheckNetwork));
   }
   return absl::FailedPreconditionError(absl::StrCat("the ranks have waited for each other for ", Seconds(seconds), ".",
                                                     Whereabouts(activities, hosts), kSameOrder));
@@ -144,6 +168,22 @@ absl::Status FirstError(const std::map<int, absl::Status>& errors, const std::ve
     if (error == first) alike.push_back(rank);
   }
   return alike.size() == hosts.size() ? first : Prefixed(first, NameRanks(alike, hosts), ": ");
+}
+
+absl::Status LibraryError(const std::vector<std::pair<int, absl::Status>>& errors,
+                          const std::vector<std::string>& hosts) {
+  Groups groups;
+  for (const auto& [rank, error] : errors) groups.Add(std::string(error.message()), rank);
+  if (groups.size() == 1) return FirstError({errors.begin(), errors.end()}, hosts);
+  groups.PutRarestFirst();
+  bool first = true;
+  const auto quote = [&](const std::string& message, std::vector<int> ranks) {
+    std::ranges::sort(ranks);
+    // Later lines give the way out, and one is enough.
+    const size_t end = std::exchange(first, false) ? message.size() : message.find('\n');
+    return absl::StrCat(NameRanks(ranks, hosts), ": ", message.substr(0, end));
+  };
+  return {errors[0].second.code(), groups.Join("\n", quote)};
 }
 
 absl::Status CheckSame(const std::vector<std::map<std::string, std::string>>& facts,

@@ -45,6 +45,11 @@ absl::Status SilentError(const std::vector<int>& ranks, const std::vector<std::s
 // The lowest rank's error, after the ranks that share it unless all do.
 absl::Status FirstError(const std::map<int, absl::Status>& errors, const std::vector<std::string>& hosts);
 
+// Libraries' errors, by rank in the order they came. One rank's is often the cause and the others' its echo, so this
+// quotes each kind, the rarest and then the earliest first.
+absl::Status LibraryError(const std::vector<std::pair<int, absl::Status>>& errors,
+                          const std::vector<std::string>& hosts);
+
 // An error that names the facts on which ranks differ.
 absl::Status CheckSame(const std::vector<std::map<std::string, std::string>>& facts,
                        const std::vector<std::string>& hosts);

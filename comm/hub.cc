@@ -108,7 +108,9 @@ void Hub::Handle(Peer& peer, Message& message) {
     FinishRound();
   } else if (message.kind == Kind::kComplaint) {
     const Complaint complaint = Complaint::Read(message.fields);
-    complaints_.emplace(peer.hello->rank, complaint);
+    if (complaints_.emplace(peer.hello->rank, complaint).second && complaint.from_library) {
+      library_errors_.emplace_back(peer.hello->rank, complaint.error);
+    }
     const bool all_heard = complaints_.size() == seats_.size() || complaint.agreed;
     const double hold = all_heard ? 0 : complaint.from_library ? kHoldLibraryError : kHoldComplaint;
     verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + hold);
@@ -256,16 +258,15 @@ absl::Status Hub::CheckCasualties() {
 
   // The likeliest cause comes first: a rank's own error, a death, a rank out of step, and last a library's error.
   std::map<int, absl::Status> own_errors;
-  std::map<int, absl::Status> library_errors;
   for (const auto& [rank, complaint] : complaints_) {
     if (complaint.agreed) return complaint.error;
-    (complaint.from_library ? library_errors : own_errors).emplace(rank, complaint.error);
+    if (!complaint.from_library) own_errors.emplace(rank, complaint.error);
   }
   RETURN_IF_ERROR(FirstError(own_errors, hosts_));
   if (!lost_.empty()) return DiedError({lost_.begin(), lost_.end()}, hosts_);
   RETURN_IF_ERROR(CheckInStep(activities_, hosts_));
-  const absl::Status error = FirstError(library_errors, hosts_);
-  const bool all_alike = error == library_errors.begin()->second;
+  const absl::Status error = LibraryError(library_errors_, hosts_);
+  const bool all_alike = error == library_errors_[0].second;
   return {error.code(), absl::StrCat(error.message(), all_alike ? "" : Whereabouts(activities_, hosts_))};
 }
 

@@ -82,6 +82,7 @@ class Hub {
   bool said_link_is_slow_ = false;
   double next_warning_;  // In seconds without a change.
   std::map<int, Complaint> complaints_;
+  std::vector<std::pair<int, absl::Status>> library_errors_;  // Among those, in the order they came.
   std::set<int> lost_;
   std::optional<double> verdict_due_;
   absl::Status verdict_;

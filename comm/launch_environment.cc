@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "comm/ancestry.h"
+#include "comm/host_name.h"
 
 namespace lockstep::comm {
 namespace {
@@ -193,6 +194,7 @@ absl::StatusOr<std::optional<LaunchEnvironment>> DetectLauncher(const Variables&
   Reader in(variables);
   std::optional<LaunchEnvironment> environment = Innermost(in);
   RETURN_IF_ERROR(in.status());
+  if (environment && !environment->one_host) RETURN_IF_ERROR(CheckHostName(environment->master_addr, "MASTER_ADDR"));
   return environment;
 }
 

@@ -137,7 +137,10 @@ Status Start(const LockstepConfig& config, Clock::time_point deadline) {
 
 Status Stop() {
   if (!std::exchange(initialized_here, false)) return {};
-  RETURN_IF_MPI_ERROR(MPI_Finalize);
+  const std::lock_guard lock(CallMutex());
+  PLUGIN_RETURN_IF_ERROR(CheckUsable());
+  // Asking MPI for the error's text would abort the process, as no call may follow this one.
+  if (MPI_Finalize() != MPI_SUCCESS) return {LOCKSTEP_FAILED, "MPI_Finalize failed.\nWas mpirun or its daemon ended?"};
   return {};
 }
 

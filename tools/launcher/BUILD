@@ -4,6 +4,7 @@ cc_library(
     name = "cluster_flags",
     srcs = ["cluster_flags.cc"],
     hdrs = ["cluster_flags.h"],
+    implementation_deps = ["//comm:host_name"],
     deps = [
         "//base:status",
         "//comm:launch_environment",
@@ -156,4 +157,12 @@ cc_test(
         "@deps//:absl",
         "@deps//:gtest_main",
     ],
+)
+
+sh_test(
+    name = "command_test",
+    size = "medium",
+    srcs = ["command_test.sh"],
+    args = ["$(rootpath //tools:lockstep)"],
+    data = ["//tools:lockstep"],
 )

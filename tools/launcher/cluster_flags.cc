@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
+#include "comm/host_name.h"
 
 namespace lockstep::tools {
 namespace {
@@ -64,6 +65,7 @@ absl::StatusOr<Cluster> ParseCluster(const Arguments& typed, const comm::Variabl
                    ".\nNodes are numbered from 0, and each needs the same --nnodes.");
   }
   if (const std::string address = arguments.Last("master-addr").value_or(""); !address.empty()) {
+    RETURN_IF_ERROR(comm::CheckHostName(address, "--master-addr"));
     cluster.master_addr = address;
   } else if (cluster.nnodes > 1) {
     return Invalid("a run on ", cluster.nnodes, " nodes needs to know where the first one is.\n",
