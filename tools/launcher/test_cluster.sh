@@ -57,7 +57,10 @@ limit_link() {
     if [[ $1 == none ]]; then
       on "$node" tc qdisc delete dev cable root
     else
-      on "$node" tc qdisc replace dev cable root tbf rate "$1" burst 16kb latency 200ms
+      # Linux gives up a connection whose packets the sender's own queue keeps dropping. So the queue is long, and small
+      # packets keep TCP from filling it.
+      on "$node" ip link set cable gso_max_segs 1
+      on "$node" tc qdisc replace dev cable root tbf rate "$1" burst 4kb limit 4mb
     fi
   done
 }
@@ -76,9 +79,9 @@ fail() {
   exit 1
 }
 
-# A run long enough to be interrupted.
+# A run long enough to be interrupted. A script that limits the link can set $epochs lower.
 train=("$PWD/bazel-bin/tools/lockstep" train "$PWD/experiments/mlp_mnist_4gpu.toml" --dataset=fashion-mnist
-  "--data-dir=$PWD/data/sample" --device=cpu --epochs=40)
+  "--data-dir=$PWD/data/sample" --device=cpu "--epochs=${epochs:-40}")
 
 digest() { grep -o '"weights_sha256": *"[0-9a-f]\{64\}"' "$scratch/$1/summary.json"; }
 
