@@ -70,7 +70,7 @@ void Connection::Authenticate(std::string_view secret, const std::string& rank_c
   peer_signer_.emplace(secret, Pack(Fields{as_hub ? "rank" : "hub", rank_challenge, hub_challenge}));
 }
 
-void Connection::Deliver(std::string body, std::vector<Message>& inbox) {
+void Connection::Deliver(const std::string& body, std::vector<Message>& inbox) {
   if (!peer_signer_) return inbox.push_back({header_.kind, Unpack(body)});
   const std::string_view content = std::string_view(body).substr(0, header_.size);
   if (peer_signer_->Verify(static_cast<uint32_t>(header_.kind), content, body.substr(content.size()))) {

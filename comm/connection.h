@@ -83,7 +83,7 @@ class Connection {
 
  private:
   void Flush();
-  void Deliver(std::string body, std::vector<Message>& inbox);
+  void Deliver(const std::string& body, std::vector<Message>& inbox);
 
   Descriptor socket_;
   std::deque<Frame> outbox_;

@@ -157,6 +157,7 @@ TEST_F(OverTcp, ANodeThatIsYetToRestartMayDoSo) {
   EXPECT_TRUE(absl::IsUnavailable(Start(1, 2, "workers").get()));
   place.rank = 1;
   EXPECT_OK(Start(place).get());
+  EXPECT_OK(first.get());
 }
 
 TEST_F(OverTcp, TellsEveryRankOfADeathBeforeTheyMet) {
@@ -197,6 +198,7 @@ TEST_F(OverTcp, ARankWithASecretTrustsNoHubWithout) {
   auto first = Start(Place(0, 2), {.secret = ""});
   EXPECT_THAT(Start(Place(1, 2), {.secret = kSecret}).get(), FailsWith("has no secret, and this process has one"));
   EXPECT_OK(Start(Place(1, 2), {.secret = ""}).get());
+  EXPECT_OK(first.get());
 }
 
 TEST_F(OverTcp, NamesAMissingFirstRank) {
