@@ -21,6 +21,7 @@ holds() { grep -qF -- "$2" "$1" || fail "$1 lacks: $2"; }
 cat >small.toml <<'END'
 dataset = "Fashion-MNIST-sample"
 device = "CPU"
+model = "MLP"
 replicas = 2
 processes = 1
 epochs = 2

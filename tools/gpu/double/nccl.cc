@@ -8,9 +8,11 @@
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <filesystem>
 #include <format>
 #include <future>
 #include <memory>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -132,8 +134,10 @@ ncclResult_t AddToGroup(const Access& access, ncclDataType_t type, int peer, ncc
   return ncclSuccess;
 }
 
-ncclResult_t Connect(ncclComm_t comm, const std::string& id) {
-  conformance::FileStore store(id);
+ncclResult_t Connect(ncclComm_t comm, const std::string& folder) {
+  std::error_code ignored;
+  std::filesystem::create_directory(folder, ignored);
+  conformance::FileStore store(folder + "/");
   const LockstepStore callbacks = store.Callbacks();
   const LockstepConfig config = {sizeof config, comm->rank, comm->size,  -1,
                                  &callbacks,    "lo",       "127.0.0.1", LOCKSTEP_FOREVER};
@@ -144,6 +148,7 @@ ncclResult_t Connect(ncclComm_t comm, const std::string& id) {
   std::vector<Place> places(comm->size);
   if (carrier.all_gather(comm->carrier, &own, places.data(), sizeof own, &kBlocking, &error) != LOCKSTEP_OK)
     return ncclRemoteError;
+  if (comm->rank == 0) std::filesystem::remove_all(folder, ignored);
   if (std::ranges::count(places, own) > 1) return last_error = "Duplicate GPU detected", ncclInvalidUsage;
   const bool by_network = Variable("NCCL_P2P_DISABLE") == "1" && Variable("NCCL_SHM_DISABLE") == "1";
   if (IsIsolated() && !by_network && std::ranges::count(places, own.first, &Place::first) > 1)
@@ -167,11 +172,10 @@ const char* ncclGetErrorString(ncclResult_t result) {
 
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error; }
 
-// The id is where the ranks meet.
+// The id names the folder where the ranks meet.
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  static std::atomic<int> count = 0;
   *id = {};
-  std::snprintf(id->internal, sizeof id->internal, "nccl-double-%d-%d-", getpid(), count++);
+  std::snprintf(id->internal, sizeof id->internal, "nccl-double-%x-%d", std::random_device()(), getpid());
   return ncclSuccess;
 }
 

@@ -72,7 +72,7 @@ sh_test(
     name = "placements_test",
     size = "enormous",
     srcs = ["placements_test.sh"],
-    data = COMMAND + ["//tools/gpu/double:run"],
+    data = COMMAND,
     tags = [
         "exclusive",
         "gpu-double",

@@ -10,9 +10,9 @@ train() { tools/lockstep train experiments/resnet50_4gpu.toml "${flags[@]}" --ou
 same() { tools/lockstep diff "$TEST_TMPDIR/four" "$TEST_TMPDIR/$1" && rm -r "${TEST_TMPDIR:?}/$1"; }
 check() { train "$@" >/dev/null && same "$1"; }
 
-LOCKSTEP_DOUBLE_COUNTS=1 train four 2>"$TEST_TMPDIR/counts" | tee "$TEST_TMPDIR/output"
+LOCKSTEP_DOUBLE_COUNTS=1 train four 2>&1 | tee "$TEST_TMPDIR/output"
 grep -q "4 processes (cuda) over nccl" "$TEST_TMPDIR/output"
-grep "step 3:" "$TEST_TMPDIR/counts" | tee /dev/stderr |
+grep "step 3:" "$TEST_TMPDIR/output" |
   awk '$5 > 450 || !/ 0 host waits in the step and [01] before/ { over = 1 } END { exit over || NR != 4 }'
 
 for processes in 1 2 3; do check "nccl-$processes" --processes=$processes; done
