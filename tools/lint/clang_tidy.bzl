@@ -24,7 +24,10 @@ def _compile_flags(ctx, compilation, source):
 def _clang_tidy(target, ctx):
     if CcInfo not in target or not hasattr(ctx.rule.files, "srcs"):
         return []
+    hidden = [dep[CcInfo].compilation_context for dep in getattr(ctx.rule.attr, "implementation_deps", [])]
     compilation = target[CcInfo].compilation_context
+    if hidden:
+        compilation = cc_common.merge_compilation_contexts(compilation_contexts = [compilation] + hidden)
     stamps = []
     for source in ctx.rule.files.srcs:
         if not source.is_source or source.extension not in ["c", "cc"]:
