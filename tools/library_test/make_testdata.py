@@ -45,6 +45,15 @@ class ReturnsPair(Tiny):
         return self.scores(images), images
 
 
+class HasSpare(Tiny):
+    def __init__(self) -> None:
+        super().__init__()
+        self.spare = nn.Parameter(torch.frombuffer(bytearray(b"NEVER USED, AS IT WAS..."), dtype=torch.float32))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.scores(images)
+
+
 def save(name: str, content: object) -> None:
     """Leaves out the debugging records, which name the exporting machine's files."""
     whole = io.BytesIO()
@@ -67,4 +76,5 @@ if __name__ == "__main__":
     save("always_drops", torch.jit.script(AlwaysDrops()))
     save("counts_calls", torch.jit.script(CountsCalls()))
     save("replaces_buffer", torch.jit.script(ReplacesBuffer()))
+    save("has_spare", torch.jit.script(HasSpare()))
     save("returns_pair", torch.jit.script(ReturnsPair()))

@@ -30,6 +30,11 @@ cp -f rank1/net.pt rank0
 fails_with "rank0/net.pt is not the file" "$lockstep" train --resume=replaced --epochs=2
 fails_with "rank0/net.pt is not the file" "$lockstep" eval replaced
 
+# A parameter that is never used doesn't decay. Its bytes spell the text.
+"${train[@]}" --model="$models/has_spare.pt" --out=spare --optimizer=adamw --weight-decay=0.5 --epochs=1 --processes=2
+"$lockstep" train --resume=spare --epochs=2 --processes=1
+grep -q "NEVER USED, AS IT WAS" spare/model.safetensors || fail "the unused parameter has changed"
+
 fails_with "batch_norm is fixed in training mode" "${train[@]}" --model="$models/traced_in_training.pt"
 fails_with "dropout_? is fixed in training mode" "${train[@]}" --model="$models/always_drops.pt"
 fails_with "without torch.jit.freeze" "${train[@]}" --model="$models/frozen.pt"
