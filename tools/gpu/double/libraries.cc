@@ -32,6 +32,8 @@ int64_t FirstWorkspace() {
   return (mebibytes > 0 ? mebibytes : 1) << 20;
 }
 
+char any_handle;
+
 using Unused = void*;
 
 }  // namespace
@@ -39,7 +41,7 @@ using Unused = void*;
 #define IGNORES(function) \
   int function() { return 0; }
 #define CREATES(function) \
-  int function(void** handle) { return *handle = handle, 0; }
+  int function(void** handle) { return *handle = &any_handle, 0; }
 #define COMPUTES(function) \
   int function() { return Compute(); }
 

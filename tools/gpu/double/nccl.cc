@@ -91,7 +91,7 @@ void RunKernel(ncclComm_t comm, const Collective& collective) {
   comm->ended.wait(false);
 }
 
-ncclResult_t Issue(ncclComm_t comm, cudaStream_t stream, Collective collective) {
+ncclResult_t Issue(ncclComm_t comm, cudaStream_t stream, const Collective& collective) {
   Require(!comm->ended, "a collective was issued on a communicator that has ended.");
   Require(CurrentDevice() == comm->device, "a collective was issued while another GPU was current.");
   if (comm->state != ncclSuccess) return comm->state;

@@ -86,7 +86,7 @@ CUevent_st EventAtEndOf(CUstream_st& stream) {
 // For a query or, with `block`, a wait.
 cudaError_t Observe(const CUevent_st& shared_event, bool block) {
   std::unique_lock lock(state.mutex);
-  const CUevent_st event = shared_event;
+  const CUevent_st event = shared_event;  // NOLINT(performance-unnecessary-copy-initialization): it outlives the lock.
   if (event.capture) return Note(Spoil(*event.capture, cudaErrorCapturedEvent));
   RETURN_IF_CUDA_FAILS(CheckNotCapturing());
   lock.unlock();
@@ -278,7 +278,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return cudaStreamGetCaptureInfo(stream, status);
+  return cudaStreamGetCaptureInfo(stream, status, nullptr, nullptr, nullptr, nullptr);
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t origin, cudaGraph_t* graph) {
