@@ -5,7 +5,7 @@ double=tools/gpu/double/run lockstep=tools/gpu/tests/awkward_models failed=0
 
 # expect STATUS PATTERN COMMAND...
 expect() {
-  output=$(timeout 240 "${@:3}" 2>&1)
+  output=$(timeout --kill-after=10 240 "${@:3}" 2>&1)
   local status=$?
   [[ $status == "$1" && $output =~ $2 ]] && return
   printf 'FAILED: expected status %s and /%s/ from\n  %s\nbut got %s and:\n%s\n\n' "$1" "$2" "${*:3}" $status "$output"
