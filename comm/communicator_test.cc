@@ -9,8 +9,8 @@
 
 #include "base/testing.h"
 #include "comm/abi/lockstep_comm.h"
-#include "comm/diagnosis.h"
-#include "comm/network.h"
+#include "comm/control/diagnosis.h"
+#include "comm/control/network.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
 

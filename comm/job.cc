@@ -13,15 +13,15 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "comm/abi/lockstep_comm.h"
-#include "comm/diagnosis.h"
-#include "comm/grace.h"
-#include "comm/meeting_point.h"
-#include "comm/network.h"
+#include "comm/control/diagnosis.h"
+#include "comm/control/grace.h"
+#include "comm/control/meeting_point.h"
+#include "comm/control/network.h"
+#include "comm/control/protocol.h"
+#include "comm/control/rendezvous.h"
+#include "comm/control/secret.h"
+#include "comm/control/watchdog.h"
 #include "comm/plugin_communicator.h"
-#include "comm/protocol.h"
-#include "comm/rendezvous.h"
-#include "comm/secret.h"
-#include "comm/watchdog.h"
 
 namespace lockstep::comm {
 namespace {

@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "comm/communicator.h"
-#include "comm/launch_environment.h"
+#include "comm/launch/launch_environment.h"
 #include "comm/plugin.h"
 
 namespace lockstep::comm {

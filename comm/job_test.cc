@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "base/testing.h"
-#include "comm/network.h"
-#include "comm/protocol.h"
-#include "comm/rendezvous.h"
+#include "comm/control/network.h"
+#include "comm/control/protocol.h"
+#include "comm/control/rendezvous.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
 

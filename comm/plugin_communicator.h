@@ -11,8 +11,8 @@
 
 #include "comm/abi/lockstep_comm.h"
 #include "comm/communicator.h"
+#include "comm/control/protocol.h"
 #include "comm/plugin.h"
-#include "comm/protocol.h"
 
 namespace lockstep::comm {
 

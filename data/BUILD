@@ -4,6 +4,7 @@ USERS = [
     "//data:__subpackages__",
     "//examples:__subpackages__",
     "//experiments:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",
 ]
@@ -33,19 +34,19 @@ cc_library(
     hdrs = ["load.h"],
     visibility = USERS,
     deps = [
-        ":catalog",
         ":dataset",
         ":digest",
-        ":image_folder",
-        ":numpy_data",
-        ":public_data",
-        ":resize",
-        ":sample",
         ":sampler",
         ":size_limit",
         "//base:files",
         "//base:status",
         "//base:text",
+        "//data/formats:resize",
+        "//data/sources:catalog",
+        "//data/sources:image_folder",
+        "//data/sources:numpy_data",
+        "//data/sources:public_data",
+        "//data/sources:sample",
         "@deps//:absl",
     ],
 )
@@ -66,28 +67,6 @@ cc_library(
 )
 
 cc_library(
-    name = "catalog",
-    srcs = ["catalog.cc"],
-    hdrs = ["catalog.h"],
-    deps = [":download"],
-)
-
-cc_library(
-    name = "cifar",
-    srcs = ["cifar.cc"],
-    hdrs = ["cifar.h"],
-    # For the vectorizer.
-    copts = ["-O3"],
-    deps = [
-        ":dataset",
-        ":pickle",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
     name = "digest",
     srcs = ["digest.cc"],
     hdrs = ["digest.h"],
@@ -100,32 +79,6 @@ cc_library(
 )
 
 cc_library(
-    name = "download",
-    srcs = ["download.cc"],
-    hdrs = ["download.h"],
-    deps = [
-        ":folder",
-        ":http",
-        ":unpack",
-        "//base:files",
-        "//base:sha256",
-        "//base:status",
-        "//base:text",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "folder",
-    srcs = ["folder.cc"],
-    hdrs = ["folder.h"],
-    deps = [
-        "//base:files",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
     name = "gather",
     srcs = ["gather.cc"],
     hdrs = ["gather.h"],
@@ -134,181 +87,6 @@ cc_library(
     deps = [
         ":dataset",
         ":transform",
-    ],
-)
-
-cc_library(
-    name = "http",
-    srcs = ["http.cc"],
-    hdrs = ["http.h"],
-    deps = [
-        "//base:version",
-        "@deps//:absl",
-        "@deps//:curl",
-    ],
-)
-
-cc_library(
-    name = "idx",
-    srcs = ["idx.cc"],
-    hdrs = ["idx.h"],
-    deps = [
-        ":dataset",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "image",
-    srcs = ["image.cc"],
-    hdrs = ["image.h"],
-    deps = [
-        ":dataset",
-        ":size_limit",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-        "@deps//:jpeg",
-        "@deps//:png",
-        "@images//:leptonica",
-        "@images//:tiff",
-    ],
-)
-
-cc_library(
-    name = "image_folder",
-    srcs = ["image_folder.cc"],
-    hdrs = ["image_folder.h"],
-    deps = [
-        ":dataset",
-        ":image",
-        ":image_listing",
-        ":resize",
-        ":size_limit",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "image_listing",
-    srcs = ["image_listing.cc"],
-    hdrs = ["image_listing.h"],
-    deps = [
-        ":folder",
-        "//base:status",
-        "//base:text",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "layouts",
-    srcs = ["layouts.cc"],
-    hdrs = ["layouts.h"],
-    deps = [
-        ":catalog",
-        ":cifar",
-        ":dataset",
-        ":folder",
-        ":idx",
-        ":size_limit",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "npy",
-    srcs = ["npy.cc"],
-    hdrs = ["npy.h"],
-    deps = [
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "numpy_data",
-    srcs = ["numpy_data.cc"],
-    hdrs = ["numpy_data.h"],
-    deps = [
-        ":dataset",
-        ":folder",
-        ":numpy_split",
-        ":size_limit",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "numpy_split",
-    srcs = ["numpy_split.cc"],
-    hdrs = ["numpy_split.h"],
-    deps = [
-        ":dataset",
-        ":npy",
-        ":size_limit",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "pickle",
-    srcs = ["pickle.cc"],
-    hdrs = ["pickle.h"],
-    deps = [
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "public_data",
-    srcs = ["public_data.cc"],
-    hdrs = ["public_data.h"],
-    deps = [
-        ":catalog",
-        ":dataset",
-        ":digest",
-        ":download",
-        ":layouts",
-        ":size_limit",
-        "//base:status",
-        "//base:text",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "resize",
-    srcs = ["resize.cc"],
-    hdrs = ["resize.h"],
-    deps = [":dataset"],
-)
-
-cc_library(
-    name = "sample",
-    srcs = ["sample.cc"],
-    hdrs = ["sample.h"],
-    additional_compiler_inputs = ["//data/sample"],
-    deps = [
-        ":catalog",
-        ":dataset",
-        ":idx",
-        ":unpack",
-        "//base:status",
-        "@deps//:absl",
     ],
 )
 
@@ -327,33 +105,14 @@ cc_library(
     name = "test_files",
     testonly = True,
     hdrs = ["test_files.h"],
-    visibility = ["//tools:__subpackages__"],
+    visibility = [
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
     deps = [
         "//base:files",
         "//base:testing",
         "//base:text",
-    ],
-)
-
-cc_library(
-    name = "test_server",
-    testonly = True,
-    srcs = ["test_server.cc"],
-    hdrs = ["test_server.h"],
-    visibility = ["//tools/bootstrap_test:__pkg__"],
-)
-
-cc_library(
-    name = "unpack",
-    srcs = ["unpack.cc"],
-    hdrs = ["unpack.h"],
-    deps = [
-        ":size_limit",
-        "//base:files",
-        "//base:status",
-        "@deps//:absl",
-        "@deps//:archive",
-        "@deps//:zlib",
     ],
 )
 
@@ -369,20 +128,20 @@ cc_test(
         "//data/testdata",
     ],
     deps = [
-        ":cifar",
-        ":download",
-        ":folder",
-        ":image",
-        ":image_folder",
         ":load",
-        ":numpy_data",
-        ":public_data",
         ":size_limit",
         ":test_files",
-        ":test_server",
-        ":unpack",
         "//base:sha256",
         "//base:testing",
+        "//data/formats:cifar",
+        "//data/formats:image",
+        "//data/formats:unpack",
+        "//data/sources:download",
+        "//data/sources:folder",
+        "//data/sources:image_folder",
+        "//data/sources:numpy_data",
+        "//data/sources:public_data",
+        "//data/sources:test_server",
         "@deps//:gtest_main",
     ],
 )

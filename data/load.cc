@@ -7,15 +7,15 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "data/catalog.h"
 #include "data/digest.h"
-#include "data/image_folder.h"
-#include "data/numpy_data.h"
-#include "data/public_data.h"
-#include "data/resize.h"
-#include "data/sample.h"
+#include "data/formats/resize.h"
 #include "data/sampler.h"
 #include "data/size_limit.h"
+#include "data/sources/catalog.h"
+#include "data/sources/image_folder.h"
+#include "data/sources/numpy_data.h"
+#include "data/sources/public_data.h"
+#include "data/sources/sample.h"
 
 namespace lockstep::data {
 namespace {

@@ -1,11 +1,11 @@
 #include "base/testing.h"
-#include "data/image.h"
-#include "data/image_folder.h"
+#include "data/formats/image.h"
+#include "data/formats/unpack.h"
 #include "data/load.h"
-#include "data/numpy_data.h"
 #include "data/size_limit.h"
+#include "data/sources/image_folder.h"
+#include "data/sources/numpy_data.h"
 #include "data/test_files.h"
-#include "data/unpack.h"
 
 namespace lockstep::data {
 namespace {

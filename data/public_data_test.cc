@@ -1,16 +1,16 @@
-#include "data/public_data.h"
+#include "data/sources/public_data.h"
 
 #include <thread>
 
 #include "base/sha256.h"
 #include "base/testing.h"
-#include "data/cifar.h"
-#include "data/download.h"
-#include "data/folder.h"
+#include "data/formats/cifar.h"
+#include "data/formats/unpack.h"
 #include "data/load.h"
+#include "data/sources/download.h"
+#include "data/sources/folder.h"
+#include "data/sources/test_server.h"
 #include "data/test_files.h"
-#include "data/test_server.h"
-#include "data/unpack.h"
 
 namespace lockstep::data {
 namespace {

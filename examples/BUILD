@@ -1,6 +1,9 @@
 load("//experiments:defs.bzl", "lockstep_experiment", "lockstep_study")
 
-package(default_visibility = ["//tools:__subpackages__"])
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
 
 [cc_binary(
     name = name,

@@ -1,28 +1,17 @@
 package(default_visibility = [
     "//experiments:__subpackages__",
     "//models:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",
 ])
 
-exports_files([
-    "layers.h",
-    "model.h",
-    "registry.h",
-])
-
-cc_library(
-    name = "model",
-    hdrs = ["model.h"],
-    deps = ["@torch"],
-)
-
 cc_library(
     name = "layers",
     srcs = ["layers.cc"],
-    hdrs = ["layers.h"],
     deps = [
-        ":model",
+        "//include:layers",
+        "//include:model",
         "//models/kernels",
         "@torch",
     ],
@@ -39,31 +28,6 @@ cc_library(
 )
 
 cc_library(
-    name = "safetensors",
-    srcs = ["safetensors.cc"],
-    hdrs = ["safetensors.h"],
-    deps = [
-        "//base:status",
-        "@deps//:absl",
-        "@deps//:json",
-    ],
-)
-
-cc_library(
-    name = "weights",
-    srcs = ["weights.cc"],
-    hdrs = ["weights.h"],
-    deps = [
-        ":model",
-        ":safetensors",
-        "//base:files",
-        "//base:status",
-        "@deps//:absl",
-        "@torch",
-    ],
-)
-
-cc_library(
     name = "architectures",
     srcs = [
         "mlp.cc",
@@ -73,10 +37,10 @@ cc_library(
     hdrs = ["architectures.h"],
     deps = [
         ":layers",
-        ":model",
         ":torch_errors",
         "//base:files",
         "//base:status",
+        "//include:model",
         "@deps//:absl",
         "@torch",
     ],
@@ -85,16 +49,14 @@ cc_library(
 cc_library(
     name = "make_model",
     srcs = ["make_model.cc"],
-    hdrs = [
-        "make_model.h",
-        "registry.h",
-    ],
+    hdrs = ["make_model.h"],
     deps = [
         ":architectures",
-        ":model",
         ":torch_errors",
         "//base:status",
         "//base:text",
+        "//include:model",
+        "//include:registry",
         "@deps//:absl",
         "@torch",
     ],
@@ -106,24 +68,12 @@ cc_test(
     deps = [
         ":make_model",
         ":torch_errors",
-        ":weights",
         "//base:files",
         "//base:sha256",
         "//base:testing",
+        "//models/io:weights",
         "@deps//:absl",
         "@deps//:gtest_main",
         "@torch",
-    ],
-)
-
-cc_test(
-    name = "safetensors_test",
-    size = "small",
-    srcs = ["safetensors_test.cc"],
-    deps = [
-        ":safetensors",
-        "//base:testing",
-        "@deps//:absl",
-        "@deps//:gtest_main",
     ],
 )

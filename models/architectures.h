@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "absl/status/statusor.h"
-#include "models/model.h"
+#include "lockstep/model.h"
 
 // Weights are drawn from LibTorch's default generator, as PyTorch draws them.
 namespace lockstep::models {

@@ -1,4 +1,4 @@
-#include "models/layers.h"
+#include "lockstep/layers.h"
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>

@@ -8,8 +8,8 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "lockstep/registry.h"
 #include "models/architectures.h"
-#include "models/registry.h"
 #include "models/torch_errors.h"
 
 namespace lockstep::models {

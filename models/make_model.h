@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "models/model.h"
+#include "lockstep/model.h"
 
 namespace lockstep::models {
 

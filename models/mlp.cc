@@ -1,7 +1,7 @@
 #include <ATen/ops/dropout.h>
 
+#include "lockstep/layers.h"
 #include "models/architectures.h"
-#include "models/layers.h"
 
 namespace lockstep::models {
 namespace {

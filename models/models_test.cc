@@ -8,9 +8,9 @@
 #include "base/files.h"
 #include "base/sha256.h"
 #include "base/testing.h"
+#include "models/io/weights.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
-#include "models/weights.h"
 
 namespace lockstep::models {
 namespace {

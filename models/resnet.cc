@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "lockstep/layers.h"
 #include "models/architectures.h"
-#include "models/layers.h"
 
 namespace lockstep::models {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "tools/cli.h"
+#include "lockstep/cli.h"
 
 int main(int argc, char** argv) {
   const int status = lockstep::Main(argc, argv);

@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "base/status.h"
+#include "trainers/checkpoint/trainer_state.h"
 #include "trainers/packing.h"
-#include "trainers/trainer_state.h"
 
 namespace lockstep::trainers {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "comm/job.h"
-#include "trainers/checkpoint.h"
-#include "trainers/trainer.h"
+#include "trainers/checkpoint/checkpoint.h"
+#include "trainers/tasks/trainer.h"
 
 namespace lockstep::trainers {
 

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "models/model.h"
+#include "lockstep/model.h"
 
 namespace lockstep::trainers {
 

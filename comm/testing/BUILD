@@ -12,7 +12,7 @@ cc_library(
         "//base:status",
         "//comm:communicator",
         "//comm:job",
-        "//comm:launch_environment",
+        "//comm/launch:launch_environment",
         "@deps//:absl",
     ],
 )

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "base/status.h"
-#include "comm/launch_environment.h"
+#include "comm/launch/launch_environment.h"
 
 namespace lockstep::comm {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/unpack.h"
+#include "data/formats/unpack.h"
 
 namespace lockstep::data {
 

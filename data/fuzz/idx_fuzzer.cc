@@ -1,5 +1,5 @@
+#include "data/formats/idx.h"
 #include "data/fuzz/fuzzing.h"
-#include "data/idx.h"
 
 namespace lockstep::data {
 

@@ -1,5 +1,5 @@
 #include "data/fuzz/fuzzing.h"
-#include "data/numpy_split.h"
+#include "data/sources/numpy_split.h"
 
 namespace lockstep::data {
 

@@ -1,5 +1,5 @@
+#include "data/formats/unpack.h"
 #include "data/fuzz/fuzzing.h"
-#include "data/unpack.h"
 
 namespace lockstep::data {
 

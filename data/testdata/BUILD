@@ -9,6 +9,6 @@ filegroup(
     ]),
     visibility = [
         "//data:__pkg__",
-        "//tools/tests:__pkg__",
+        "//tests:__pkg__",
     ],
 )

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//experiments:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])
 

@@ -2,6 +2,7 @@ load(":embed_text.bzl", "embed_text")
 
 package(default_visibility = [
     "//experiments:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])
 

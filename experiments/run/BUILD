@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//experiments:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])
 
@@ -39,7 +40,7 @@ cc_library(
     deps = [
         "//base:status",
         "//base:text",
-        "//comm:launch_environment",
+        "//comm/launch:launch_environment",
         "//experiments/config",
         "//experiments/config:settings",
         "//trainers/device:gpus",
@@ -57,8 +58,8 @@ cc_library(
         "//base:status",
         "//base:text",
         "//experiments/config:config_file",
-        "//experiments/tensorboard:event_writer",
-        "//trainers:checkpoint",
+        "//trainers/checkpoint",
+        "//trainers/record/tensorboard:event_writer",
         "@deps//:absl",
     ],
 )
@@ -103,7 +104,7 @@ cc_library(
     hdrs = ["progress_display.h"],
     deps = [
         ":record",
-        "//trainers:checkpoint",
+        "//trainers/checkpoint",
         "@deps//:absl",
     ],
 )
@@ -129,10 +130,10 @@ cc_library(
         "//data:dataset",
         "//data:size_limit",
         "//experiments/config",
+        "//include:model",
         "//models:make_model",
-        "//models:model",
         "//models:torch_errors",
-        "//trainers:trainer",
+        "//trainers/tasks:trainer",
         "@deps//:absl",
         "@torch",
     ],
@@ -159,8 +160,8 @@ cc_library(
         "//experiments/config:settings",
         "//models:make_model",
         "//models:torch_errors",
-        "//models:weights",
-        "//trainers:trainer_state",
+        "//models/io:weights",
+        "//trainers/checkpoint:trainer_state",
         "@deps//:absl",
     ],
 )
@@ -175,7 +176,7 @@ cc_library(
         "//base:status",
         "//base:text",
         "//experiments/config:settings",
-        "//models:weights",
+        "//models/io:weights",
         "@deps//:absl",
     ],
 )

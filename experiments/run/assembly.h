@@ -7,8 +7,8 @@
 #include "absl/status/statusor.h"
 #include "data/dataset.h"
 #include "experiments/config/config.h"
-#include "models/model.h"
-#include "trainers/trainer.h"
+#include "lockstep/model.h"
+#include "trainers/tasks/trainer.h"
 
 // From settings to the objects that carry them out. Each may throw what LibTorch throws.
 namespace lockstep::experiments {

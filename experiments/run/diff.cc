@@ -11,7 +11,7 @@
 #include "experiments/config/settings.h"
 #include "experiments/run/inputs.h"
 #include "experiments/run/record.h"
-#include "models/weights.h"
+#include "models/io/weights.h"
 
 namespace lockstep::experiments {
 namespace {

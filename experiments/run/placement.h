@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "comm/launch_environment.h"
+#include "comm/launch/launch_environment.h"
 #include "experiments/config/config.h"
 #include "trainers/device/gpus.h"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "experiments/run/record.h"
-#include "trainers/checkpoint.h"
+#include "trainers/checkpoint/checkpoint.h"
 
 namespace lockstep::experiments {
 

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "experiments/run/record.h"
-#include "experiments/tensorboard/event_writer.h"
-#include "trainers/checkpoint.h"
+#include "trainers/checkpoint/checkpoint.h"
+#include "trainers/record/tensorboard/event_writer.h"
 
 namespace lockstep::experiments {
 

@@ -18,10 +18,10 @@
 #include "experiments/run/earlier_run.h"
 #include "experiments/run/inputs.h"
 #include "experiments/run/recorder.h"
+#include "models/io/weights.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
-#include "models/weights.h"
-#include "trainers/trainer_state.h"
+#include "trainers/checkpoint/trainer_state.h"
 
 namespace lockstep::experiments {
 namespace {

@@ -3,8 +3,6 @@ package(default_visibility = [
     "//trainers:__subpackages__",
 ])
 
-exports_files(["kernels.h"])
-
 cc_library(
     name = "gradient_receiver",
     hdrs = ["gradient_receiver.h"],
@@ -25,10 +23,7 @@ cc_library(
         "small_linear.h",
         "sync_batch_norm.cc",
     ],
-    hdrs = [
-        "batch_counts.h",
-        "kernels.h",
-    ],
+    hdrs = ["batch_counts.h"],
     copts = [
         "-fopenmp",
         "-fno-trapping-math",
@@ -37,7 +32,7 @@ cc_library(
     deps = [
         ":gradient_receiver",
         "//base:vectorized",
-        "//models:model",
+        "//include:kernels",
         "@torch",
         "@torch//:openmp",  # keep
     ],

@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lockstep/kernels.h"
 #include "models/kernels/gradient_receiver.h"
 #include "models/kernels/kernel_support.h"
-#include "models/kernels/kernels.h"
 
 namespace lockstep::models {
 namespace {

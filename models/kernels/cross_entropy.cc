@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include "lockstep/kernels.h"
 #include "models/kernels/kernel_support.h"
-#include "models/kernels/kernels.h"
 
 namespace lockstep::models {
 namespace {

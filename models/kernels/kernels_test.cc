@@ -1,6 +1,6 @@
 // Each kernel against the plain LibTorch operation in float64, forward and backward, over seeded random shapes.
 
-#include "models/kernels/kernels.h"
+#include "lockstep/kernels.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>

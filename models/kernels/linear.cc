@@ -6,9 +6,9 @@
 #include <ATen/ops/sum.h>
 #include <ATen/ops/threshold_backward.h>
 
+#include "lockstep/kernels.h"
 #include "models/kernels/gradient_receiver.h"
 #include "models/kernels/kernel_support.h"
-#include "models/kernels/kernels.h"
 #include "models/kernels/small_linear.h"
 
 namespace lockstep::models {

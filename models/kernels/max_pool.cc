@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lockstep/kernels.h"
 #include "models/kernels/kernel_support.h"
-#include "models/kernels/kernels.h"
 
 namespace lockstep::models {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "models/kernels/kernels.h"
+#include "lockstep/kernels.h"
 
 // A linear layer's arithmetic at sizes where BLAS and LibTorch's dispatch would cost more than the products.
 namespace lockstep::models {

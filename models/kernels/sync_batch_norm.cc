@@ -1,8 +1,8 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/var_mean.h>
 
+#include "lockstep/kernels.h"
 #include "models/kernels/kernel_support.h"
-#include "models/kernels/kernels.h"
 
 namespace lockstep::models {
 namespace {

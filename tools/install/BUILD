@@ -4,43 +4,41 @@ load("@images//:prefix.bzl", IMAGES = "PREFIX")
 load("@mpi//:build.bzl", MPI = "ROOT")
 load("@torch//:build.bzl", "LOCKED", "WITH_CUDA", TORCH = "ROOT")
 
-package(default_visibility = ["//tools:__subpackages__"])
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
 
 exports_files(["relocate"])
 
-PUBLIC_HEADERS = {
-    "cli.h": "//tools:cli.h",
-    "data_parallel.h": "//trainers:data_parallel.h",
-    "kernels.h": "//models/kernels:kernels.h",
-    "layers.h": "//models:layers.h",
-    "lockstep_comm.h": "//comm/abi:lockstep_comm.h",
-    "model.h": "//models:model.h",
-    "registry.h": "//models:registry.h",
-}
+# Release 0.1 had the public headers at these paths too.
+OLD_PATHS = [
+    "models/kernels/kernels.h",
+    "models/layers.h",
+    "models/model.h",
+    "models/registry.h",
+    "tools/cli.h",
+    "trainers/data_parallel.h",
+]
 
-# Users see one flat folder, whatever package a header lives in.
 [genrule(
-    name = "public_" + name.replace(".", "_"),
-    srcs = [source],
-    outs = ["include/lockstep/" + name],
-    cmd = """sed -E -e 's,^#include "[a-z_]+/([a-z_]+/)*,#include "lockstep/,' \
-        -e 's,\\b(MODELS_KERNELS|MODELS|TOOLS|TRAINERS)_([A-Z_]+_H_)$$,LOCKSTEP_\\2,' $< >$@""",
-) for name, source in PUBLIC_HEADERS.items()]
-
-HEADERS = ["include/lockstep/" + name for name in PUBLIC_HEADERS]
+    name = "forward_" + path.split("/")[-1][:-2],
+    outs = ["old_paths/" + path],
+    cmd = "echo '#include <lockstep/%s>' >$@" % path.split("/")[-1],
+) for path in OLD_PATHS]
 
 LIBRARIES = [
-    "//tools:cli",
-    "//trainers:data_parallel",
+    "//tools/cli:cli",
+    "//trainers/library:data_parallel",
 ]
 
 cc_library(
     name = "library",
-    hdrs = HEADERS,
+    hdrs = ["old_paths/" + path for path in OLD_PATHS],
     data = ["//comm_plugins"],
-    includes = ["include"],
+    includes = ["old_paths"],
     visibility = ["//:__pkg__"],
-    deps = LIBRARIES,
+    deps = LIBRARIES + ["//include:lockstep_comm"],
 )
 
 cc_binary(
@@ -71,7 +69,7 @@ genrule(
 # All that ./assemble reads.
 filegroup(
     name = "parts",
-    srcs = HEADERS + [
+    srcs = [
         "LockstepConfig.cmake.in",
         "LockstepConfigVersion.cmake.in",
         "assemble",
@@ -88,8 +86,9 @@ filegroup(
         "//data/sample:LICENSE",
         "//examples:sources",
         "//experiments:pinned",
+        "//include:headers",
         "//tools:lockstep",
-        "//tools/bench:direct_libraries",
+        "//tools/cli/bench:direct_libraries",
     ],
 )
 
@@ -107,5 +106,5 @@ sh_test(
     size = "small",
     srcs = ["install_test.sh"],
     data = ["install"],
-    deps = ["//tools/library_test:checks"],
+    deps = ["//tests/library:checks"],
 )

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The installer replaces and removes its own files, and no others.
 set -euo pipefail
-source tools/library_test/checks.sh
+source tests/library/checks.sh
 installer=$PWD/tools/install/install
 cd "$TEST_TMPDIR"
 

@@ -2,6 +2,7 @@ load("@torch//:build.bzl", "WITH_CUDA")
 
 package(default_visibility = [
     "//experiments:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",
 ])

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "trainers/checkpoint.h"
+#include "trainers/checkpoint/checkpoint.h"
 
 namespace lockstep::trainers {
 

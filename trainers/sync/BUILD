@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//experiments:__subpackages__",
+    "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",
 ])
@@ -15,7 +16,7 @@ cc_library(
     srcs = ["flat_layout.cc"],
     hdrs = ["flat_layout.h"],
     deps = [
-        "//models:model",
+        "//include:model",
         "@torch",
     ],
 )

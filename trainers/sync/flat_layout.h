@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "models/model.h"
+#include "lockstep/model.h"
 
 namespace lockstep::trainers {
 

@@ -10,7 +10,7 @@
 
 #include "base/testing.h"
 #include "comm/testing/ranks.h"
-#include "models/kernels/kernels.h"
+#include "lockstep/kernels.h"
 #include "trainers/sync/gradient_sync.h"
 
 namespace lockstep::trainers {

@@ -29,8 +29,8 @@ cc_test(
         "//base:testing",
         "//comm/testing:ranks",
         "//models:layers",
-        "//trainers:data_parallel",
         "//trainers/device:cuda_calls",
+        "//trainers/library:data_parallel",
         "//trainers/sync:gradient_sync",
         "@deps//:gtest_main",
         "@torch",
@@ -48,7 +48,7 @@ cc_binary(
     deps = [
         "//models:layers",
         "//models:make_model",
-        "//tools:cli",
+        "//tools/cli",
         "@torch",
     ],
 )

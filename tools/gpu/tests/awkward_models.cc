@@ -6,9 +6,9 @@
 
 #include <cstdio>
 
-#include "models/layers.h"
-#include "models/registry.h"
-#include "tools/cli.h"
+#include "lockstep/cli.h"
+#include "lockstep/layers.h"
+#include "lockstep/registry.h"
 
 namespace lockstep {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "base/testing.h"
 #include "comm/testing/ranks.h"
-#include "models/layers.h"
-#include "trainers/data_parallel.h"
+#include "lockstep/data_parallel.h"
+#include "lockstep/layers.h"
 #include "trainers/device/cuda_calls.h"
 #include "trainers/sync/gradient_sync.h"
 

@@ -1,0 +1,355 @@
+#include "comm/control/hub.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "comm/control/admission.h"
+#include "comm/control/network.h"
+
+namespace lockstep::comm {
+namespace {
+
+// How long a first sign of trouble waits for others, in seconds: ranks often fail together, and for one reason.
+constexpr double kHoldDeath = 0.05;
+constexpr double kHoldComplaint = 0.25;
+constexpr double kHoldLibraryError = 1;
+
+constexpr double kLinger = 2;
+constexpr double kFirstArrivalWarning = 10;
+// A collective that moves fewer bytes a second than this is stuck.
+constexpr double kLeastTraffic = 1000;
+
+}  // namespace
+
+Hub::Hub(Descriptor listener, Hello own, std::string secret, Timing timing,
+         std::function<void(const std::string&)> warn)
+    : listener_(std::move(listener)),
+      own_(std::move(own)),
+      secret_(std::move(secret)),
+      timing_(timing),
+      warn_(std::move(warn)),
+      clock_(timing),
+      seats_(own_.size),
+      hosts_(own_.size),
+      activities_(own_.size),
+      next_warning_(kFirstArrivalWarning),
+      thread_([this] { Run(); }) {}
+
+Hub::~Hub() {
+  stop_ = true;
+  thread_.join();
+}
+
+void Hub::Run() {
+  for (double next_beat = 0; !Closed();) {
+    Exchange();
+    if (stop_) BeginToClose();
+    if (closing_since_) continue;
+    absl::Status failure = CheckCasualties();
+    if (failure.ok() && !verdict_due_ && now_ >= next_beat) {
+      failure = complete_ ? CheckProgress() : CheckArrivals();
+    }
+    if (!failure.ok()) {
+      Pronounce(failure);
+    } else if (now_ >= next_beat) {
+      next_beat = now_ + timing_.tick();
+      SendToAll(Encode(Kind::kHeartbeat));
+    }
+  }
+  peers_.clear();
+}
+
+void Hub::Exchange() {
+  std::vector<pollfd> interests = {{.fd = listener_.get(), .events = POLLIN}};
+  for (const Peer& peer : peers_) interests.push_back(peer.connection.Interest());
+  poll(interests.data(), interests.size(), verdict_due_ ? 10 : timing_.tick_ms());
+  now_ = clock_.Now();
+
+  auto interest = interests.begin();
+  for (Peer& peer : peers_) {
+    if ((++interest)->revents == 0) continue;
+    std::vector<Message> inbox;
+    if (peer.connection.Pump(inbox)) peer.last_heard = now_;
+    for (Message& message : inbox) {
+      if (!peer.hello) {
+        HandleStranger(peer, message);
+      } else if (!closing_since_) {
+        Handle(peer, message);
+      }
+    }
+    if (!peer.hello && peer.connection.forged()) NoteObjection("a process has another secret than rank 0.");
+  }
+  peers_.remove_if([&](const Peer& peer) {
+    return !peer.hello && (peer.connection.closed() || now_ - peer.last_heard > timing_.timeout);
+  });
+  if (interests[0].revents == 0) return;
+  for (Descriptor socket = Accept(listener_); socket.valid(); socket = Accept(listener_)) {
+    peers_.push_back({.connection = Connection(std::move(socket)), .last_heard = now_});
+  }
+}
+
+void Hub::Handle(Peer& peer, Message& message) {
+  Activity& activity = activities_[peer.hello->rank];
+  if (message.kind == Kind::kHeartbeat) {
+    std::vector<Progress> progress = Progress::Read(message.fields);
+    if (progress != activity.progress) NoteChange();
+    activity.progress = std::move(progress);
+  } else if (message.kind == Kind::kTraffic && message.fields.size() == 1) {
+    traffic_ += strtod(message.fields[0].c_str(), nullptr);
+  } else if (message.kind == Kind::kSet) {
+    SendToAll(Encode(Kind::kSet, message.fields));
+  } else if (message.kind == Kind::kCollect && message.fields.size() == 3) {
+    NoteChange();
+    activity.round = message.fields[1];
+    peer.collect = std::move(message.fields);
+    FinishRound();
+  } else if (message.kind == Kind::kComplaint) {
+    const Complaint complaint = Complaint::Read(message.fields);
+    if (complaints_.emplace(peer.hello->rank, complaint).second && complaint.from_library) {
+      library_errors_.emplace_back(peer.hello->rank, complaint.error);
+    }
+    const bool all_heard = complaints_.size() == seats_.size() || complaint.agreed;
+    const double hold = all_heard ? 0 : complaint.from_library ? kHoldLibraryError : kHoldComplaint;
+    verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + hold);
+  }
+}
+
+void Hub::NoteChange() {
+  last_change_ = now_;
+  traffic_ = 0;
+}
+
+void Hub::HandleStranger(Peer& peer, const Message& message) {
+  Connection& connection = peer.connection;
+  if (connection.closed() || (closing_since_ && !AwaitsLatecomers())) return;
+  if (message.kind == Kind::kHello && (secret_.empty() || message.verified)) {
+    return Greet(peer, Hello::Read(message.fields));
+  }
+  if (connection.authenticating()) return connection.Close();
+  if (message.kind == Kind::kHello) {
+    TurnAway(peer, Invalid("a process came with no secret, and rank 0 has one.\n",
+                           "Set LOCKSTEP_SECRET or LOCKSTEP_SECRET_FILE on all nodes, or check --master-port."));
+  } else if (message.kind == Kind::kChallenge && secret_.empty()) {
+    TurnAway(peer, Invalid("a process came with a secret, and rank 0 has none."));
+  } else if (message.kind == Kind::kChallenge && message.fields.size() == 1) {
+    const std::string challenge = NewChallenge();
+    connection.Send(Encode(Kind::kChallenge, Fields{challenge}));
+    connection.Authenticate(secret_, message.fields[0], challenge, /*as_hub=*/true);
+  }
+}
+
+void Hub::TurnAway(Peer& peer, const absl::Status& objection) {
+  peer.connection.Send(Encode(Kind::kVerdict, Verdict{objection}.Write()));
+  peer.connection.Close();
+  NoteObjection(objection.message());
+}
+
+void Hub::NoteObjection(std::string_view objection) {
+  const std::string line(objection.substr(0, objection.find('\n')));
+  if (std::exchange(last_objection_, line) != line) warn_("turned away: " + line);
+}
+
+void Hub::Greet(Peer& peer, const Hello& hello) {
+  std::vector<const Hello*> seated;
+  for (const Peer* holder : seats_) seated.push_back(holder == nullptr ? nullptr : &*holder->hello);
+  const absl::Status admission = CheckAdmission(hello, own_, seated);
+  if (hello.dead && (!admission.ok() || hello.restarts != own_.restarts)) {
+    // The news is old, or not for this job.
+    return peer.connection.Send(Encode(Kind::kVerdict, Verdict{absl::AbortedError("")}.Write()));
+  }
+  // It tries again, and finds the next attempt's hub.
+  if (absl::IsAborted(admission) || (closing_since_ && hello.restarts > own_.restarts)) return peer.connection.Close();
+  if (!admission.ok()) return TurnAway(peer, admission);
+
+  const std::string address = PeerAddress(peer.connection.socket());
+  if (!IsLoopback(address) && address != OwnAddress(peer.connection.socket())) peer.outside_address = address;
+  peer.hello = hello;
+  peer.connection.Trust();
+  peer.connection.Send(Encode(Kind::kSeated));
+  seats_[hello.rank] = &peer;
+  hosts_[hello.rank] = hello.host;
+  if (hello.dead) lost_.insert(hello.rank);
+  if (closing_since_) return SendVerdict(hello.rank);
+  if (hello.dead) return Pronounce(DiedError({hello.rank}, hosts_));
+  complete_ = std::ranges::count(seats_, nullptr) == 0;
+  if (complete_) SendRosters();
+}
+
+int Hub::NodeOf(int rank) const {
+  const Peer& peer = *seats_[rank];
+  const auto neighbour = [&](const Peer* other) {
+    return other != nullptr && other->hello->host == peer.hello->host &&
+           other->hello->node_rank == peer.hello->node_rank && other->outside_address == peer.outside_address;
+  };
+  return std::ranges::find_if(seats_, neighbour) - seats_.begin();
+}
+
+void Hub::SendRosters() {
+  // Ranks on this host may have come by loopback. They advertise the address at which the others reached it.
+  const auto outsider = std::ranges::find_if(seats_, [](const Peer* peer) { return !peer->outside_address.empty(); });
+  const std::string here = outsider == seats_.end() ? "127.0.0.1" : OwnAddress((*outsider)->connection.socket());
+  Roster roster{.timeout = timing_.timeout, .hosts = hosts_};
+  for (int rank = 0; rank < own_.size; ++rank) roster.nodes.push_back(NodeOf(rank));
+  for (Peer* peer : seats_) {
+    roster.address = peer->outside_address.empty() ? here : "";
+    peer->connection.Send(Encode(Kind::kRoster, roster.Write()));
+    peer->last_heard = now_;
+  }
+  NoteChange();
+  next_warning_ = timing_.timeout;
+}
+
+void Hub::FinishRound() {
+  const std::string name = activities_[0].round;
+  if (name.empty() || !std::ranges::all_of(activities_, [&](const Activity& one) { return one.round == name; })) return;
+  if (verdict_due_ || !CheckInStep(activities_, hosts_).ok()) return;
+
+  const std::string route = seats_[0]->collect[0];
+  Fields values;
+  for (Peer* peer : seats_) {
+    if (route != kFirstToAll || values.empty()) values.push_back(std::move(peer->collect[2]));
+    peer->collect.clear();
+  }
+  for (Activity& activity : activities_) activity.round.clear();
+  // Frees the port before any rank can go on to the next job.
+  if (name == kGoodbye) BeginToClose();
+  // Rank 0 keeps what it broadcasts.
+  const Frame full = Encode(Kind::kCollect, values);
+  const Frame empty = Encode(Kind::kCollect);
+  for (Peer* peer : seats_) {
+    const bool receives = route == kAllToAll || (route == kAllToFirst) == (peer == seats_[0]);
+    peer->connection.Send(receives ? full : empty);
+  }
+}
+
+void Hub::SendToAll(const Frame& frame) {
+  for (Peer* peer : seats_) {
+    if (peer != nullptr) peer->connection.Send(frame);
+  }
+}
+
+absl::Status Hub::CheckArrivals() {
+  std::vector<int> missing;
+  for (int rank = 0; rank < own_.size; ++rank) {
+    if (seats_[rank] == nullptr) missing.push_back(rank);
+  }
+  if (now_ > timing_.timeout) {
+    return absl::UnavailableError(
+        absl::StrCat(NameRanks(missing), " of ", own_.size, " never came: rank 0 on ", own_.host, " waited ",
+                     timing_.timeout, " s.", last_objection_.empty() ? "" : "\nOne was turned away: ", last_objection_,
+                     "\nStart every node with the same --master-addr and --master-port, or raise --timeout."));
+  }
+  if (now_ > next_warning_) {
+    next_warning_ = INFINITY;
+    warn_(absl::StrCat("waiting up to ", timing_.timeout, " s for ", NameRanks(missing), " of ", own_.size, "."));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Hub::CheckCasualties() {
+  for (int rank = 0; rank < own_.size; ++rank) {
+    if (seats_[rank] == nullptr || !seats_[rank]->connection.closed() || !lost_.insert(rank).second) continue;
+    verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + kHoldDeath);
+  }
+  if (!verdict_due_ || now_ < *verdict_due_) return absl::OkStatus();
+
+  // The likeliest cause comes first: a rank's own error, a death, a rank out of step, and last a library's error.
+  std::map<int, absl::Status> own_errors;
+  for (const auto& [rank, complaint] : complaints_) {
+    if (complaint.agreed) return complaint.error;
+    if (!complaint.from_library) own_errors.emplace(rank, complaint.error);
+  }
+  RETURN_IF_ERROR(FirstError(own_errors, hosts_));
+  if (!lost_.empty()) return DiedError({lost_.begin(), lost_.end()}, hosts_);
+  RETURN_IF_ERROR(CheckInStep(activities_, hosts_));
+  const absl::Status error = LibraryError(library_errors_, hosts_);
+  const bool all_alike = error == library_errors_[0].second;
+  return {error.code(), absl::StrCat(error.message(), all_alike ? "" : Whereabouts(activities_, hosts_))};
+}
+
+absl::Status Hub::CheckProgress() {
+  const auto silence = [&](const Peer* peer) { return now_ - peer->last_heard; };
+  const double longest = silence(std::ranges::max(seats_, {}, silence));
+  if (longest > timing_.patience()) {
+    // The ranks behind one cut link fell silent within a tick or two of each other.
+    for (int rank = 0; rank < own_.size; ++rank) {
+      if (silence(seats_[rank]) > longest / 2) lost_.insert(rank);
+    }
+    return SilentError({lost_.begin(), lost_.end()}, hosts_, longest, Whereabouts(activities_, hosts_));
+  }
+  if (!CheckInStep(activities_, hosts_).ok()) {
+    // That can't mend, and by then every rank's next heartbeat will have said where it stands.
+    verdict_due_ = now_ + 3 * timing_.tick();
+    return absl::OkStatus();
+  }
+
+  const double stalled = now_ - last_change_;
+  if (stalled < timing_.timeout) next_warning_ = timing_.timeout;
+  // With a rank on its way to being lost, that will be the better explanation. If it comes back, the plugins'
+  // connections need time to recover too.
+  if (longest > timing_.patience() / 2 || (stalled > timing_.patience() && LinkIsOnlySlow(stalled))) {
+    NoteChange();
+    return absl::OkStatus();
+  }
+  if (stalled > timing_.patience()) RETURN_IF_ERROR(CheckNotStuck(activities_, hosts_, stalled));
+  // Rounds are where ranks are meant to wait, for a download say.
+  if (stalled > next_warning_ && std::ranges::any_of(activities_, &Activity::InCollective)) {
+    warn_(absl::StrCat("some ranks have waited ", std::round(stalled),
+                       " s for others, which are alive:", Whereabouts(activities_, hosts_)));
+    next_warning_ *= 4;
+  }
+  return absl::OkStatus();
+}
+
+bool Hub::LinkIsOnlySlow(double stalled) {
+  if (traffic_ < kLeastTraffic * stalled) return false;
+  if (!std::exchange(said_link_is_slow_, true)) {
+    warn_(absl::StrCat("the link is slow: about ", std::round(traffic_ / stalled / 1000),
+                       " kB a second have arrived for ", std::round(stalled),
+                       " s, and the run goes on:", Whereabouts(activities_, hosts_)));
+  }
+  return true;
+}
+
+void Hub::Pronounce(const absl::Status& error) {
+  verdict_ = error;
+  BeginToClose();
+  // The first to be told on a node prints the error. A rank that has complained is sure to do so at once, before a
+  // launcher that has seen it exit kills the others.
+  for (const auto& [rank, complaint] : complaints_) SendVerdict(rank);
+  for (int rank = 0; rank < own_.size; ++rank) {
+    if (seats_[rank] != nullptr && !complaints_.contains(rank)) SendVerdict(rank);
+  }
+}
+
+void Hub::SendVerdict(int rank) {
+  Peer& peer = *seats_[rank];
+  const bool speaker = !lost_.contains(rank) &&
+                       told_nodes_.emplace(peer.hello->host + peer.outside_address, peer.hello->node_rank).second;
+  peer.connection.Send(Encode(Kind::kVerdict, Verdict{verdict_, speaker}.Write()));
+}
+
+// After a death, ranks that are still starting would otherwise look for the hub until their time-out.
+bool Hub::AwaitsLatecomers() const {
+  return !verdict_.ok() && !lost_.empty() && std::ranges::count(seats_, nullptr) > 0;
+}
+
+void Hub::BeginToClose() {
+  if (!AwaitsLatecomers()) listener_.Close();
+  verdict_due_.reset();
+  if (!closing_since_) closing_since_ = now_;
+}
+
+// Ranks hang up first: closing on unread heartbeats would reset the connection, and could lose the last message.
+bool Hub::Closed() const {
+  if (!closing_since_) return false;
+  if (AwaitsLatecomers()) return now_ - *closing_since_ > kLatecomerSeconds;
+  return now_ - *closing_since_ > kLinger || std::ranges::all_of(peers_, [&](const Peer& peer) {
+           return !peer.hello || peer.connection.closed() || lost_.contains(peer.hello->rank);
+         });
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,159 @@
+#include "comm/control/rendezvous.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "comm/control/network.h"
+
+namespace lockstep::comm {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+constexpr double kWaitingNoteAfter = 10;
+
+// Asks the hub for a seat, again and again while it isn't there yet.
+class Applicant {
+ public:
+  Applicant(const LaunchEnvironment& environment, const MeetingPoint& point, Timing timing, const Hello& hello,
+            const std::string& secret)
+      : environment_(environment), point_(point), timing_(timing), hello_(hello), secret_(secret) {}
+
+  absl::StatusOr<Seat> Apply(const std::function<void(const std::string&)>& warn) {
+    bool noted = environment_.local_rank.value_or(0) > 0;
+    for (double pause = 0.002;; pause = std::min(pause * 1.3, 0.5)) {
+      absl::StatusOr<Descriptor> socket = point_.dial();
+      absl::StatusOr<Seat> seat = socket.ok() ? Await(Connection(*std::move(socket))) : socket.status();
+      if (seat.ok() || answered_) return seat;
+      if (Elapsed() > timing_.timeout) return Unreachable(seat.status());
+      if (Elapsed() > kWaitingNoteAfter && !std::exchange(noted, true)) {
+        warn(absl::StrCat("waiting up to ", timing_.timeout, " s for rank 0 at ", point_.where, "."));
+      }
+      std::this_thread::sleep_for(Seconds(pause));
+    }
+  }
+
+ private:
+  double Elapsed() const { return Seconds(std::chrono::steady_clock::now() - start_).count(); }
+
+  // An error that all ranks of a node run into by themselves. Only our own launcher is sure to start the first.
+  absl::Status OnceANode(absl::Status error) const {
+    return Muted(std::move(error), environment_.launcher == Launcher::kLockstep && environment_.local_rank > 0);
+  }
+
+  // Rank 0 may be in no state to speak for its node.
+  absl::Status AboutRankZero(const std::string& message) const {
+    const absl::Status error = absl::UnavailableError(message);
+    return environment_.rank == 1 ? error : OnceANode(error);
+  }
+
+  absl::Status Unreachable(const absl::Status& cause) const {
+    const char* way_out = environment_.one_host ? "It is frozen or slow to start: look at it, or raise --timeout."
+                          : hello_.rank == 0
+                              ? "--master-addr must be an address of the node whose --node-rank is 0."
+                              : "Start the first node, check --master-addr and --master-port, or raise --timeout.";
+    return AboutRankZero(absl::StrCat("rank ", hello_.rank, " on ", hello_.host, " found no rank 0 at ", point_.where,
+                                      " in ", timing_.timeout, " s: ", cause.message(), ".\n", way_out));
+  }
+
+  absl::Status Impostor(std::string_view fault) {
+    answered_ = true;
+    return OnceANode(Invalid("what listens at ", point_.where, " ", fault,
+                             ".\nGive all nodes the same LOCKSTEP_SECRET ",
+                             "or LOCKSTEP_SECRET_FILE, and each job its own --master-port."));
+  }
+
+  absl::StatusOr<Seat> Await(Connection connection) {
+    const std::string challenge = secret_.empty() ? "" : NewChallenge();
+    const Frame hello = Encode(Kind::kHello, hello_.Write());
+    connection.Send(secret_.empty() ? hello : Encode(Kind::kChallenge, Fields{challenge}));
+    AwakeClock clock(timing_);
+    for (double last_heard = 0; !connection.closed();) {
+      if (answered_ ? clock.Now() - last_heard > timing_.timeout : Elapsed() > timing_.timeout + 1) break;
+      pollfd interest = connection.Interest();
+      poll(&interest, 1, timing_.tick_ms());
+      std::vector<Message> inbox;
+      if (connection.Pump(inbox)) last_heard = clock.Now();
+      for (auto message = inbox.begin(); message != inbox.end(); ++message) {
+        if (!secret_.empty() && !message->verified) {
+          if (message->kind != Kind::kChallenge || message->fields.size() != 1 || connection.authenticating()) {
+            return Impostor("has no secret, and this process has one");
+          }
+          connection.Authenticate(secret_, challenge, message->fields[0], /*as_hub=*/false);
+          connection.Send(hello);
+          continue;
+        }
+        if (message->kind == Kind::kRoster) {
+          return Take(std::move(connection), Roster::Read(message->fields), {message + 1, inbox.end()});
+        }
+        const bool seated = std::exchange(answered_, true);
+        if (message->kind == Kind::kSeated) connection.Trust();
+        if (message->kind != Kind::kVerdict) continue;
+        const Verdict verdict = Verdict::Read(message->fields);
+        return seated ? Muted(verdict.error, !verdict.speaker) : OnceANode(verdict.error);
+      }
+    }
+    if (connection.forged()) return Impostor("has another secret than this process");
+    if (connection.garbled()) {
+      answered_ = true;
+      return OnceANode(Invalid("what listens at ", point_.where, " is not Lockstep.\nChoose another --master-port."));
+    }
+    if (!answered_) return absl::UnavailableError("what listens there doesn't answer");
+    return AboutRankZero(absl::StrCat("rank 0 at ", point_.where, connection.closed() ? " died" : " fell silent",
+                                      " before all ranks had come."));
+  }
+
+  absl::StatusOr<Seat> Take(Connection connection, Roster roster, std::vector<Message> unread) const {
+    if (std::ssize(roster.hosts) != hello_.size) return absl::UnavailableError("rank 0 sent a broken list of ranks.");
+    if (roster.address.empty()) roster.address = OwnAddress(connection.socket());
+    return Seat{.connection = std::move(connection), .roster = std::move(roster), .unread = std::move(unread)};
+  }
+
+  const LaunchEnvironment& environment_;
+  const MeetingPoint& point_;
+  const Timing timing_;
+  const Hello& hello_;
+  const std::string& secret_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  bool answered_ = false;  // From then on, an error is final.
+};
+
+}  // namespace
+
+Hello HelloOf(const LaunchEnvironment& environment) {
+  return {.version = kVersion,
+          .job_id = environment.job_id,
+          .rank = environment.rank,
+          .size = environment.size,
+          .host = HostName(),
+          .node_rank = absl::StrCat(environment.node_rank.value_or(0)),
+          .pid = getpid(),
+          .restarts = environment.restarts,
+          .launcher_id = environment.launcher_id};
+}
+
+absl::StatusOr<Seat> Rendezvous(const LaunchEnvironment& environment, const Hello& hello, const std::string& secret,
+                                MeetingPoint& point, Timing timing,
+                                const std::function<void(const std::string&)>& warn) {
+  std::unique_ptr<Hub> hub;
+  if (point.listener.valid()) hub = std::make_unique<Hub>(std::move(point.listener), hello, secret, timing, warn);
+  absl::StatusOr<Seat> seat = Applicant(environment, point, timing, hello, secret).Apply(warn);
+  // The launcher then knows that it need not call ReportDeath.
+  if (!environment.launcher_id.empty() && !hello.dead) DialLocal(environment.launcher_id).IgnoreError();
+  if (seat.ok()) seat->hub = std::move(hub);
+  return seat;
+}
+
+void ReportDeath(const LaunchEnvironment& worker, const std::string& secret) {
+  absl::StatusOr<MeetingPoint> point = FindMeetingPoint(worker, "", kLatecomerSeconds);
+  if (!point.ok()) return;
+  Hello hello = HelloOf(worker);
+  hello.dead = true;
+  Rendezvous(worker, hello, secret, *point, {kLatecomerSeconds}, [](const std::string&) {}).IgnoreError();
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,45 @@
+#ifndef COMM_CONTROL_TIMING_H_
+#define COMM_CONTROL_TIMING_H_
+
+#include <algorithm>
+#include <chrono>
+
+namespace lockstep::comm {
+
+// How long the news of a rank that died before all had met waits for those that are still starting.
+inline constexpr double kLatecomerSeconds = 5;
+
+// The intervals, in seconds, that follow from a job's time-out.
+struct Timing {
+  double timeout;
+
+  // Between heartbeats.
+  double tick() const { return std::clamp(timeout / 30, 0.01, 0.25); }
+  int tick_ms() const { return static_cast<int>(tick() * 1000); }
+  // The silence after which a rank is lost. The rest of the time-out is for ending the processes. TCP doubles its
+  // pause after each lost packet, so a link that was cut for half of this may be silent for all of it.
+  double patience() const { return std::max(0.85 * timeout, timeout - 4); }
+};
+
+// Seconds for which this process was running. A run that is suspended as a whole, by Ctrl-Z or with its laptop, doesn't
+// wake up to find everyone silent. Read it at least once a tick.
+class AwakeClock {
+ public:
+  explicit AwakeClock(Timing timing) : longest_step_(4 * timing.tick()) {}
+
+  double Now() {
+    const auto now = std::chrono::steady_clock::now();
+    seconds_ += std::min(std::chrono::duration<double>(now - last_).count(), longest_step_);
+    last_ = now;
+    return seconds_;
+  }
+
+ private:
+  double longest_step_;
+  double seconds_ = 0;
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace lockstep::comm
+
+#endif  // COMM_CONTROL_TIMING_H_

@@ -1,0 +1,231 @@
+#include "comm/control/watchdog.h"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "comm/control/diagnosis.h"
+#include "comm/control/network.h"
+#include "comm/control/traffic.h"
+
+namespace lockstep::comm {
+namespace {
+
+// Seconds from the verdict to the last resort, for a rank that is stuck in a plugin.
+constexpr double kStuckGrace = 2;
+
+}  // namespace
+
+Watchdog::Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster, double grace,
+                   std::function<void(const absl::Status&)> last_resort)
+    : hub_(std::move(hub)),
+      rank_(rank),
+      roster_(std::move(roster)),
+      timing_{roster_.timeout},
+      grace_(grace),
+      last_resort_(std::move(last_resort)),
+      wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
+      talker_(&Watchdog::Talk, this, std::move(unread)),
+      monitor_(&Watchdog::Monitor, this) {}
+
+Watchdog::~Watchdog() {
+  for (PluginCommunicator* communicator : communicators()) {
+    communicator->Interrupt();
+    communicator->Close();
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    stop_ = true;
+  }
+  eventfd_write(wake_.get(), 1);
+  changed_.notify_all();
+  monitor_.join();
+  talker_.join();
+}
+
+absl::StatusOr<Fields> Watchdog::Collect(const char* route, std::string name, std::string value) {
+  const std::string fields[] = {route, name, std::move(value)};
+  Frame frame = Encode(Kind::kCollect, fields);
+  std::unique_lock lock(mutex_);
+  if (ended_) return absl::FailedPreconditionError("a job was used after this rank had left it.");
+  round_ = std::move(name);
+  Post(std::move(frame));
+  changed_.wait(lock, [&] { return reply_ || !verdict_.ok(); });
+  if (!reply_) return Deliver();
+  return *std::exchange(reply_, std::nullopt);
+}
+
+void Watchdog::Set(std::string key, std::string value) {
+  const std::string fields[] = {std::move(key), std::move(value)};
+  const std::lock_guard lock(mutex_);
+  Post(Encode(Kind::kSet, fields));
+}
+
+absl::StatusOr<std::string> Watchdog::Get(const std::string& key, std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, timeout.count() < 0 ? std::chrono::years(1) : timeout,
+                    [&] { return store_.contains(key) || !verdict_.ok(); });
+  RETURN_IF_ERROR(verdict_);
+  if (!store_.contains(key)) return absl::DeadlineExceededError(absl::StrCat("no rank has set '", key, "' in time."));
+  return store_[key];
+}
+
+absl::Status Watchdog::Fail(const Complaint& complaint) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return complaint.error;
+  Post(Encode(Kind::kComplaint, complaint.Write()));
+  changed_.wait(lock, [&] { return ended_ || !verdict_.ok(); });
+  return ended_ ? complaint.error : Deliver();
+}
+
+absl::Status Watchdog::verdict() {
+  const std::lock_guard lock(mutex_);
+  return verdict_;
+}
+
+bool Watchdog::delivered() {
+  const std::lock_guard lock(mutex_);
+  return delivered_;
+}
+
+PluginCommunicator& Watchdog::Adopt(std::unique_ptr<PluginCommunicator> communicator) {
+  const std::lock_guard lock(mutex_);
+  if (!verdict_.ok()) communicator->Interrupt();
+  return *communicators_.emplace_back(std::move(communicator));
+}
+
+std::vector<PluginCommunicator*> Watchdog::communicators() {
+  const std::lock_guard lock(mutex_);
+  std::vector<PluginCommunicator*> all;
+  for (const auto& communicator : communicators_) all.push_back(communicator.get());
+  return all;
+}
+
+void Watchdog::Post(Frame frame) {
+  if (!verdict_.ok()) return;
+  // The hub judges a message by where its sender stands.
+  outbox_.push_back(Encode(Kind::kHeartbeat, Progress::Write(Snapshot())));
+  outbox_.push_back(std::move(frame));
+  eventfd_write(wake_.get(), 1);
+}
+
+std::vector<Progress> Watchdog::Snapshot() const {
+  std::vector<Progress> progress;
+  for (const auto& communicator : communicators_) progress.push_back(communicator->progress());
+  return progress;
+}
+
+void Watchdog::Decide(const absl::Status& verdict) {
+  verdict_.Update(verdict);
+  changed_.notify_all();
+}
+
+void Watchdog::LoseHub(const absl::Status& why) {
+  // The lowest rank of the node speaks, leaving out rank 0 where others are left to.
+  const auto& nodes = roster_.nodes;
+  Decide(Muted(why, rank_ > 0 && std::find(nodes.begin() + 1, nodes.end(), nodes[rank_]) != nodes.begin() + rank_));
+}
+
+absl::Status Watchdog::Deliver() {
+  delivered_ = true;
+  return verdict_;
+}
+
+void Watchdog::Handle(Message& message) {
+  if (message.kind == Kind::kVerdict) {
+    const Verdict verdict = Verdict::Read(message.fields);
+    Decide(Muted(verdict.error, !verdict.speaker));
+  } else if (message.kind == Kind::kSet && message.fields.size() == 2) {
+    store_[message.fields[0]] = std::move(message.fields[1]);
+    changed_.notify_all();
+  } else if (message.kind == Kind::kCollect) {
+    ended_ = std::exchange(round_, "") == kGoodbye;
+    reply_ = std::move(message.fields);
+    changed_.notify_all();
+  }
+}
+
+void Watchdog::Talk(std::vector<Message> inbox) {
+  AwakeClock clock(timing_);
+  for (double last_heard = 0, next_beat = 0;; inbox.clear()) {
+    const bool heard = hub_.Pump(inbox);
+    const double now = clock.Now();
+    if (heard) last_heard = now;
+    std::vector<Frame> outgoing;
+    std::optional<std::vector<Progress>> beat;
+    {
+      const std::lock_guard lock(mutex_);
+      for (Message& message : inbox) Handle(message);
+      if (stop_ || ended_) break;
+      if (hub_.closed()) LoseHub(DiedError({0}, roster_.hosts));
+      if (now - last_heard > timing_.patience()) {
+        const std::string here = Activity{Snapshot(), round_}.Describe();
+        LoseHub(SilentError({0}, roster_.hosts, now - last_heard,
+                            absl::StrCat("\n  ", NameRanks({rank_}, roster_.hosts), ": ", here)));
+      }
+      if (!verdict_.ok()) break;
+      outgoing.swap(outbox_);
+      if (now >= next_beat) {
+        next_beat = now + timing_.tick();
+        beat = Snapshot();
+        outgoing.push_back(Encode(Kind::kHeartbeat, Progress::Write(*beat)));
+      }
+    }
+    for (Frame& frame : outgoing) hub_.Send(std::move(frame));
+    if (beat) ReportTraffic(now, *beat);
+    pollfd interests[] = {hub_.Interest(), {.fd = wake_.get(), .events = POLLIN}};
+    poll(interests, 2, timing_.tick_ms());
+    eventfd_t ignored = 0;
+    eventfd_read(wake_.get(), &ignored);
+  }
+  hub_.Close();
+  AwaitReaction();
+}
+
+void Watchdog::ReportTraffic(double now, const std::vector<Progress>& progress) {
+  const bool stalled = std::exchange(last_progress_, progress) == progress && Activity{progress}.InCollective();
+  if (stalled && now < next_traffic_report_) return;
+  next_traffic_report_ = now + timing_.patience() / 8;
+  const std::optional<uint64_t> before = std::exchange(bytes_received_, std::nullopt);
+  if (!stalled) return;
+  const uint64_t bytes = bytes_received_.emplace(TcpBytesReceived(PeerPort(hub_.socket().get())));
+  if (before && bytes > *before) hub_.Send(Encode(Kind::kTraffic, Fields{absl::StrCat(bytes - *before)}));
+}
+
+void Watchdog::AwaitReaction() {
+  std::unique_lock lock(mutex_);
+  if (verdict_.ok()) return;
+  AwakeClock clock(timing_);
+  while (!changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()), [&] { return stop_; })) {
+    const bool stuck = std::ranges::any_of(communicators_, &PluginCommunicator::in_library);
+    if (const double waited = clock.Now(); (stuck && waited > kStuckGrace) || (!delivered_ && waited > grace_)) {
+      const absl::Status verdict = verdict_;
+      lock.unlock();
+      return last_resort_(verdict);
+    }
+  }
+}
+
+void Watchdog::Monitor() {
+  for (bool failed = false; !failed;) {
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()), [&] { return stop_ || !verdict_.ok(); });
+      if (stop_) return;
+      failed = !verdict_.ok();
+    }
+    for (PluginCommunicator* communicator : communicators()) {
+      if (failed) {
+        communicator->Interrupt();
+      } else if (const absl::Status error = communicator->Poll(); !error.ok()) {
+        const std::lock_guard lock(mutex_);
+        Post(Encode(Kind::kComplaint, Complaint{.error = error, .from_library = true}.Write()));
+      }
+    }
+  }
+}
+
+}  // namespace lockstep::comm

@@ -1,0 +1,56 @@
+#ifndef DATA_FORMATS_UNPACK_H_
+#define DATA_FORMATS_UNPACK_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "data/size_limit.h"
+
+namespace lockstep::data {
+
+// Bytes that don't change, and what errors call them. Copies share the bytes.
+struct Blob {
+  std::string name;
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;  // Empty if the bytes are borrowed.
+  bool mapped = false;                // Whether they are a whole file, mapped into memory.
+
+  // Takes a mapped file's pages out of this process's memory, until they are read again. A reader calls it each time
+  // it has copied about kEvictionBytes, so that the data is never held twice.
+  void Evict() const;
+};
+inline constexpr size_t kEvictionBytes = size_t{4} << 20;
+
+// A copy of `part`, which lies within `blob`.
+std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part);
+
+Blob OwnedBlob(std::string name, std::string bytes);
+
+absl::StatusOr<Blob> MapFile(const std::filesystem::path& path);
+
+// Undoes gzip, xz, bzip2 or Zstandard compression, which is told by content. Anything else is returned as it is.
+absl::StatusOr<Blob> Decompress(Blob blob, const SizeLimit& limit);
+
+absl::StatusOr<Blob> ReadDecompressed(const std::filesystem::path& path, const SizeLimit& limit);
+
+using Members = std::map<std::string, Blob>;
+
+// The files of a zip or tar archive for which `wanted` is true, by their names without folders.
+absl::StatusOr<Members> ReadArchive(const Blob& archive, absl::FunctionRef<bool(std::string_view)> wanted,
+                                    const SizeLimit& limit);
+
+// The error for a file that is not `format` ("an IDX file"). It says what the file is instead, if that is plain to see.
+absl::Status WrongFormat(const Blob& blob, std::string_view format);
+
+}  // namespace lockstep::data
+
+#endif  // DATA_FORMATS_UNPACK_H_

@@ -1,0 +1,36 @@
+#ifndef MODELS_IO_SAFETENSORS_H_
+#define MODELS_IO_SAFETENSORS_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+// The safetensors format: the length of a JSON header in 8 bytes, the header, then the tensors' bytes.
+namespace lockstep::models {
+
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // Such as "F32".
+  std::vector<int64_t> shape;
+  std::string_view bytes;  // Row-major, not owned, and perhaps not aligned.
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+struct Safetensors {
+  std::vector<StoredTensor> tensors;  // In the order of their bytes.
+  Metadata metadata;
+};
+
+// The result points into `file`. An error completes the sentence "FILE ...".
+absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file);
+
+std::string Serialize(const Safetensors& content);
+
+}  // namespace lockstep::models
+
+#endif  // MODELS_IO_SAFETENSORS_H_

@@ -1,0 +1,77 @@
+cc_library(
+    name = "program",
+    testonly = True,
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    copts = ["-O0"],
+    data = ["//tools:lockstep"],
+    deps = [
+        "//base:files",
+        "//base:sha256",
+        "//base:testing",
+        "//base:text",
+        "//experiments/run:record",
+    ],
+)
+
+cc_test(
+    name = "same_bits_test",
+    size = "large",
+    srcs = ["same_bits_test.cc"],
+    deps = [
+        ":program",
+        "//base:files",
+        "//base:testing",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "resume_test",
+    size = "large",
+    srcs = ["resume_test.cc"],
+    data = glob(["run_v1/**"]),
+    deps = [
+        ":program",
+        "//base:files",
+        "//base:testing",
+        "//experiments/run:record",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "command_test",
+    size = "large",
+    srcs = ["command_test.cc"],
+    data = [
+        "//docs:settings.md",
+        "//trainers/device:fake_driver/libcuda.so.1",
+    ],
+    deps = [
+        ":program",
+        "//base:files",
+        "//base:testing",
+        "//experiments/config:settings",
+        "//experiments/run:record",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "own_data_test",
+    size = "large",
+    srcs = ["own_data_test.cc"],
+    data = ["//data/testdata"],
+    deps = [
+        ":program",
+        "//base:testing",
+        "//data:test_files",
+        "//experiments/run:record",
+        "//models/io:safetensors",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+        "@deps//:json",
+    ],
+)

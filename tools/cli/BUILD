@@ -1,0 +1,108 @@
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "command",
+    hdrs = ["command.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "setting_flags",
+    srcs = ["setting_flags.cc"],
+    hdrs = ["setting_flags.h"],
+    deps = [
+        ":command",
+        "//comm:job",
+        "//experiments/config",
+        "//experiments/config:settings",
+    ],
+)
+
+cc_library(
+    name = "machine",
+    hdrs = ["machine.h"],
+    deps = [
+        "//comm:plugin",
+        "//experiments/config",
+        "//experiments/run:placement",
+        "//tools/cli/launcher:pinning",
+        "//trainers/device:setup",
+    ],
+)
+
+cc_library(
+    name = "command_line",
+    srcs = ["command_line.cc"],
+    hdrs = ["command_line.h"],
+    copts = ["-O0"],
+    deps = [
+        ":command",
+        "//base:status",
+        "//base:text",
+        "//base:version",
+        "@deps//:absl",
+        "@deps//:cli11",
+    ],
+)
+
+cc_library(
+    name = "commands",
+    srcs = [
+        "diff_command.cc",
+        "doctor_command.cc",
+        "eval_command.cc",
+        "fetch_command.cc",
+        "launch_command.cc",
+        "train_command.cc",
+    ],
+    hdrs = ["commands.h"],
+    deps = [
+        ":command",
+        ":machine",
+        ":setting_flags",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "//base:version",
+        "//comm:job",
+        "//comm:plugin",
+        "//comm/control:diagnosis",
+        "//comm/control:grace",
+        "//data:load",
+        "//experiments/config:config_file",
+        "//experiments/config:settings",
+        "//experiments/run:assembly",
+        "//experiments/run:diff",
+        "//experiments/run:inputs",
+        "//experiments/run:request",
+        "//experiments/run:run_folder",
+        "//experiments/run:worker",
+        "//models:torch_errors",
+        "//models/io:weights",
+        "//tools/cli/launcher",
+        "//tools/cli/launcher:cluster_flags",
+        "//tools/cli/launcher:launch_id",
+        "//tools/cli/launcher:mpi_session",
+        "//tools/cli/launcher:signal_queue",
+        "//trainers/sync:collectives",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "cli",
+    srcs = ["cli.cc"],
+    deps = [
+        ":command_line",
+        ":commands",
+        "//include:cli",
+        "//tools/cli/bench:bench_command",
+        "//tools/cli/compare:compare_command",
+        "//tools/cli/study:study_command",
+    ],
+)

@@ -1,0 +1,91 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "comm/control/grace.h"
+#include "comm/plugin.h"
+#include "experiments/run/request.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/launcher/cluster_flags.h"
+#include "tools/cli/launcher/launcher.h"
+#include "tools/cli/setting_flags.h"
+
+namespace lockstep::tools {
+namespace {
+
+// Says once what each worker would otherwise find out.
+absl::Status CheckProgram(const std::string& name) {
+  const auto runs = [](const std::filesystem::path& path) {
+    std::error_code ignored;
+    return access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path, ignored);
+  };
+  if (name.find('/') != name.npos)
+    return runs(name) ? absl::OkStatus() : Invalid(name, " is no program that you may run.");
+  const char* folders = std::getenv("PATH");
+  for (const std::string_view folder : absl::StrSplit(folders ? folders : "/bin:/usr/bin", ':')) {
+    if (runs(std::filesystem::path(folder) / name)) return absl::OkStatus();
+  }
+  return Invalid("there is no program '", name, "' on PATH.\nFor one in this folder, write ./", name, ".");
+}
+
+absl::StatusOr<int> Launch(const Arguments& arguments) {
+  if (arguments.positional.empty()) return Invalid("name the program to start, after `--`.");
+  RETURN_IF_ERROR(CheckProgram(arguments.positional[0]));
+  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
+  if (const std::optional<std::string> grace = arguments.Last("grace")) {
+    RETURN_IF_ERROR(comm::ParseGrace(*grace, "--grace").status());
+    setenv(comm::kGraceVariable, grace->c_str(), /*overwrite=*/1);
+  }
+  setenv(comm::kGraceVariable, absl::StrCat(comm::kProgramGrace.count()).c_str(), /*overwrite=*/0);
+  if (environment) {
+    // Each worker starts as this command, and becomes the user's program.
+    std::vector<char*> argv;
+    for (const std::string& word : arguments.positional) argv.push_back(const_cast<char*>(word.c_str()));
+    argv.push_back(nullptr);
+    execvp(argv[0], argv.data());
+    return FileError("start", arguments.positional[0]);
+  }
+  if (!cluster.nproc_per_node) return Invalid("say how many processes to start with --nproc-per-node.");
+  ASSIGN_OR_RETURN(experiments::Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
+  LaunchPlan plan{.cluster = cluster,
+                  .processes = *cluster.nproc_per_node,
+                  .argv = arguments.argv,
+                  .job_options = JobOptionsOf(config),
+                  .users_program = true};
+  // As torchrun does. LibTorch would give each process a thread for every core.
+  if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
+  // Without Gloo the program will choose MPI, which has to be started here.
+  const std::vector<std::string> plugins = comm::AvailablePlugins();
+  if (const char* named = std::getenv("LOCKSTEP_COMM"); config.comm == "auto" && named && *named) config.comm = named;
+  if (config.comm == "auto" && std::ranges::count(plugins, "gloo") + std::ranges::count(plugins, "nccl") == 0)
+    config.comm = "mpi";
+  if (config.comm != "auto") {
+    ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(config.comm));
+    plan.variables["LOCKSTEP_COMM"] = plugin.info().path;
+    plan.mpirun = plugin.info().launcher;
+  }
+  return LaunchWorkers(plan);
+}
+
+}  // namespace
+
+Command LaunchCommand() {
+  std::vector<Flag> flags = SettingFlags({"comm", "timeout"});
+  flags.push_back({"grace", "SECONDS", "How long the other processes have to save their state after one fails [30]"});
+  for (const Flag& flag : ClusterFlags()) flags.push_back(flag);
+  return {.name = "launch",
+          .summary = "Start processes of your own program, which uses Lockstep as a library",
+          .positional_name = "-- PROGRAM...",
+          .positional_help = "the program and its arguments, after this command's flags.",
+          .flags = std::move(flags),
+          .footer = "Example:\n  lockstep launch --nproc-per-node=3 --comm=mpi -- ./my_training",
+          .run = Launch,
+          .error_status = kExitDoNotRestart};
+}
+
+}  // namespace lockstep::tools

@@ -1,0 +1,171 @@
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "cluster_flags",
+    srcs = ["cluster_flags.cc"],
+    hdrs = ["cluster_flags.h"],
+    implementation_deps = ["//comm/control:host_name"],
+    deps = [
+        "//base:status",
+        "//comm/launch:launch_environment",
+        "//tools/cli:command",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "crew",
+    srcs = ["crew.cc"],
+    hdrs = ["crew.h"],
+    deps = [
+        ":process",
+        ":signal_queue",
+        "//base:text",
+        "//comm/control:network",
+        "//comm/control:timing",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "launch_id",
+    srcs = ["launch_id.cc"],
+    hdrs = ["launch_id.h"],
+    deps = [
+        "//comm/control:network",
+        "//comm/launch:ancestry",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "launcher",
+    srcs = ["launcher.cc"],
+    hdrs = ["launcher.h"],
+    deps = [
+        ":cluster_flags",
+        ":crew",
+        ":mpi_session",
+        ":process",
+        ":signal_queue",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//comm:job",
+        "//comm/control:grace",
+        "//comm/control:network",
+        "//comm/control:rendezvous",
+        "//comm/control:secret",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "loopback",
+    srcs = ["loopback.cc"],
+    hdrs = ["loopback.h"],
+    deps = [
+        "//comm/control:descriptor",
+        "//comm/control:network",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "mpi_session",
+    srcs = ["mpi_session.cc"],
+    hdrs = ["mpi_session.h"],
+    deps = [
+        ":cluster_flags",
+        ":loopback",
+        ":pinning",
+        ":process",
+        ":signal_queue",
+        "//base:files",
+        "//base:status",
+        "//comm:job",
+        "//comm/control:descriptor",
+        "//comm/control:secret",
+        "//comm/launch:ancestry",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "pinning",
+    srcs = ["pinning.cc"],
+    hdrs = ["pinning.h"],
+    deps = [
+        "//base:text",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "process",
+    srcs = ["process.cc"],
+    hdrs = ["process.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//comm/control:descriptor",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "signal_queue",
+    srcs = ["signal_queue.cc"],
+    hdrs = ["signal_queue.h"],
+    deps = [":process"],
+)
+
+cc_binary(
+    name = "test_worker",
+    testonly = True,
+    srcs = ["test_worker.cc"],
+    data = ["//comm_plugins"],
+    deps = [
+        ":cluster_flags",
+        ":launcher",
+        ":signal_queue",
+        "//base:status",
+        "//comm:job",
+        "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "launcher_test",
+    size = "medium",
+    srcs = ["launcher_test.cc"],
+    data = [":test_worker"],
+    deps = [
+        ":cluster_flags",
+        ":launch_id",
+        ":mpi_session",
+        ":pinning",
+        ":process",
+        "//base:files",
+        "//base:testing",
+        "//comm/control:network",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
+
+sh_test(
+    name = "command_test",
+    size = "medium",
+    srcs = ["command_test.sh"],
+    args = ["$(rootpath //tools:lockstep)"],
+    data = ["//tools:lockstep"],
+)

@@ -1,0 +1,22 @@
+#ifndef TOOLS_CLI_MACHINE_H_
+#define TOOLS_CLI_MACHINE_H_
+
+#include "comm/plugin.h"
+#include "experiments/config/config.h"
+#include "experiments/run/placement.h"
+#include "tools/cli/launcher/pinning.h"
+#include "trainers/device/setup.h"
+
+namespace lockstep::tools {
+
+// This machine, as far as a run with `config` cares. A run that asks for the CPU leaves the GPU driver alone.
+inline experiments::Machine SurveyMachine(const experiments::Config& config) {
+  experiments::Machine machine{.cores = AllowedCores(), .plugins = comm::AvailablePlugins()};
+  if (config.device != "cpu") machine.survey = trainers::SurveyGpus();
+  if (!machine.survey.gpus.empty()) machine.build = trainers::DescribeCudaBuild();
+  return machine;
+}
+
+}  // namespace lockstep::tools
+
+#endif  // TOOLS_CLI_MACHINE_H_

@@ -1,0 +1,28 @@
+#include "tools/cli/setting_flags.h"
+
+#include <algorithm>
+
+#include "experiments/config/settings.h"
+
+namespace lockstep::tools {
+
+std::vector<Flag> SettingFlags(const std::vector<std::string>& keys) {
+  std::vector<Flag> flags;
+  for (const experiments::Setting& setting : experiments::Settings()) {
+    if (!keys.empty() && std::ranges::count(keys, setting.key) == 0) continue;
+    const std::string initial = setting.key == "name" ? "" : setting.Text({});
+    flags.push_back({setting.flag(), setting.value_name, setting.help + (initial.empty() ? "" : " [" + initial + "]"),
+                     keys.empty() ? setting.group : "Options"});
+  }
+  return flags;
+}
+
+std::map<std::string, std::string> GivenSettings(const Arguments& arguments) {
+  std::map<std::string, std::string> given;
+  for (const experiments::Setting& setting : experiments::Settings()) {
+    if (const std::optional<std::string> text = arguments.Last(setting.flag())) given[setting.key] = *text;
+  }
+  return given;
+}
+
+}  // namespace lockstep::tools

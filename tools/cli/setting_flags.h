@@ -1,0 +1,26 @@
+#ifndef TOOLS_CLI_SETTING_FLAGS_H_
+#define TOOLS_CLI_SETTING_FLAGS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "comm/job.h"
+#include "experiments/config/config.h"
+#include "tools/cli/command.h"
+
+namespace lockstep::tools {
+
+// A flag for each setting, or for those in `keys`.
+std::vector<Flag> SettingFlags(const std::vector<std::string>& keys = {});
+
+// The settings among `arguments`, by key.
+std::map<std::string, std::string> GivenSettings(const Arguments& arguments);
+
+inline comm::JobOptions JobOptionsOf(const experiments::Config& config) {
+  return {.interface = config.interface, .timeout = std::chrono::duration<double>(config.timeout)};
+}
+
+}  // namespace lockstep::tools
+
+#endif  // TOOLS_CLI_SETTING_FLAGS_H_

@@ -1,0 +1,65 @@
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+])
+
+cc_library(
+    name = "peers",
+    srcs = ["peers.cc"],
+    hdrs = ["peers.h"],
+    deps = [
+        "//base:status",
+        "//comm:job",
+        "//comm/control:network",
+        "//tools/cli/launcher:cluster_flags",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "runner",
+    srcs = ["runner.cc"],
+    hdrs = ["runner.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//comm:job",
+        "//experiments/config:config_file",
+        "//experiments/report:text",
+        "//experiments/run:record",
+        "//experiments/study:folder",
+        "//experiments/study:plan",
+        "//tools/cli/launcher:process",
+        "//tools/cli/launcher:signal_queue",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "study_command",
+    srcs = ["study_command.cc"],
+    hdrs = ["study_command.h"],
+    deps = [
+        ":peers",
+        ":runner",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//comm:plugin",
+        "//comm/control:descriptor",
+        "//experiments/config:settings",
+        "//experiments/study:folder",
+        "//tools/cli:command",
+        "//tools/cli:machine",
+        "//tools/cli:setting_flags",
+        "//tools/cli/compare:reporting",
+        "@deps//:absl",
+    ],
+)
+
+sh_test(
+    name = "study_test",
+    srcs = ["study_test.sh"],
+    args = ["$(rootpath //tools:lockstep)"],
+    data = ["//tools:lockstep"],
+)

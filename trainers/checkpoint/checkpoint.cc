@@ -1,0 +1,72 @@
+#include "trainers/checkpoint/checkpoint.h"
+
+#include <algorithm>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace lockstep::trainers {
+namespace {
+
+constexpr char kVersionKey[] = "lockstep_checkpoint_version", kChecksumKey[] = "crc32c", kRunKey[] = "run_id";
+constexpr int kVersion = 1;
+
+void ForEachField(auto& progress, auto visit) {
+  visit("epochs_done", progress.epochs_done);
+  visit("steps_done", progress.steps_done);
+  visit("epoch_steps", progress.epoch_steps);
+  visit("samples", progress.samples);
+  visit("loss_sum", progress.loss_sum);
+  visit("seconds", progress.seconds);
+  visit("wait_seconds", progress.wait_seconds);
+}
+
+// Over all that the file says, the checksum aside.
+std::string Checksum(models::Safetensors content) {
+  content.metadata.erase(kChecksumKey);
+  absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrJoin(content.metadata, "\n", absl::PairFormatter("=")));
+  std::ranges::sort(content.tensors, {}, &models::StoredTensor::name);
+  for (const models::StoredTensor& tensor : content.tensors) {
+    crc = absl::ExtendCrc32c(crc,
+                             absl::StrCat("\n", tensor.name, " ", tensor.dtype, " ", absl::StrJoin(tensor.shape, ",")));
+    crc = absl::ExtendCrc32c(crc, tensor.bytes);
+  }
+  return absl::StrCat(absl::Hex(static_cast<uint32_t>(crc), absl::kZeroPad8));
+}
+
+}  // namespace
+
+std::string Serialize(const Checkpoint& checkpoint) {
+  models::Safetensors content{checkpoint.tensors, {{kVersionKey, absl::StrCat(kVersion)}}};
+  ForEachField(checkpoint.progress, [&](const char* key, double value) { content.metadata[key] = ExactText(value); });
+  if (!checkpoint.run_id.empty()) content.metadata[kRunKey] = checkpoint.run_id;
+  content.metadata[kChecksumKey] = Checksum(content);
+  return models::Serialize(content);
+}
+
+absl::StatusOr<Checkpoint> ParseCheckpoint(std::string_view file) {
+  ASSIGN_OR_RETURN(models::Safetensors content, models::ParseSafetensors(file));
+  if (!content.metadata.contains(kChecksumKey)) return Invalid("is not a Lockstep checkpoint.");
+  if (const std::string checksum = Checksum(content); checksum != content.metadata[kChecksumKey]) {
+    return Invalid("is damaged: its content does not match its checksum.");
+  }
+  if (const std::string& version = content.metadata[kVersionKey]; version != absl::StrCat(kVersion)) {
+    return absl::UnimplementedError(absl::StrCat("has format version ", version, ", and this Lockstep reads ", kVersion,
+                                                 ".\nResume with the newer Lockstep that wrote it."));
+  }
+  Checkpoint checkpoint{.tensors = std::move(content.tensors), .run_id = content.metadata[kRunKey]};
+  absl::Status status;
+  ForEachField(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {
+    double value = 0;
+    const bool valid = absl::SimpleAtod(content.metadata[key], &value) &&
+                       (std::is_floating_point_v<Field> || (value >= 0 && value < 1e15));
+    valid ? void(field = value) : status.Update(Invalid("is damaged: it has no valid ", key, "."));
+  });
+  RETURN_IF_ERROR(status);
+  return checkpoint;
+}
+
+}  // namespace lockstep::trainers

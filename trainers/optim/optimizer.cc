@@ -1,0 +1,141 @@
+#include "trainers/optim/optimizer.h"
+
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/_amp_foreach_non_finite_check_and_unscale.h>
+#include <ATen/ops/_amp_update_scale.h>
+#include <ATen/ops/_foreach_norm.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/_fused_sgd.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+
+namespace lockstep::trainers {
+namespace {
+
+// The defaults of PyTorch's GradScaler.
+constexpr double kFirstLossScale = 65536, kScaleGrowth = 2, kScaleBackoff = 0.5;
+constexpr int64_t kStepsBeforeGrowth = 2000;
+
+std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const OptimizerOptions& options)
+    : layout_(layout), gradients_(gradients), options_(options), weights_(layout.Flatten()) {
+  const auto scalar = [&](at::ScalarType dtype) {
+    return at::zeros({}, at::TensorOptions(layout.device()).dtype(dtype));
+  };
+  rate_ = scalar(at::kFloat);
+  if (options.adamw || options.momentum != 0) first_moment_ = layout.Zeros();
+  if (options.adamw) {
+    second_moment_ = layout.Zeros();
+    steps_ = scalar(at::kFloat);
+    if (options.may_skip) skipped_steps_ = at::zeros({layout.size()}, steps_.options());
+  }
+  if (options.clip_norm > 0) gradient_views_ = layout.Views(gradients);
+  if (options.loss_scaling) {
+    loss_scale_ = scalar(at::kFloat).fill_(kFirstLossScale);
+    steps_since_overflow_ = scalar(at::kInt);
+    overflowed_ = scalar(at::kFloat);
+  }
+}
+
+void Optimizer::SetRate(double rate) {
+  if (std::exchange(rate_value_, rate) != rate) rate_.fill_(rate);
+}
+
+// Whole tensors' norms in the parameters' order, so that buckets play no part.
+at::Tensor Optimizer::ClippingDivisor() const {
+  const at::Tensor norm = at::stack(at::_foreach_norm(gradient_views_, 2)).norm().to(at::kFloat);
+  return norm.add_(1e-6).div_(options_.clip_norm).clamp_min_(1);
+}
+
+std::vector<Optimizer::Parts> Optimizer::Divide(std::span<const uint8_t> unused) const {
+  std::vector<Parts> by_segment(weights_.size());
+  const auto add = [&](int segment, const auto& part_of, const at::Tensor& steps) {
+    Parts& parts = by_segment[segment];
+    parts.weights.push_back(part_of(weights_));
+    parts.gradients.push_back(part_of(gradients_));
+    if (!first_moment_.empty()) parts.first_moments.push_back(part_of(first_moment_));
+    if (!second_moment_.empty()) parts.second_moments.push_back(part_of(second_moment_));
+    parts.steps.push_back(steps);
+  };
+  if (!skipped_steps_.defined() && std::ranges::count(unused, 1) == 0) {
+    for (size_t i = 0; i < weights_.size(); ++i) add(i, [i](const Flat& flat) { return flat[i]; }, steps_);
+    return by_segment;
+  }
+  const at::Tensor steps = skipped_steps_.defined() ? steps_.sub(skipped_steps_) : at::Tensor();
+  for (int i = 0; i < layout_.size(); ++i) {
+    if (!unused.empty() && unused[i]) continue;
+    const Extent& extent = layout_.extent(i);
+    add(extent.segment, [&](const Flat& flat) { return extent.Of(flat); }, steps.defined() ? steps[i] : steps);
+  }
+  std::erase_if(by_segment, [](const Parts& parts) { return parts.weights.empty(); });
+  return by_segment;
+}
+
+void Optimizer::CountSkipped(std::span<const uint8_t> unused) {
+  for (size_t i = 0; i < unused.size(); ++i) {
+    if (!unused[i]) continue;
+    const at::Tensor skipped = skipped_steps_[i].add_(1);
+    if (options_.loss_scaling) skipped.sub_(overflowed_);
+  }
+}
+
+void Optimizer::Step(std::span<const uint8_t> unused) {
+  const at::NoGradGuard no_grad;
+  if (options_.loss_scaling)
+    at::_amp_foreach_non_finite_check_and_unscale_(gradients_, overflowed_.zero_(), loss_scale_.reciprocal());
+  const std::optional<at::Tensor> divisor = options_.clip_norm > 0 ? std::optional(ClippingDivisor()) : std::nullopt;
+  if (options_.adamw) steps_.add_(1);
+  for (const Parts& parts : Divide(unused)) {
+    if (options_.adamw) {
+      at::_fused_adamw_(parts.weights, parts.gradients, parts.first_moments, parts.second_moments, {}, parts.steps,
+                        rate_, options_.beta1, options_.beta2, options_.weight_decay, options_.epsilon,
+                        /*amsgrad=*/false,
+                        /*maximize=*/false, divisor, IfDefined(overflowed_));
+    } else {
+      // Momentum that starts at zero makes the first step like any other.
+      at::_fused_sgd_(parts.weights, parts.gradients, parts.first_moments, options_.weight_decay, options_.momentum,
+                      rate_,
+                      /*dampening=*/0, options_.nesterov, /*maximize=*/false, /*is_first_step=*/false, divisor,
+                      IfDefined(overflowed_));
+    }
+  }
+  if (skipped_steps_.defined()) CountSkipped(unused);
+  if (!options_.loss_scaling) return;
+  if (options_.adamw) steps_.sub_(overflowed_);
+  at::_amp_update_scale_(loss_scale_, steps_since_overflow_, overflowed_, kScaleGrowth, kScaleBackoff,
+                         kStepsBeforeGrowth);
+}
+
+std::vector<models::NamedTensor> Optimizer::Counters() const {
+  std::vector<models::NamedTensor> counters = {{"steps", steps_},
+                                               {"skipped_steps", skipped_steps_},
+                                               {"loss_scale", loss_scale_},
+                                               {"steps_since_overflow", steps_since_overflow_}};
+  std::erase_if(counters, [](const models::NamedTensor& named) { return !named.tensor.defined(); });
+  return counters;
+}
+
+std::vector<at::Tensor> Optimizer::FlatState() const {
+  std::vector<at::Tensor> state = first_moment_;
+  state.insert(state.end(), second_moment_.begin(), second_moment_.end());
+  for (const models::NamedTensor& counter : Counters()) state.push_back(counter.tensor);
+  return state;
+}
+
+std::vector<models::NamedTensor> Optimizer::NamedState() const {
+  std::vector<models::NamedTensor> state = Counters();
+  for (int i = 0; i < layout_.size(); ++i) {
+    if (!first_moment_.empty()) state.push_back({"first_moment/" + layout_.name(i), layout_.View(first_moment_, i)});
+    if (!second_moment_.empty()) state.push_back({"second_moment/" + layout_.name(i), layout_.View(second_moment_, i)});
+  }
+  return state;
+}
+
+}  // namespace lockstep::trainers

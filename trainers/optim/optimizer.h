@@ -1,0 +1,74 @@
+#ifndef TRAINERS_OPTIM_OPTIMIZER_H_
+#define TRAINERS_OPTIM_OPTIMIZER_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+#include <vector>
+
+#include "lockstep/model.h"
+#include "trainers/sync/flat_layout.h"
+
+namespace lockstep::trainers {
+
+struct OptimizerOptions {
+  bool adamw = false;  // Else SGD.
+  double momentum = 0;
+  bool nesterov = false;
+  double weight_decay = 0;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double clip_norm = 0;  // 0 for no clipping.
+  bool loss_scaling = false;
+  // Whether a step may leave parameters unused. Finding them out takes a message in each step.
+  bool may_skip = false;
+
+  // Whether a parameter whose gradient is zero can change.
+  bool has_inertia() const { return adamw || momentum != 0 || weight_decay != 0; }
+};
+
+// PyTorch's SGD or AdamW, with clipping and loss scaling, as one pass over flat tensors. All its state is on the
+// device, and no call waits for that.
+class Optimizer {
+ public:
+  // Moves the parameters into flat memory. `layout` and `gradients` outlive it.
+  Optimizer(const FlatLayout& layout, const Flat& gradients, const OptimizerOptions& options);
+
+  void SetRate(double rate);
+  // With loss scaling, gradients that overflowed change nothing but the scale. Ranks agree on that with no message,
+  // since their gradients are the same. With `may_skip`, parameters that are flagged `unused` and their state stay as
+  // they are, as in PyTorch.
+  void Step(std::span<const uint8_t> unused = {});
+
+  // What the loss is to be multiplied by. Undefined without loss scaling.
+  const at::Tensor& loss_scale() const { return loss_scale_; }
+  const Flat& weights() const { return weights_; }
+  // The same state twice: in few tensors, and shaped and named after the parameters.
+  std::vector<at::Tensor> FlatState() const;
+  std::vector<models::NamedTensor> NamedState() const;
+
+ private:
+  // Flat tensors of one dtype, or parameters' parts of them, and how many steps each has taken.
+  struct Parts {
+    std::vector<at::Tensor> weights, gradients, first_moments, second_moments, steps;
+  };
+
+  std::vector<Parts> Divide(std::span<const uint8_t> unused) const;
+  void CountSkipped(std::span<const uint8_t> unused);
+  at::Tensor ClippingDivisor() const;
+  std::vector<models::NamedTensor> Counters() const;
+
+  const FlatLayout& layout_;
+  const Flat& gradients_;
+  OptimizerOptions options_;
+  Flat weights_, first_moment_, second_moment_;
+  std::vector<at::Tensor> gradient_views_;
+  double rate_value_ = 0;
+  at::Tensor rate_, steps_, loss_scale_, steps_since_overflow_, overflowed_;
+  at::Tensor skipped_steps_;  // For each parameter, as AdamW corrects its bias by the steps that it took.
+};
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_OPTIM_OPTIMIZER_H_

@@ -1,0 +1,36 @@
+#include "trainers/optim/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace lockstep::trainers {
+
+int64_t EpochPlan::steps() const {
+  const int64_t per_step = batch_size * accumulate, whole = (samples_per_replica + per_step - 1) / per_step;
+  return step_limit > 0 ? std::min(whole, step_limit) : whole;
+}
+
+std::vector<BatchRange> EpochPlan::BatchesOf(int64_t step) const {
+  std::vector<BatchRange> batches;
+  const int64_t end = std::min(samples_per_replica, (step + 1) * batch_size * accumulate);
+  for (int64_t first = step * batch_size * accumulate; first < end; first += batch_size) {
+    batches.push_back({first, std::min(batch_size, end - first)});
+  }
+  return batches;
+}
+
+double Schedule::RateAt(int64_t step, int64_t steps_per_epoch) const {
+  const int64_t warmup = std::llround(warmup_epochs * steps_per_epoch);
+  double result = rate * scale;
+  if (step < warmup) result = std::lerp(scale > 1 ? rate : 0, result, (step + 1.0) / warmup);
+  if (decay == Decay::kStep) {
+    const int64_t stairs = step / steps_per_epoch / decay_every;
+    result *= std::pow(decay_factor, stairs);
+  } else if (decay == Decay::kCosine && step >= warmup) {
+    result *= (1 + std::cos(std::numbers::pi * (step - warmup) / (epochs * steps_per_epoch - warmup))) / 2;
+  }
+  return result;
+}
+
+}  // namespace lockstep::trainers

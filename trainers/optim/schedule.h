@@ -1,0 +1,46 @@
+#ifndef TRAINERS_OPTIM_SCHEDULE_H_
+#define TRAINERS_OPTIM_SCHEDULE_H_
+
+#include <cstdint>
+#include <vector>
+
+// What each step trains on, and at which rate.
+namespace lockstep::trainers {
+
+// Some of one replica's samples in an epoch.
+struct BatchRange {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  bool operator==(const BatchRange&) const = default;
+};
+
+// How an epoch divides into steps. The last step may have fewer batches, and the last batch fewer samples.
+struct EpochPlan {
+  int64_t samples_per_replica = 0;
+  int64_t batch_size = 1;
+  int64_t accumulate = 1;
+  int64_t step_limit = 0;  // 0 for none.
+
+  int64_t steps() const;
+  std::vector<BatchRange> BatchesOf(int64_t step) const;
+};
+
+struct Schedule {
+  enum class Decay { kConstant, kStep, kCosine };
+
+  double rate = 0.01;
+  int scale = 1;  // Multiplies the rate.
+  double warmup_epochs = 0;
+  Decay decay = Decay::kConstant;
+  int64_t decay_every = 30;  // Epochs.
+  double decay_factor = 0.1;
+  int64_t epochs = 1;
+
+  // `step` counts from 0, through all epochs. Warm-up starts from the unscaled rate if it is scaled, else from 0.
+  double RateAt(int64_t step, int64_t steps_per_epoch) const;
+};
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_OPTIM_SCHEDULE_H_
