@@ -10,7 +10,7 @@ cc_library(
         "//base:sha256",
         "//base:testing",
         "//base:text",
-        "//experiments/run:record",
+        "//trainers/record",
     ],
 )
 
@@ -35,7 +35,7 @@ cc_test(
         ":program",
         "//base:files",
         "//base:testing",
-        "//experiments/run:record",
+        "//trainers/record",
         "@deps//:gtest_main",
     ],
 )
@@ -52,8 +52,8 @@ cc_test(
         ":program",
         "//base:files",
         "//base:testing",
-        "//experiments/config:settings",
-        "//experiments/run:record",
+        "//trainers/record",
+        "//trainers/settings",
         "@deps//:absl",
         "@deps//:gtest_main",
     ],
@@ -68,8 +68,8 @@ cc_test(
         ":program",
         "//base:testing",
         "//data:test_files",
-        "//experiments/run:record",
         "//models/io:safetensors",
+        "//trainers/record",
         "@deps//:absl",
         "@deps//:gtest_main",
         "@deps//:json",

@@ -3,9 +3,9 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/testing.h"
-#include "experiments/config/settings.h"
-#include "experiments/run/record.h"
 #include "tests/program.h"
+#include "trainers/record/record.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::tools {
 namespace {

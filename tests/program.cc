@@ -14,7 +14,7 @@
 #include "base/sha256.h"
 #include "base/testing.h"
 #include "base/text.h"
-#include "experiments/run/record.h"
+#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 

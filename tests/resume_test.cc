@@ -8,8 +8,8 @@
 
 #include "base/files.h"
 #include "base/testing.h"
-#include "experiments/run/record.h"
 #include "tests/program.h"
+#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {

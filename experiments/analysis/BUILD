@@ -60,8 +60,8 @@ cc_library(
     deps = [
         ":run",
         "//base:text",
-        "//experiments/config:settings",
-        "//experiments/run:record",
+        "//trainers/record",
+        "//trainers/settings",
     ],
 )
 

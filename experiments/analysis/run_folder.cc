@@ -1,7 +1,7 @@
 #include "experiments/analysis/run_folder.h"
 
 #include "base/text.h"
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::analysis {
 

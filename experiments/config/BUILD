@@ -2,37 +2,20 @@ package(default_visibility = [
     "//experiments:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
+    "//trainers/record:__pkg__",
 ])
-
-cc_library(
-    name = "config",
-    hdrs = ["config.h"],
-)
-
-cc_library(
-    name = "settings",
-    srcs = ["settings.cc"],
-    hdrs = ["settings.h"],
-    deps = [
-        ":config",
-        "//base:choice",
-        "//base:status",
-        "//base:text",
-        "@deps//:absl",
-    ],
-)
 
 cc_library(
     name = "config_file",
     srcs = ["config_file.cc"],
     hdrs = ["config_file.h"],
     deps = [
-        ":config",
         ":limited_file",
-        ":settings",
         "//base:files",
         "//base:status",
         "//base:text",
+        "//trainers/settings",
+        "//trainers/settings:config",
         "@deps//:absl",
         "@deps//:toml",
     ],
@@ -55,8 +38,8 @@ cc_test(
     srcs = ["config_test.cc"],
     deps = [
         ":config_file",
-        ":settings",
         "//base:testing",
+        "//trainers/settings",
         "@deps//:gtest_main",
     ],
 )

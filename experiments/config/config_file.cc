@@ -13,7 +13,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "experiments/config/limited_file.h"
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "experiments/config/config.h"
+#include "trainers/settings/config.h"
 
 namespace toml {
 inline namespace v3 {

@@ -1,6 +1,6 @@
 #include "base/testing.h"
 #include "experiments/config/config_file.h"
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
 namespace {

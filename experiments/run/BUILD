@@ -5,30 +5,15 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "record",
-    srcs = ["record.cc"],
-    hdrs = ["record.h"],
-    deps = [
-        "//base:files",
-        "//base:status",
-        "//base:text",
-        "//experiments/config",
-        "//experiments/config:config_file",
-        "@deps//:absl",
-        "@deps//:json",
-    ],
-)
-
-cc_library(
     name = "request",
     srcs = ["request.cc"],
     hdrs = ["request.h"],
     deps = [
-        ":record",
         "//base:status",
-        "//experiments/config",
         "//experiments/config:config_file",
-        "//experiments/config:settings",
+        "//trainers/record",
+        "//trainers/settings",
+        "//trainers/settings:config",
         "@deps//:absl",
     ],
 )
@@ -41,25 +26,9 @@ cc_library(
         "//base:status",
         "//base:text",
         "//comm/launch:launch_environment",
-        "//experiments/config",
-        "//experiments/config:settings",
         "//trainers/device:gpus",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "run_folder",
-    srcs = ["run_folder.cc"],
-    hdrs = ["run_folder.h"],
-    deps = [
-        ":record",
-        "//base:files",
-        "//base:status",
-        "//base:text",
-        "//experiments/config:config_file",
-        "//trainers/checkpoint",
-        "//trainers/record/tensorboard:event_writer",
+        "//trainers/settings",
+        "//trainers/settings:config",
         "@deps//:absl",
     ],
 )
@@ -69,7 +38,6 @@ cc_library(
     srcs = ["inputs.cc"],
     hdrs = ["inputs.h"],
     deps = [
-        ":record",
         "//base:files",
         "//base:sha256",
         "//base:status",
@@ -78,7 +46,8 @@ cc_library(
         "//data:digest",
         "//data:load",
         "//data:transform",
-        "//experiments/config",
+        "//trainers/record",
+        "//trainers/settings:config",
         "@deps//:absl",
     ],
 )
@@ -89,33 +58,12 @@ cc_library(
     hdrs = ["earlier_run.h"],
     deps = [
         ":inputs",
-        ":record",
         ":request",
-        ":run_folder",
         "//base:status",
         "//base:text",
+        "//trainers/record",
+        "//trainers/record:run_folder",
         "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "progress_display",
-    srcs = ["progress_display.cc"],
-    hdrs = ["progress_display.h"],
-    deps = [
-        ":record",
-        "//trainers/checkpoint",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
-    name = "recorder",
-    hdrs = ["recorder.h"],
-    deps = [
-        ":progress_display",
-        ":run_folder",
-        "//trainers:loop",
     ],
 )
 
@@ -129,10 +77,10 @@ cc_library(
         "//base:version",
         "//data:dataset",
         "//data:size_limit",
-        "//experiments/config",
         "//include:model",
         "//models:make_model",
         "//models:torch_errors",
+        "//trainers/settings:config",
         "//trainers/tasks:trainer",
         "@deps//:absl",
         "@torch",
@@ -148,7 +96,6 @@ cc_library(
         ":earlier_run",
         ":inputs",
         ":placement",
-        ":recorder",
         ":request",
         "//base:files",
         "//base:sha256",
@@ -157,11 +104,12 @@ cc_library(
         "//comm:job",
         "//comm:plugin",
         "//experiments/config:config_file",
-        "//experiments/config:settings",
         "//models:make_model",
         "//models:torch_errors",
         "//models/io:weights",
         "//trainers/checkpoint:trainer_state",
+        "//trainers/record:recorder",
+        "//trainers/settings",
         "@deps//:absl",
     ],
 )
@@ -172,11 +120,11 @@ cc_library(
     hdrs = ["diff.h"],
     deps = [
         ":inputs",
-        ":record",
         "//base:status",
         "//base:text",
-        "//experiments/config:settings",
         "//models/io:weights",
+        "//trainers/record",
+        "//trainers/settings",
         "@deps//:absl",
     ],
 )

@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "data/dataset.h"
-#include "experiments/config/config.h"
 #include "lockstep/model.h"
+#include "trainers/settings/config.h"
 #include "trainers/tasks/trainer.h"
 
 // From settings to the objects that carry them out. Each may throw what LibTorch throws.

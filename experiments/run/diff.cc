@@ -8,10 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "experiments/config/settings.h"
 #include "experiments/run/inputs.h"
-#include "experiments/run/record.h"
 #include "models/io/weights.h"
+#include "trainers/record/record.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
 namespace {

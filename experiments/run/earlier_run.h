@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "experiments/run/record.h"
 #include "experiments/run/request.h"
-#include "experiments/run/run_folder.h"
+#include "trainers/record/record.h"
+#include "trainers/record/run_folder.h"
 
 namespace lockstep::experiments {
 

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
 namespace {

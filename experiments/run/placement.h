@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "comm/launch/launch_environment.h"
-#include "experiments/config/config.h"
 #include "trainers/device/gpus.h"
+#include "trainers/settings/config.h"
 
 // Settles `device`, `processes` and `comm`. The launcher and each of its workers come to the same answer.
 namespace lockstep::experiments {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "experiments/config/config.h"
-#include "experiments/run/record.h"
+#include "trainers/record/record.h"
+#include "trainers/settings/config.h"
 
 namespace lockstep::experiments {
 

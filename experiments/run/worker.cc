@@ -13,15 +13,15 @@
 #include "base/text.h"
 #include "comm/plugin.h"
 #include "experiments/config/config_file.h"
-#include "experiments/config/settings.h"
 #include "experiments/run/assembly.h"
 #include "experiments/run/earlier_run.h"
 #include "experiments/run/inputs.h"
-#include "experiments/run/recorder.h"
 #include "models/io/weights.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
 #include "trainers/checkpoint/trainer_state.h"
+#include "trainers/record/recorder.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
 namespace {

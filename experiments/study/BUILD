@@ -16,8 +16,8 @@ cc_library(
         "//experiments/analysis:run",
         "//experiments/analysis:run_folder",
         "//experiments/config:config_file",
-        "//experiments/config:settings",
-        "//experiments/run:record",
+        "//trainers/record",
+        "//trainers/settings",
         "@deps//:absl",
         "@deps//:json",
     ],
@@ -29,7 +29,7 @@ cc_library(
     hdrs = ["plan.h"],
     deps = [
         ":study",
-        "//experiments/config",
+        "//trainers/settings:config",
         "@deps//:absl",
     ],
 )
@@ -41,9 +41,9 @@ cc_library(
     deps = [
         "//base:status",
         "//base:text",
-        "//experiments/config",
         "//experiments/config:config_file",
-        "//experiments/config:settings",
+        "//trainers/settings",
+        "//trainers/settings:config",
         "@deps//:absl",
         "@deps//:toml",
     ],

@@ -4,9 +4,9 @@
 #include "base/status.h"
 #include "experiments/analysis/run_folder.h"
 #include "experiments/config/config_file.h"
-#include "experiments/config/settings.h"
-#include "experiments/run/record.h"
 #include "nlohmann/json.hpp"
+#include "trainers/record/record.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::study {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "experiments/config/config.h"
 #include "experiments/study/study.h"
+#include "trainers/settings/config.h"
 
 namespace lockstep::study {
 

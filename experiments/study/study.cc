@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "experiments/config/config_file.h"
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::study {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "experiments/config/config.h"
+#include "trainers/settings/config.h"
 
 namespace lockstep::study {
 

@@ -16,8 +16,8 @@ cc_library(
     deps = [
         ":command",
         "//comm:job",
-        "//experiments/config",
-        "//experiments/config:settings",
+        "//trainers/settings",
+        "//trainers/settings:config",
     ],
 )
 
@@ -26,10 +26,10 @@ cc_library(
     hdrs = ["machine.h"],
     deps = [
         "//comm:plugin",
-        "//experiments/config",
         "//experiments/run:placement",
         "//tools/cli/launcher:pinning",
         "//trainers/device:setup",
+        "//trainers/settings:config",
     ],
 )
 
@@ -74,12 +74,10 @@ cc_library(
         "//comm/control:grace",
         "//data:load",
         "//experiments/config:config_file",
-        "//experiments/config:settings",
         "//experiments/run:assembly",
         "//experiments/run:diff",
         "//experiments/run:inputs",
         "//experiments/run:request",
-        "//experiments/run:run_folder",
         "//experiments/run:worker",
         "//models:torch_errors",
         "//models/io:weights",
@@ -88,6 +86,8 @@ cc_library(
         "//tools/cli/launcher:launch_id",
         "//tools/cli/launcher:mpi_session",
         "//tools/cli/launcher:signal_queue",
+        "//trainers/record:run_folder",
+        "//trainers/settings",
         "//trainers/sync:collectives",
         "@deps//:absl",
         "@torch",

@@ -2,10 +2,10 @@
 #define TOOLS_CLI_MACHINE_H_
 
 #include "comm/plugin.h"
-#include "experiments/config/config.h"
 #include "experiments/run/placement.h"
 #include "tools/cli/launcher/pinning.h"
 #include "trainers/device/setup.h"
+#include "trainers/settings/config.h"
 
 namespace lockstep::tools {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::tools {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "comm/job.h"
-#include "experiments/config/config.h"
 #include "tools/cli/command.h"
+#include "trainers/settings/config.h"
 
 namespace lockstep::tools {
 

@@ -11,8 +11,6 @@
 #include "base/text.h"
 #include "comm/control/diagnosis.h"
 #include "comm/job.h"
-#include "experiments/config/settings.h"
-#include "experiments/run/run_folder.h"
 #include "experiments/run/worker.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/launcher/cluster_flags.h"
@@ -22,6 +20,8 @@
 #include "tools/cli/launcher/signal_queue.h"
 #include "tools/cli/machine.h"
 #include "tools/cli/setting_flags.h"
+#include "trainers/record/run_folder.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::tools {
 namespace {

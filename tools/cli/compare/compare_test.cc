@@ -2,8 +2,8 @@
 #include "base/files.h"
 #include "base/testing.h"
 #include "experiments/config/config_file.h"
-#include "experiments/run/record.h"
 #include "tools/cli/compare/compare_command.h"
+#include "trainers/record/record.h"
 #include "trainers/record/tensorboard/event_writer.h"
 
 namespace lockstep::tools {

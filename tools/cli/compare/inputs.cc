@@ -10,8 +10,8 @@
 #include "base/status.h"
 #include "experiments/analysis/run_folder.h"
 #include "experiments/config/limited_file.h"
-#include "experiments/run/record.h"
 #include "experiments/study/folder.h"
+#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {

@@ -11,10 +11,10 @@
 #include "base/status.h"
 #include "experiments/config/config_file.h"
 #include "experiments/report/text.h"
-#include "experiments/run/record.h"
 #include "experiments/study/folder.h"
 #include "tools/cli/launcher/process.h"
 #include "tools/cli/launcher/signal_queue.h"
+#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {

@@ -13,13 +13,13 @@
 #include "base/text.h"
 #include "comm/control/descriptor.h"
 #include "comm/plugin.h"
-#include "experiments/config/settings.h"
 #include "experiments/study/folder.h"
 #include "tools/cli/compare/reporting.h"
 #include "tools/cli/machine.h"
 #include "tools/cli/setting_flags.h"
 #include "tools/cli/study/peers.h"
 #include "tools/cli/study/runner.h"
+#include "trainers/settings/settings.h"
 
 namespace lockstep::tools {
 namespace {

@@ -1,4 +1,4 @@
-#include "experiments/run/record.h"
+#include "trainers/record/record.h"
 
 #include <cmath>
 #include <nlohmann/json.hpp>

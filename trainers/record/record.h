@@ -1,5 +1,5 @@
-#ifndef EXPERIMENTS_RUN_RECORD_H_
-#define EXPERIMENTS_RUN_RECORD_H_
+#ifndef TRAINERS_RECORD_RECORD_H_
+#define TRAINERS_RECORD_RECORD_H_
 
 #include <cstdint>
 #include <filesystem>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "experiments/config/config.h"
+#include "trainers/settings/config.h"
 
 // What a run folder's text files hold, and how they are written and read.
 namespace lockstep::experiments {
@@ -90,4 +90,4 @@ std::string StepLine(int64_t step, double loss);
 
 }  // namespace lockstep::experiments
 
-#endif  // EXPERIMENTS_RUN_RECORD_H_
+#endif  // TRAINERS_RECORD_RECORD_H_

@@ -1,4 +1,4 @@
-#include "experiments/config/settings.h"
+#include "trainers/settings/settings.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,11 @@
-#ifndef EXPERIMENTS_RUN_PROGRESS_DISPLAY_H_
-#define EXPERIMENTS_RUN_PROGRESS_DISPLAY_H_
+#ifndef TRAINERS_RECORD_PROGRESS_DISPLAY_H_
+#define TRAINERS_RECORD_PROGRESS_DISPLAY_H_
 
 #include <chrono>
 #include <cstdint>
 
-#include "experiments/run/record.h"
 #include "trainers/checkpoint/checkpoint.h"
+#include "trainers/record/record.h"
 
 namespace lockstep::experiments {
 
@@ -29,4 +29,4 @@ class ProgressDisplay {
 
 }  // namespace lockstep::experiments
 
-#endif  // EXPERIMENTS_RUN_PROGRESS_DISPLAY_H_
+#endif  // TRAINERS_RECORD_PROGRESS_DISPLAY_H_

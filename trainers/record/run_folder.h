@@ -1,5 +1,5 @@
-#ifndef EXPERIMENTS_RUN_RUN_FOLDER_H_
-#define EXPERIMENTS_RUN_RUN_FOLDER_H_
+#ifndef TRAINERS_RECORD_RUN_FOLDER_H_
+#define TRAINERS_RECORD_RUN_FOLDER_H_
 
 #include <filesystem>
 #include <memory>
@@ -8,8 +8,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "experiments/run/record.h"
 #include "trainers/checkpoint/checkpoint.h"
+#include "trainers/record/record.h"
 #include "trainers/record/tensorboard/event_writer.h"
 
 namespace lockstep::experiments {
@@ -52,4 +52,4 @@ class RunFolder {
 
 }  // namespace lockstep::experiments
 
-#endif  // EXPERIMENTS_RUN_RUN_FOLDER_H_
+#endif  // TRAINERS_RECORD_RUN_FOLDER_H_

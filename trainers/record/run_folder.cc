@@ -1,4 +1,4 @@
-#include "experiments/run/run_folder.h"
+#include "trainers/record/run_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,5 +1,5 @@
-#ifndef EXPERIMENTS_CONFIG_SETTINGS_H_
-#define EXPERIMENTS_CONFIG_SETTINGS_H_
+#ifndef TRAINERS_SETTINGS_SETTINGS_H_
+#define TRAINERS_SETTINGS_SETTINGS_H_
 
 #include <limits>
 #include <string>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "experiments/config/config.h"
+#include "trainers/settings/config.h"
 
 namespace lockstep::experiments {
 
@@ -49,4 +49,4 @@ absl::Status Validate(const Config& config);
 
 }  // namespace lockstep::experiments
 
-#endif  // EXPERIMENTS_CONFIG_SETTINGS_H_
+#endif  // TRAINERS_SETTINGS_SETTINGS_H_

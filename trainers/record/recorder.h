@@ -1,12 +1,12 @@
-#ifndef EXPERIMENTS_RUN_RECORDER_H_
-#define EXPERIMENTS_RUN_RECORDER_H_
+#ifndef TRAINERS_RECORD_RECORDER_H_
+#define TRAINERS_RECORD_RECORDER_H_
 
 #include <memory>
 #include <string>
 
-#include "experiments/run/progress_display.h"
-#include "experiments/run/run_folder.h"
 #include "trainers/loop.h"
+#include "trainers/record/progress_display.h"
+#include "trainers/record/run_folder.h"
 
 namespace lockstep::experiments {
 
@@ -49,4 +49,4 @@ class Recorder final : public trainers::Observer {
 
 }  // namespace lockstep::experiments
 
-#endif  // EXPERIMENTS_RUN_RECORDER_H_
+#endif  // TRAINERS_RECORD_RECORDER_H_

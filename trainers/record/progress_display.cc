@@ -1,4 +1,4 @@
-#include "experiments/run/progress_display.h"
+#include "trainers/record/progress_display.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
-#ifndef EXPERIMENTS_CONFIG_CONFIG_H_
-#define EXPERIMENTS_CONFIG_CONFIG_H_
+#ifndef TRAINERS_SETTINGS_CONFIG_H_
+#define TRAINERS_SETTINGS_CONFIG_H_
 
 #include <cstdint>
 #include <string>
@@ -75,4 +75,4 @@ struct Config {
 
 }  // namespace lockstep::experiments
 
-#endif  // EXPERIMENTS_CONFIG_CONFIG_H_
+#endif  // TRAINERS_SETTINGS_CONFIG_H_

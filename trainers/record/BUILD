@@ -1,0 +1,58 @@
+package(default_visibility = [
+    "//experiments:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+    "//trainers:__subpackages__",
+])
+
+cc_library(
+    name = "record",
+    srcs = ["record.cc"],
+    hdrs = ["record.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//experiments/config:config_file",
+        "//trainers/settings:config",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
+cc_library(
+    name = "run_folder",
+    srcs = ["run_folder.cc"],
+    hdrs = ["run_folder.h"],
+    deps = [
+        ":record",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//experiments/config:config_file",
+        "//trainers/checkpoint",
+        "//trainers/record/tensorboard:event_writer",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "progress_display",
+    srcs = ["progress_display.cc"],
+    hdrs = ["progress_display.h"],
+    deps = [
+        ":record",
+        "//trainers/checkpoint",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "recorder",
+    hdrs = ["recorder.h"],
+    deps = [
+        ":progress_display",
+        ":run_folder",
+        "//trainers:loop",
+    ],
+)

@@ -1,0 +1,24 @@
+package(default_visibility = [
+    "//experiments:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools:__subpackages__",
+    "//trainers:__subpackages__",
+])
+
+cc_library(
+    name = "config",
+    hdrs = ["config.h"],
+)
+
+cc_library(
+    name = "settings",
+    srcs = ["settings.cc"],
+    hdrs = ["settings.h"],
+    deps = [
+        ":config",
+        "//base:choice",
+        "//base:status",
+        "//base:text",
+        "@deps//:absl",
+    ],
+)
