@@ -112,19 +112,19 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   hello.marks = std::move(options.marks);
 
   ASSIGN_OR_RETURN(MeetingPoint point, FindMeetingPoint(place, options.interface, timing.timeout));
-  ASSIGN_OR_RETURN(Seat seat, Rendezvous(place, hello, secret, point, timing, options.warn));
+  ASSIGN_OR_RETURN(Membership membership, Rendezvous(place, hello, secret, point, timing, options.warn));
   auto state = std::make_unique<State>();
-  const std::vector<int>& nodes = seat.roster.nodes;
+  const std::vector<int>& nodes = membership.roster.nodes;
   state->rank = place.rank;
   state->local_rank = place.local_rank.value_or(std::count(&nodes[0], &nodes[place.rank], nodes[place.rank]));
-  state->roster = seat.roster;
+  state->roster = membership.roster;
   if (point.plugin) state->plugins.insert(&point.plugin->table());
-  state->hub = std::move(seat.hub);
-  state->watchdog = std::make_unique<Watchdog>(std::move(seat.connection), std::move(seat.unread), place.rank,
-                                               seat.roster, grace, std::move(options.last_resort));
+  state->hub = std::move(membership.hub);
+  state->watchdog = std::make_unique<Watchdog>(std::move(membership.connection), std::move(membership.unread),
+                                               place.rank, membership.roster, grace, std::move(options.last_resort));
   std::unique_ptr<Job> job(new Job(std::move(state)));
 
-  const absl::StatusOr<Interface> interface = ChooseInterface(options.interface, seat.roster.address);
+  const absl::StatusOr<Interface> interface = ChooseInterface(options.interface, membership.roster.address);
   if (const absl::Status agreed = job->Agree(interface.status()); !agreed.ok()) return job->Fail(agreed);
   job->state_->interface = *interface;
   return job;

@@ -127,7 +127,8 @@ class Loop {
     if (options_.evaluate) {
       ASSIGN_OR_RETURN(score, trainer_.Evaluate(job_));
     }
-    if (job_.rank() == 0) RETURN_IF_ERROR(observer_.OnEpoch(progress_, trainer_.RateAt(plan_.steps() - 1), score));
+    if (job_.rank() == 0)
+      RETURN_IF_ERROR(observer_.OnEpoch(progress_, trainer_.LearningRateAt(plan_.steps() - 1), score));
     progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
     return SaveCheckpoint();
   }

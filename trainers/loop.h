@@ -30,7 +30,7 @@ class Observer {
   // The losses of the steps up to `progress`, a few times a second.
   virtual absl::Status OnSteps(const Progress& progress, std::span<const double> losses) = 0;
   // `progress` holds the finished epoch's sums, and does not yet count it as done.
-  virtual absl::Status OnEpoch(const Progress& progress, double rate, const std::optional<Score>& score) = 0;
+  virtual absl::Status OnEpoch(const Progress& progress, double learning_rate, const std::optional<Score>& score) = 0;
   virtual absl::Status OnCheckpoint(const Progress& progress, std::string_view file) = 0;
 };
 

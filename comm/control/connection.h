@@ -26,14 +26,14 @@ Fields Unpack(std::string_view packed);
 // different releases can name each other.
 enum class Kind : uint32_t {
   kNone,
-  kHello,      // To the hub: a Hello.
-  kVerdict,    // To a rank: a Verdict. The last message.
-  kSeated,     // To a rank: nothing. The hub waits for the others.
-  kRoster,     // To a rank: a Roster. All have come.
-  kHeartbeat,  // To the hub: the Progress of each communicator. To a rank: nothing.
-  kSet,        // To the hub, and on to all ranks: key, value.
-  kCollect,    // To the hub: route, name, value. To a rank: the values routed to it.
-  kComplaint,  // To the hub: a Complaint.
+  kHello,         // To the hub: a Hello.
+  kVerdict,       // To a rank: a Verdict. The last message.
+  kMembershiped,  // To a rank: nothing. The hub waits for the others.
+  kRoster,        // To a rank: a Roster. All have come.
+  kHeartbeat,     // To the hub: the Progress of each communicator. To a rank: nothing.
+  kSet,           // To the hub, and on to all ranks: key, value.
+  kCollect,       // To the hub: route, name, value. To a rank: the values routed to it.
+  kComplaint,     // To the hub: a Complaint.
   kChallenge,  // With a secret, the first message each way, the rank's first: random bytes. All later ones are signed.
   kTraffic,    // To the hub: how many bytes the rank's plugins have received since its last kTraffic.
 };

@@ -32,7 +32,7 @@ Hub::Hub(Descriptor listener, Hello own, std::string secret, Timing timing,
       timing_(timing),
       warn_(std::move(warn)),
       clock_(timing),
-      seats_(own_.size),
+      members_(own_.size),
       hosts_(own_.size),
       activities_(own_.size),
       next_warning_(kFirstArrivalWarning),
@@ -111,7 +111,7 @@ void Hub::Handle(Peer& peer, Message& message) {
     if (complaints_.emplace(peer.hello->rank, complaint).second && complaint.from_library) {
       library_errors_.emplace_back(peer.hello->rank, complaint.error);
     }
-    const bool all_heard = complaints_.size() == seats_.size() || complaint.agreed;
+    const bool all_heard = complaints_.size() == members_.size() || complaint.agreed;
     const double hold = all_heard ? 0 : complaint.from_library ? kHoldLibraryError : kHoldComplaint;
     verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + hold);
   }
@@ -153,9 +153,9 @@ void Hub::NoteObjection(std::string_view objection) {
 }
 
 void Hub::Greet(Peer& peer, const Hello& hello) {
-  std::vector<const Hello*> seated;
-  for (const Peer* holder : seats_) seated.push_back(holder == nullptr ? nullptr : &*holder->hello);
-  const absl::Status admission = CheckAdmission(hello, own_, seated);
+  std::vector<const Hello*> members;
+  for (const Peer* holder : members_) members.push_back(holder == nullptr ? nullptr : &*holder->hello);
+  const absl::Status admission = CheckAdmission(hello, own_, members);
   if (hello.dead && (!admission.ok() || hello.restarts != own_.restarts)) {
     // The news is old, or not for this job.
     return peer.connection.Send(Encode(Kind::kVerdict, Verdict{absl::AbortedError("")}.Write()));
@@ -168,32 +168,32 @@ void Hub::Greet(Peer& peer, const Hello& hello) {
   if (!IsLoopback(address) && address != OwnAddress(peer.connection.socket())) peer.outside_address = address;
   peer.hello = hello;
   peer.connection.Trust();
-  peer.connection.Send(Encode(Kind::kSeated));
-  seats_[hello.rank] = &peer;
+  peer.connection.Send(Encode(Kind::kMembershiped));
+  members_[hello.rank] = &peer;
   hosts_[hello.rank] = hello.host;
   if (hello.dead) lost_.insert(hello.rank);
   if (closing_since_) return SendVerdict(hello.rank);
   if (hello.dead) return Pronounce(DiedError({hello.rank}, hosts_));
-  complete_ = std::ranges::count(seats_, nullptr) == 0;
+  complete_ = std::ranges::count(members_, nullptr) == 0;
   if (complete_) SendRosters();
 }
 
 int Hub::NodeOf(int rank) const {
-  const Peer& peer = *seats_[rank];
+  const Peer& peer = *members_[rank];
   const auto neighbour = [&](const Peer* other) {
     return other != nullptr && other->hello->host == peer.hello->host &&
            other->hello->node_rank == peer.hello->node_rank && other->outside_address == peer.outside_address;
   };
-  return std::ranges::find_if(seats_, neighbour) - seats_.begin();
+  return std::ranges::find_if(members_, neighbour) - members_.begin();
 }
 
 void Hub::SendRosters() {
   // Ranks on this host may have come by loopback. They advertise the address at which the others reached it.
-  const auto outsider = std::ranges::find_if(seats_, [](const Peer* peer) { return !peer->outside_address.empty(); });
-  const std::string here = outsider == seats_.end() ? "127.0.0.1" : OwnAddress((*outsider)->connection.socket());
+  const auto outsider = std::ranges::find_if(members_, [](const Peer* peer) { return !peer->outside_address.empty(); });
+  const std::string here = outsider == members_.end() ? "127.0.0.1" : OwnAddress((*outsider)->connection.socket());
   Roster roster{.timeout = timing_.timeout, .hosts = hosts_};
   for (int rank = 0; rank < own_.size; ++rank) roster.nodes.push_back(NodeOf(rank));
-  for (Peer* peer : seats_) {
+  for (Peer* peer : members_) {
     roster.address = peer->outside_address.empty() ? here : "";
     peer->connection.Send(Encode(Kind::kRoster, roster.Write()));
     peer->last_heard = now_;
@@ -207,9 +207,9 @@ void Hub::FinishRound() {
   if (name.empty() || !std::ranges::all_of(activities_, [&](const Activity& one) { return one.round == name; })) return;
   if (verdict_due_ || !CheckInStep(activities_, hosts_).ok()) return;
 
-  const std::string route = seats_[0]->collect[0];
+  const std::string route = members_[0]->collect[0];
   Fields values;
-  for (Peer* peer : seats_) {
+  for (Peer* peer : members_) {
     if (route != kFirstToAll || values.empty()) values.push_back(std::move(peer->collect[2]));
     peer->collect.clear();
   }
@@ -219,14 +219,14 @@ void Hub::FinishRound() {
   // Rank 0 keeps what it broadcasts.
   const Frame full = Encode(Kind::kCollect, values);
   const Frame empty = Encode(Kind::kCollect);
-  for (Peer* peer : seats_) {
-    const bool receives = route == kAllToAll || (route == kAllToFirst) == (peer == seats_[0]);
+  for (Peer* peer : members_) {
+    const bool receives = route == kAllToAll || (route == kAllToFirst) == (peer == members_[0]);
     peer->connection.Send(receives ? full : empty);
   }
 }
 
 void Hub::SendToAll(const Frame& frame) {
-  for (Peer* peer : seats_) {
+  for (Peer* peer : members_) {
     if (peer != nullptr) peer->connection.Send(frame);
   }
 }
@@ -234,7 +234,7 @@ void Hub::SendToAll(const Frame& frame) {
 absl::Status Hub::CheckArrivals() {
   std::vector<int> missing;
   for (int rank = 0; rank < own_.size; ++rank) {
-    if (seats_[rank] == nullptr) missing.push_back(rank);
+    if (members_[rank] == nullptr) missing.push_back(rank);
   }
   if (now_ > timing_.timeout) {
     return absl::UnavailableError(
@@ -251,7 +251,7 @@ absl::Status Hub::CheckArrivals() {
 
 absl::Status Hub::CheckCasualties() {
   for (int rank = 0; rank < own_.size; ++rank) {
-    if (seats_[rank] == nullptr || !seats_[rank]->connection.closed() || !lost_.insert(rank).second) continue;
+    if (members_[rank] == nullptr || !members_[rank]->connection.closed() || !lost_.insert(rank).second) continue;
     verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + kHoldDeath);
   }
   if (!verdict_due_ || now_ < *verdict_due_) return absl::OkStatus();
@@ -272,11 +272,11 @@ absl::Status Hub::CheckCasualties() {
 
 absl::Status Hub::CheckProgress() {
   const auto silence = [&](const Peer* peer) { return now_ - peer->last_heard; };
-  const double longest = silence(std::ranges::max(seats_, {}, silence));
+  const double longest = silence(std::ranges::max(members_, {}, silence));
   if (longest > timing_.patience()) {
     // The ranks behind one cut link fell silent within a tick or two of each other.
     for (int rank = 0; rank < own_.size; ++rank) {
-      if (silence(seats_[rank]) > longest / 2) lost_.insert(rank);
+      if (silence(members_[rank]) > longest / 2) lost_.insert(rank);
     }
     return SilentError({lost_.begin(), lost_.end()}, hosts_, longest, Whereabouts(activities_, hosts_));
   }
@@ -321,12 +321,12 @@ void Hub::Pronounce(const absl::Status& error) {
   // launcher that has seen it exit kills the others.
   for (const auto& [rank, complaint] : complaints_) SendVerdict(rank);
   for (int rank = 0; rank < own_.size; ++rank) {
-    if (seats_[rank] != nullptr && !complaints_.contains(rank)) SendVerdict(rank);
+    if (members_[rank] != nullptr && !complaints_.contains(rank)) SendVerdict(rank);
   }
 }
 
 void Hub::SendVerdict(int rank) {
-  Peer& peer = *seats_[rank];
+  Peer& peer = *members_[rank];
   const bool speaker = !lost_.contains(rank) &&
                        told_nodes_.emplace(peer.hello->host + peer.outside_address, peer.hello->node_rank).second;
   peer.connection.Send(Encode(Kind::kVerdict, Verdict{verdict_, speaker}.Write()));
@@ -334,7 +334,7 @@ void Hub::SendVerdict(int rank) {
 
 // After a death, ranks that are still starting would otherwise look for the hub until their time-out.
 bool Hub::AwaitsLatecomers() const {
-  return !verdict_.ok() && !lost_.empty() && std::ranges::count(seats_, nullptr) > 0;
+  return !verdict_.ok() && !lost_.empty() && std::ranges::count(members_, nullptr) > 0;
 }
 
 void Hub::BeginToClose() {

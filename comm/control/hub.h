@@ -21,7 +21,7 @@
 namespace lockstep::comm {
 
 // The centre of a job's control plane: a thread in rank 0's process to which every rank, 0 included, has a connection.
-// It seats the ranks, relays their values, and alone decides that the job has failed and why, so that all ranks give
+// It admits the ranks, relays their values, and alone decides that the job has failed and why, so that all ranks give
 // the same cause.
 class Hub {
  public:
@@ -34,7 +34,7 @@ class Hub {
   struct Peer {
     Connection connection;
     double last_heard;
-    std::optional<Hello> hello;   // Once seated.
+    std::optional<Hello> hello;   // Once admitted.
     std::string outside_address;  // Empty for a peer on this host.
     Fields collect;               // Its part of the current round.
   };
@@ -71,7 +71,7 @@ class Hub {
   double now_ = 0;
 
   std::list<Peer> peers_;
-  std::vector<Peer*> seats_;  // This and the next two are by rank.
+  std::vector<Peer*> members_;  // This and the next two are by rank.
   std::vector<std::string> hosts_;
   std::vector<Activity> activities_;
   bool complete_ = false;

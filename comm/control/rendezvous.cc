@@ -16,20 +16,20 @@ using Seconds = std::chrono::duration<double>;
 
 constexpr double kWaitingNoteAfter = 10;
 
-// Asks the hub for a seat, again and again while it isn't there yet.
+// Asks the hub to be admitted, again and again while it isn't there yet.
 class Applicant {
  public:
   Applicant(const LaunchEnvironment& environment, const MeetingPoint& point, Timing timing, const Hello& hello,
             const std::string& secret)
       : environment_(environment), point_(point), timing_(timing), hello_(hello), secret_(secret) {}
 
-  absl::StatusOr<Seat> Apply(const std::function<void(const std::string&)>& warn) {
+  absl::StatusOr<Membership> Apply(const std::function<void(const std::string&)>& warn) {
     bool noted = environment_.local_rank.value_or(0) > 0;
     for (double pause = 0.002;; pause = std::min(pause * 1.3, 0.5)) {
       absl::StatusOr<Descriptor> socket = point_.dial();
-      absl::StatusOr<Seat> seat = socket.ok() ? Await(Connection(*std::move(socket))) : socket.status();
-      if (seat.ok() || answered_) return seat;
-      if (Elapsed() > timing_.timeout) return Unreachable(seat.status());
+      absl::StatusOr<Membership> membership = socket.ok() ? Await(Connection(*std::move(socket))) : socket.status();
+      if (membership.ok() || answered_) return membership;
+      if (Elapsed() > timing_.timeout) return Unreachable(membership.status());
       if (Elapsed() > kWaitingNoteAfter && !std::exchange(noted, true)) {
         warn(absl::StrCat("waiting up to ", timing_.timeout, " s for rank 0 at ", point_.where, "."));
       }
@@ -67,7 +67,7 @@ class Applicant {
                              "or LOCKSTEP_SECRET_FILE, and each job its own --master-port."));
   }
 
-  absl::StatusOr<Seat> Await(Connection connection) {
+  absl::StatusOr<Membership> Await(Connection connection) {
     const std::string challenge = secret_.empty() ? "" : NewChallenge();
     const Frame hello = Encode(Kind::kHello, hello_.Write());
     connection.Send(secret_.empty() ? hello : Encode(Kind::kChallenge, Fields{challenge}));
@@ -90,11 +90,11 @@ class Applicant {
         if (message->kind == Kind::kRoster) {
           return Take(std::move(connection), Roster::Read(message->fields), {message + 1, inbox.end()});
         }
-        const bool seated = std::exchange(answered_, true);
-        if (message->kind == Kind::kSeated) connection.Trust();
+        const bool admitted = std::exchange(answered_, true);
+        if (message->kind == Kind::kMembershiped) connection.Trust();
         if (message->kind != Kind::kVerdict) continue;
         const Verdict verdict = Verdict::Read(message->fields);
-        return seated ? Muted(verdict.error, !verdict.speaker) : OnceANode(verdict.error);
+        return admitted ? Muted(verdict.error, !verdict.speaker) : OnceANode(verdict.error);
       }
     }
     if (connection.forged()) return Impostor("has another secret than this process");
@@ -107,10 +107,10 @@ class Applicant {
                                       " before all ranks had come."));
   }
 
-  absl::StatusOr<Seat> Take(Connection connection, Roster roster, std::vector<Message> unread) const {
+  absl::StatusOr<Membership> Take(Connection connection, Roster roster, std::vector<Message> unread) const {
     if (std::ssize(roster.hosts) != hello_.size) return absl::UnavailableError("rank 0 sent a broken list of ranks.");
     if (roster.address.empty()) roster.address = OwnAddress(connection.socket());
-    return Seat{.connection = std::move(connection), .roster = std::move(roster), .unread = std::move(unread)};
+    return Membership{.connection = std::move(connection), .roster = std::move(roster), .unread = std::move(unread)};
   }
 
   const LaunchEnvironment& environment_;
@@ -136,16 +136,16 @@ Hello HelloOf(const LaunchEnvironment& environment) {
           .launcher_id = environment.launcher_id};
 }
 
-absl::StatusOr<Seat> Rendezvous(const LaunchEnvironment& environment, const Hello& hello, const std::string& secret,
-                                MeetingPoint& point, Timing timing,
-                                const std::function<void(const std::string&)>& warn) {
+absl::StatusOr<Membership> Rendezvous(const LaunchEnvironment& environment, const Hello& hello,
+                                      const std::string& secret, MeetingPoint& point, Timing timing,
+                                      const std::function<void(const std::string&)>& warn) {
   std::unique_ptr<Hub> hub;
   if (point.listener.valid()) hub = std::make_unique<Hub>(std::move(point.listener), hello, secret, timing, warn);
-  absl::StatusOr<Seat> seat = Applicant(environment, point, timing, hello, secret).Apply(warn);
+  absl::StatusOr<Membership> membership = Applicant(environment, point, timing, hello, secret).Apply(warn);
   // The launcher then knows that it need not call ReportDeath.
   if (!environment.launcher_id.empty() && !hello.dead) DialLocal(environment.launcher_id).IgnoreError();
-  if (seat.ok()) seat->hub = std::move(hub);
-  return seat;
+  if (membership.ok()) membership->hub = std::move(hub);
+  return membership;
 }
 
 void ReportDeath(const LaunchEnvironment& worker, const std::string& secret) {

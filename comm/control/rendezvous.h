@@ -17,7 +17,7 @@
 
 namespace lockstep::comm {
 
-struct Seat {
+struct Membership {
   std::unique_ptr<Hub> hub;  // Rank 0's.
   Connection connection;
   Roster roster;  // With the address filled in.
@@ -27,11 +27,11 @@ struct Seat {
 // What this process says of itself.
 Hello HelloOf(const LaunchEnvironment& environment);
 
-// Starts the hub if this is rank 0, and waits until it has seated all ranks. They may come in any order. Unless
+// Starts the hub if this is rank 0, and waits until it has admitted all ranks. They may come in any order. Unless
 // `secret` is empty, the hub and each rank prove to each other that they know it.
-absl::StatusOr<Seat> Rendezvous(const LaunchEnvironment& environment, const Hello& hello, const std::string& secret,
-                                MeetingPoint& point, Timing timing,
-                                const std::function<void(const std::string&)>& warn);
+absl::StatusOr<Membership> Rendezvous(const LaunchEnvironment& environment, const Hello& hello,
+                                      const std::string& secret, MeetingPoint& point, Timing timing,
+                                      const std::function<void(const std::string&)>& warn);
 
 // For a launcher whose worker died before the rendezvous: goes there in its place, so that ranks on other nodes fail
 // at once. Blocks for some seconds at most.

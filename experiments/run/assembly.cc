@@ -73,7 +73,7 @@ trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Data
       .transform = {.normalize = config.normalize,
                     .crop_padding = static_cast<int>(config.crop_padding),
                     .flip = config.flip},
-      .schedule = {.rate = config.lr,
+      .schedule = {.learning_rate = config.lr,
                    .scale = config.scale_lr ? replicas : 1,
                    .warmup_epochs = config.warmup_epochs,
                    .decay = config.schedule == "step"     ? kStep

@@ -1,4 +1,4 @@
-// The products run on oneDNN's micro-kernel, which LibTorch generates for the CPU at hand. It takes only row-major
+// The matmuls run on oneDNN's micro-kernel, which LibTorch generates for the CPU at hand. It takes only row-major
 // factors, so the forward pass computes output' = weight * input': that transposes the batch, not the larger weights.
 
 #include "models/kernels/small_linear.h"

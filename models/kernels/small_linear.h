@@ -5,7 +5,7 @@
 
 #include "lockstep/kernels.h"
 
-// A linear layer's arithmetic at sizes where BLAS and LibTorch's dispatch would cost more than the products.
+// A linear layer's arithmetic at sizes where BLAS and LibTorch's dispatch would cost more than the matmuls.
 namespace lockstep::models {
 
 struct LinearOperands {

@@ -1,4 +1,4 @@
-"""Prints, as JSON, what one busy core of two reaches in a large matrix product, and each recipe's FLOPs a sample."""
+"""Prints, as JSON, what one busy core of two reaches in a large matmul, and each recipe's FLOPs a sample."""
 
 import json
 import time
@@ -13,7 +13,7 @@ SIZE, TRIES = 2048, 8
 
 
 def flops_per_sample(recipe: datasets.Recipe) -> float:
-    """Of the products and convolutions, forward and backward, taps on padding included."""
+    """Of the matmuls and convolutions, forward and backward, taps on padding included."""
     model = peer.make_model(recipe)
     with FlopCounterMode(display=False) as counter:
         model(torch.zeros(2, *recipe.shape)).sum().backward()

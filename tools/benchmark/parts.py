@@ -175,7 +175,7 @@ class Parts:
         yield Verdict("the ABI against a direct call, worst from 256 KiB", f"{worst:+.1f}%", "<= 5%", worst <= 5)
 
     def limit(self) -> Iterator[Verdict]:
-        """The speed that two cores would reach if a step were one large matrix product."""
+        """The speed that two cores would reach if a step were one large matmul."""
         command = [*runs.torchrun(sys.executable, 2), "-m", "tools.benchmark.arithmetic"]
         found = runs.json_lines(runs.run(command, PEER_VARIABLES).output)[0]
         rows = [

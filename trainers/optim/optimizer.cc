@@ -29,7 +29,7 @@ Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const Opti
   const auto scalar = [&](at::ScalarType dtype) {
     return at::zeros({}, at::TensorOptions(layout.device()).dtype(dtype));
   };
-  rate_ = scalar(at::kFloat);
+  learning_rate_ = scalar(at::kFloat);
   if (options.adamw || options.momentum != 0) first_moment_ = layout.Zeros();
   if (options.adamw) {
     second_moment_ = layout.Zeros();
@@ -44,8 +44,8 @@ Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const Opti
   }
 }
 
-void Optimizer::SetRate(double rate) {
-  if (std::exchange(rate_value_, rate) != rate) rate_.fill_(rate);
+void Optimizer::SetLearningRate(double learning_rate) {
+  if (std::exchange(learning_rate_value_, learning_rate) != learning_rate) learning_rate_.fill_(learning_rate);
 }
 
 // Whole tensors' norms in the parameters' order, so that buckets play no part.
@@ -95,13 +95,13 @@ void Optimizer::Step(std::span<const uint8_t> unused) {
   for (const Parts& parts : Divide(unused)) {
     if (options_.adamw) {
       at::_fused_adamw_(parts.weights, parts.gradients, parts.first_moments, parts.second_moments, {}, parts.steps,
-                        rate_, options_.beta1, options_.beta2, options_.weight_decay, options_.epsilon,
+                        learning_rate_, options_.beta1, options_.beta2, options_.weight_decay, options_.epsilon,
                         /*amsgrad=*/false,
                         /*maximize=*/false, divisor, IfDefined(overflowed_));
     } else {
       // Momentum that starts at zero makes the first step like any other.
       at::_fused_sgd_(parts.weights, parts.gradients, parts.first_moments, options_.weight_decay, options_.momentum,
-                      rate_,
+                      learning_rate_,
                       /*dampening=*/0, options_.nesterov, /*maximize=*/false, /*is_first_step=*/false, divisor,
                       IfDefined(overflowed_));
     }

@@ -35,7 +35,7 @@ class Optimizer {
   // Moves the parameters into flat memory. `layout` and `gradients` outlive it.
   Optimizer(const FlatLayout& layout, const Flat& gradients, const OptimizerOptions& options);
 
-  void SetRate(double rate);
+  void SetLearningRate(double learning_rate);
   // With loss scaling, gradients that overflowed change nothing but the scale. Ranks agree on that with no message,
   // since their gradients are the same. With `may_skip`, parameters that are flagged `unused` and their state stay as
   // they are, as in PyTorch.
@@ -64,8 +64,8 @@ class Optimizer {
   OptimizerOptions options_;
   Flat weights_, first_moment_, second_moment_;
   std::vector<at::Tensor> gradient_views_;
-  double rate_value_ = 0;
-  at::Tensor rate_, steps_, loss_scale_, steps_since_overflow_, overflowed_;
+  double learning_rate_value_ = 0;
+  at::Tensor learning_rate_, steps_, loss_scale_, steps_since_overflow_, overflowed_;
   at::Tensor skipped_steps_;  // For each parameter, as AdamW corrects its bias by the steps that it took.
 };
 

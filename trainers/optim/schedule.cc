@@ -20,10 +20,10 @@ std::vector<BatchRange> EpochPlan::BatchesOf(int64_t step) const {
   return batches;
 }
 
-double Schedule::RateAt(int64_t step, int64_t steps_per_epoch) const {
+double Schedule::LearningRateAt(int64_t step, int64_t steps_per_epoch) const {
   const int64_t warmup = std::llround(warmup_epochs * steps_per_epoch);
-  double result = rate * scale;
-  if (step < warmup) result = std::lerp(scale > 1 ? rate : 0, result, (step + 1.0) / warmup);
+  double result = learning_rate * scale;
+  if (step < warmup) result = std::lerp(scale > 1 ? learning_rate : 0, result, (step + 1.0) / warmup);
   if (decay == Decay::kStep) {
     const int64_t stairs = step / steps_per_epoch / decay_every;
     result *= std::pow(decay_factor, stairs);

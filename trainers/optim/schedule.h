@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-// What each step trains on, and at which rate.
+// What each step trains on, and at which learning rate.
 namespace lockstep::trainers {
 
 // Some of one replica's samples in an epoch.
@@ -29,16 +29,17 @@ struct EpochPlan {
 struct Schedule {
   enum class Decay { kConstant, kStep, kCosine };
 
-  double rate = 0.01;
-  int scale = 1;  // Multiplies the rate.
+  double learning_rate = 0.01;
+  int scale = 1;  // Multiplies the learning rate.
   double warmup_epochs = 0;
   Decay decay = Decay::kConstant;
   int64_t decay_every = 30;  // Epochs.
   double decay_factor = 0.1;
   int64_t epochs = 1;
 
-  // `step` counts from 0, through all epochs. Warm-up starts from the unscaled rate if it is scaled, else from 0.
-  double RateAt(int64_t step, int64_t steps_per_epoch) const;
+  // `step` counts from 0, through all epochs. Warm-up starts from the unscaled learning rate if it is scaled, else from
+  // 0.
+  double LearningRateAt(int64_t step, int64_t steps_per_epoch) const;
 };
 
 }  // namespace lockstep::trainers

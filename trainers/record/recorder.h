@@ -24,7 +24,7 @@ class Recorder final : public trainers::Observer {
     return folder_->AddSteps(progress.steps_done, losses);
   }
 
-  absl::Status OnEpoch(const trainers::Progress& progress, double rate,
+  absl::Status OnEpoch(const trainers::Progress& progress, double learning_rate,
                        const std::optional<trainers::Score>& score) override {
     EpochRecord epoch{.epoch = progress.epochs_done + 1,
                       .steps = progress.epoch_steps,
@@ -32,7 +32,7 @@ class Recorder final : public trainers::Observer {
                       .seconds = progress.seconds,
                       .wait_seconds = progress.wait_seconds,
                       .samples_per_second = progress.samples / progress.seconds,
-                      .lr = rate};
+                      .lr = learning_rate};
     if (score) epoch.test_loss = score->loss, epoch.test_accuracy = score->accuracy;
     display_.ShowEpoch(epoch);
     return folder_->AddEpoch(epoch, progress.steps_done);

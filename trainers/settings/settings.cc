@@ -64,11 +64,11 @@ std::vector<Setting> MakeSettings() {
     {"beta2", &Config::beta2, kMathematics, "B", "AdamW's second decay rate", 0, 0.999999},
     {"epsilon", &Config::epsilon, kMathematics, "E", "AdamW's guard against division by zero", 1e-30, 1},
     {"clip_norm", &Config::clip_norm, kMathematics, "NORM", "Clip the mean gradient to this norm; 0 does not"},
-    {"scale_lr", &Config::scale_lr, kMathematics, "", "Multiply the rate by the number of replicas"},
-    {"warmup_epochs", &Config::warmup_epochs, kMathematics, "E", "Raise the rate linearly over the first E epochs"},
-    {"schedule", &Config::schedule, kMathematics, "constant|step|cosine", "How the rate falls"},
+    {"scale_lr", &Config::scale_lr, kMathematics, "", "Multiply the learning rate by the number of replicas"},
+    {"warmup_epochs", &Config::warmup_epochs, kMathematics, "E", "Raise the learning rate linearly over the first E epochs"},
+    {"schedule", &Config::schedule, kMathematics, "constant|step|cosine", "How the learning rate falls"},
     {"decay_every", &Config::decay_every, kMathematics, "EPOCHS", "Length of one stair of the step schedule", 1},
-    {"decay_factor", &Config::decay_factor, kMathematics, "F", "What each stair multiplies the rate by", 0, 1},
+    {"decay_factor", &Config::decay_factor, kMathematics, "F", "What each stair multiplies the learning rate by", 0, 1},
   });
   add("Synchronization", {
     {"strategy", &Config::strategy, kPlacement, "ddp|horovod", "When gradients move"},

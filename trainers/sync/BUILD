@@ -71,9 +71,9 @@ cc_library(
 )
 
 cc_library(
-    name = "courier",
-    srcs = ["courier.cc"],
-    hdrs = ["courier.h"],
+    name = "progress_thread",
+    srcs = ["progress_thread.cc"],
+    hdrs = ["progress_thread.h"],
     deps = [
         ":collectives",
         "//models:torch_errors",
@@ -114,8 +114,8 @@ cc_library(
     hdrs = ["strategy.h"],
     deps = [
         ":collectives",
-        ":courier",
         ":flat_layout",
+        ":progress_thread",
         ":reduction",
         ":scratch",
         "//base:status",

@@ -1,5 +1,5 @@
 #include "base/status.h"
-#include "trainers/sync/courier.h"
+#include "trainers/sync/progress_thread.h"
 #include "trainers/sync/strategy.h"
 
 namespace lockstep::trainers {
@@ -8,7 +8,7 @@ namespace {
 class Ddp final : public Strategy {
  public:
   Ddp(const SyncContext& context, int64_t bucket_bytes)
-      : context_(context), message_of_(context.layout.size()), courier_(context.collectives) {
+      : context_(context), message_of_(context.layout.size()), progress_thread_(context.collectives) {
     for (const auto& [members, extent] : context.layout.Buckets(bucket_bytes)) {
       for (const int member : members) message_of_[member] = messages_.size();
       messages_.push_back({context.PartialsAt(extent), extent.Of(context.mean),
@@ -23,7 +23,7 @@ class Ddp final : public Strategy {
     for (; next_ + 1 < messages_.size() && messages_[next_].ready == messages_[next_].members; ++next_) {
       const Message& message = messages_[next_];
       if (context_.collectives.blocking()) {
-        courier_.Post([this, &message, full = Timeline::Now()] {
+        progress_thread_.Post([this, &message, full = Timeline::Now()] {
           Timeline::Record(context_.timeline, message.label, " waits", Timeline::Track::kQueue, full);
           return Send(message);
         });
@@ -37,7 +37,7 @@ class Ddp final : public Strategy {
     next_ = 0;
     for (Message& message : messages_) message.ready = 0;
     RETURN_IF_ERROR(status_);
-    RETURN_IF_ERROR(courier_.Drain());
+    RETURN_IF_ERROR(progress_thread_.Drain());
     return Send(messages_.back());
   }
 
@@ -63,7 +63,7 @@ class Ddp final : public Strategy {
   std::vector<size_t> message_of_;
   size_t next_ = 0;
   absl::Status status_;
-  Courier courier_;  // Last, so that it stops first.
+  ProgressThread progress_thread_;  // Last, so that it stops first.
 };
 
 }  // namespace

@@ -14,7 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "trainers/sync/courier.h"
+#include "trainers/sync/progress_thread.h"
 #include "trainers/sync/scratch.h"
 #include "trainers/sync/strategy.h"
 
@@ -33,7 +33,7 @@ class Horovod final : public Strategy {
         written_(layout_.size()),
         cached_(layout_.size()),
         ready_(layout_.size()),
-        courier_(context.collectives) {}
+        progress_thread_(context.collectives) {}
 
   ~Horovod() override { Hurry(/*abandon=*/true); }
 
@@ -43,12 +43,12 @@ class Horovod final : public Strategy {
       const std::lock_guard lock(mutex_);
       ready_[parameter] = 1;
     }
-    if (!std::exchange(cycling_, true)) courier_.Post([this] { return RunCycles(); });
+    if (!std::exchange(cycling_, true)) progress_thread_.Post([this] { return RunCycles(); });
   }
 
   absl::Status Finish() override {
     Hurry(/*abandon=*/false);
-    absl::Status status = courier_.Drain();
+    absl::Status status = progress_thread_.Drain();
     const std::lock_guard lock(mutex_);
     std::ranges::fill(ready_, 0);
     cycling_ = hurried_ = false;
@@ -193,7 +193,7 @@ class Horovod final : public Strategy {
   bool hurried_ = false;
   bool abandoned_ = false;
 
-  Courier courier_;  // Last, so that it stops first.
+  ProgressThread progress_thread_;  // Last, so that it stops first.
 };
 
 }  // namespace

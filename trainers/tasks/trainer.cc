@@ -80,7 +80,7 @@ absl::Status Trainer::FindUnused() {
 }
 
 absl::StatusOr<std::vector<at::Tensor>> Trainer::Step(int64_t step) {
-  optimizer_.SetRate(RateAt(step));
+  optimizer_.SetLearningRate(LearningRateAt(step));
   const std::vector<BatchRange> ranges = options_.plan.BatchesOf(step);
   const bool whole = std::ssize(ranges) == options_.plan.accumulate && ranges.back().count == options_.plan.batch_size;
   if (options_.new_graph && whole) {
@@ -98,7 +98,7 @@ absl::StatusOr<std::vector<at::Tensor>> Trainer::Step(int64_t step) {
   return losses;
 }
 
-// What differs from step to step is set outside the graph: the batches, the seeds and the rate.
+// What differs from step to step is set outside the graph: the batches, the seeds and the learning rate.
 absl::StatusOr<std::vector<at::Tensor>> Trainer::ReplayStep(int64_t step, std::span<const BatchRange> ranges) {
   const Timeline::Span span(timeline_, "graph");
   size_t slot = 0;
@@ -194,8 +194,8 @@ absl::StatusOr<Score> Trainer::Evaluate(comm::Job& job) {
   return score;
 }
 
-double Trainer::RateAt(int64_t step) const {
-  return options_.schedule.RateAt(epoch_ * options_.plan.steps() + step, options_.plan.steps());
+double Trainer::LearningRateAt(int64_t step) const {
+  return options_.schedule.LearningRateAt(epoch_ * options_.plan.steps() + step, options_.plan.steps());
 }
 
 uint64_t Trainer::SeedOf(int64_t step, int replica) const {

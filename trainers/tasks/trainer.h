@@ -57,7 +57,7 @@ class Trainer {
   absl::StatusOr<Score> Evaluate(comm::Job& job);
 
   const TrainerOptions& options() const { return options_; }
-  double RateAt(int64_t step) const;
+  double LearningRateAt(int64_t step) const;
   // How long steps have waited for communication since the last call.
   double TakeWaitSeconds() { return waiting_.TakeSeconds(); }
   const Flat& weights() const { return optimizer_.weights(); }

@@ -61,7 +61,7 @@ Model NewModel(const std::string& name, const models::ReplicaGather& gather = {}
 
 TrainerOptions Options(int replicas, int64_t accumulate = 1) {
   return {.plan = {(kData.train.count + replicas - 1) / replicas, 5, accumulate},
-          .schedule = {.rate = 0.05},
+          .schedule = {.learning_rate = 0.05},
           .sync = {.replicas = replicas}};
 }
 
@@ -127,7 +127,7 @@ at::Tensor TrainPlainly(const std::string& name, const TrainerOptions& options) 
       at::cross_entropy_loss(model.forward(batch.images), batch.labels).div(std::ssize(ranges)).backward();
     }
     if (o.clip_norm > 0) torch::nn::utils::clip_grad_norm_(parameters, o.clip_norm);
-    optimizer->param_groups()[0].options().set_lr(options.schedule.RateAt(step, steps));
+    optimizer->param_groups()[0].options().set_lr(options.schedule.LearningRateAt(step, steps));
     optimizer->step();
   }
   return Joined(model.State());
@@ -144,7 +144,8 @@ TEST(Trainer, MatchesLibTorchsOptimizersWithAccumulationClippingAndSchedules) {
     TrainerOptions options = Options(3, 1 + i % 3);
     options.optimizer = optimizers[i / 2];
     options.sync.horovod = i % 2 == 1;
-    options.schedule = {.rate = 0.02, .scale = 3, .warmup_epochs = 1, .decay = Schedule::Decay::kCosine, .epochs = 2};
+    options.schedule = {
+        .learning_rate = 0.02, .scale = 3, .warmup_epochs = 1, .decay = Schedule::Decay::kCosine, .epochs = 2};
     EXPECT_LT(Distance(Train("mlp", options, 2), TrainPlainly("mlp", options)), 2e-5) << i;
   }
 }
@@ -167,7 +168,7 @@ TEST(Trainer, ASkippedTapStillDecays) {
   const FlatLayout layout({{"weight", weight}});
   Accumulator accumulator(layout, WalkLeaves({0, 1}, 1), false, [](int) {});
   Optimizer optimizer(layout, accumulator.mean(), {.momentum = 0.5, .weight_decay = 0.5});
-  optimizer.SetRate(0.5);
+  optimizer.SetLearningRate(0.5);
   for (int step = 0; step < 2; ++step) {
     accumulator.mean()[0].fill_(7);  // What an earlier step left must not show through.
     accumulator.Backward(models::Convolve(weight.new_ones({1, 2, 1, 1}), weight, 1, 1).sum(), {}, true);
@@ -234,7 +235,7 @@ TEST(Optimizer, AnOverflowOnlyHalvesTheLossScale) {
     const Flat gradients = layout.Zeros();
     Optimizer optimizer(layout, gradients,
                         {.adamw = adamw, .momentum = 0.9, .weight_decay = 0.1, .clip_norm = 1, .loss_scaling = true});
-    optimizer.SetRate(0.1);
+    optimizer.SetLearningRate(0.1);
     const at::Tensor before = optimizer.weights()[0].clone();
     gradients[0].fill_(1)[5].fill_(INFINITY);
     optimizer.Step();
@@ -275,7 +276,7 @@ TEST(Optimizer, LeavesAParameterThatNoReplicaUsedAsLibTorchsDo) {
       GradientSync sync(layout, collectives, {.replicas = 3}, nullptr);
       Optimizer optimizer(layout, sync.mean(),
                           {.adamw = adamw, .momentum = 0.9, .weight_decay = 0.5, .may_skip = true});
-      optimizer.SetRate(0.125);
+      optimizer.SetLearningRate(0.125);
       const ReplicaRange replicas = ReplicasOfRank(job.rank(), job.size(), 3);
       for (int step = 0; step < 3; ++step) {
         for (int replica = replicas.begin; replica < replicas.end; ++replica)
@@ -334,17 +335,17 @@ TEST(Trainer, ARankThatHasDriftedIsNamed) {
 TEST(Schedule, GivesPyTorchsRates) {
   const auto rates = [](const Schedule& schedule) {
     std::vector<double> result;
-    for (int step = 0; step < 4; ++step) result.push_back(schedule.RateAt(step, 1));
+    for (int step = 0; step < 4; ++step) result.push_back(schedule.LearningRateAt(step, 1));
     return result;
   };
   const auto near = [](const std::vector<double>& values) {
     return testing::Pointwise(testing::DoubleNear(1e-12), values);
   };
-  EXPECT_THAT(rates({.rate = 1, .decay = Schedule::Decay::kStep, .decay_every = 2}), near({1, 1, 0.1, 0.1}));
-  EXPECT_THAT(rates({.rate = 1, .decay = Schedule::Decay::kCosine, .epochs = 4}),
+  EXPECT_THAT(rates({.learning_rate = 1, .decay = Schedule::Decay::kStep, .decay_every = 2}), near({1, 1, 0.1, 0.1}));
+  EXPECT_THAT(rates({.learning_rate = 1, .decay = Schedule::Decay::kCosine, .epochs = 4}),
               near({1, 0.8535533905932737, 0.5, 0.14644660940672627}));
-  EXPECT_THAT(rates({.rate = 1, .scale = 4, .warmup_epochs = 3}), near({2, 3, 4, 4}));
-  EXPECT_THAT(rates({.rate = 1, .warmup_epochs = 2}), near({0.5, 1, 1, 1}));
+  EXPECT_THAT(rates({.learning_rate = 1, .scale = 4, .warmup_epochs = 3}), near({2, 3, 4, 4}));
+  EXPECT_THAT(rates({.learning_rate = 1, .warmup_epochs = 2}), near({0.5, 1, 1, 1}));
 }
 
 }  // namespace

@@ -17,9 +17,9 @@ cc_library(
 )
 
 cc_library(
-    name = "crew",
-    srcs = ["crew.cc"],
-    hdrs = ["crew.h"],
+    name = "supervisor",
+    srcs = ["supervisor.cc"],
+    hdrs = ["supervisor.h"],
     deps = [
         ":process",
         ":signal_queue",
@@ -48,10 +48,10 @@ cc_library(
     hdrs = ["launcher.h"],
     deps = [
         ":cluster_flags",
-        ":crew",
         ":mpi_session",
         ":process",
         ":signal_queue",
+        ":supervisor",
         "//base:files",
         "//base:status",
         "//base:text",

@@ -60,13 +60,13 @@ absl::StatusOr<int> Attempt(const LaunchPlan& plan, const std::string& program, 
   const auto tell_other_nodes = [&](int local_rank) {
     if (!node.one_host) comm::ReportDeath(WorkerPlace(node, local_rank), secret);
   };
-  std::optional<Crew> crew(std::in_place, signals,
-                           Crew::Options{.first_rank = node.rank,
-                                         .timing = {plan.job_options.timeout.count()},
-                                         .grace = grace,
-                                         .first_keeps_records = !plan.users_program,
-                                         .have_met = [&] { return comm::Accept(door).valid(); },
-                                         .on_early_failure = tell_other_nodes});
+  std::optional<Supervisor> supervisor(std::in_place, signals,
+                                       Supervisor::Options{.first_rank = node.rank,
+                                                           .timing = {plan.job_options.timeout.count()},
+                                                           .grace = grace,
+                                                           .first_keeps_records = !plan.users_program,
+                                                           .have_met = [&] { return comm::Accept(door).valid(); },
+                                                           .on_early_failure = tell_other_nodes});
   fflush(nullptr);
   for (int local_rank = 0; local_rank < plan.processes; ++local_rank) {
     // Merging keeps what is already there.
@@ -76,11 +76,11 @@ absl::StatusOr<int> Attempt(const LaunchPlan& plan, const std::string& program, 
     variables.merge(comm::ProcessVariables());
     const auto& argv = restarts > 0 && !plan.restart_argv.empty() ? plan.restart_argv : plan.argv;
     ASSIGN_OR_RETURN(Process worker, Process::Start({program, argv, variables}));
-    crew->Add(std::move(worker));
+    supervisor->Add(std::move(worker));
   }
-  const int status = crew->Supervise();
+  const int status = supervisor->Supervise();
   // Clears up while further signals are still caught.
-  crew.reset();
+  supervisor.reset();
   mpi.reset();
   if (status != 1 || restarts == plan.cluster.max_restarts) return status;
   // Gives other nodes time to notice, and a signal that came with the failure time to arrive.

@@ -8,7 +8,7 @@
 #include "comm/job.h"
 #include "comm/launch/launch_environment.h"
 #include "tools/cli/launcher/cluster_flags.h"
-#include "tools/cli/launcher/crew.h"
+#include "tools/cli/launcher/supervisor.h"
 
 namespace lockstep::tools {
 

@@ -1,5 +1,5 @@
-#ifndef TOOLS_CLI_LAUNCHER_CREW_H_
-#define TOOLS_CLI_LAUNCHER_CREW_H_
+#ifndef TOOLS_CLI_LAUNCHER_SUPERVISOR_H_
+#define TOOLS_CLI_LAUNCHER_SUPERVISOR_H_
 
 #include <cmath>
 #include <functional>
@@ -15,7 +15,7 @@ namespace lockstep::tools {
 inline constexpr int kExitDoNotRestart = 2;
 
 // One attempt's workers on this node, from start to exit status. Those that are left die with it.
-class Crew {
+class Supervisor {
  public:
   struct Options {
     int first_rank = 0;
@@ -29,7 +29,7 @@ class Crew {
     std::function<void(int)> on_early_failure;
   };
 
-  Crew(SignalQueue& signals, Options options) : signals_(signals), options_(std::move(options)) {}
+  Supervisor(SignalQueue& signals, Options options) : signals_(signals), options_(std::move(options)) {}
 
   void Add(Process worker) { workers_.push_back(std::move(worker)); }
 
@@ -53,4 +53,4 @@ class Crew {
 
 }  // namespace lockstep::tools
 
-#endif  // TOOLS_CLI_LAUNCHER_CREW_H_
+#endif  // TOOLS_CLI_LAUNCHER_SUPERVISOR_H_

@@ -1,4 +1,4 @@
-#include "tools/cli/launcher/crew.h"
+#include "tools/cli/launcher/supervisor.h"
 
 #include <algorithm>
 #include <chrono>
@@ -31,7 +31,7 @@ int StopSignal(const Process& worker) {
 
 }  // namespace
 
-int Crew::Supervise() {
+int Supervisor::Supervise() {
   std::vector<bool> seen(workers_.size());
   comm::AwakeClock clock(options_.timing);
   for (double last_active = 0; Now() < deadline_;) {
@@ -56,12 +56,12 @@ int Crew::Supervise() {
   return Outcome();
 }
 
-std::string Crew::Name(int index) const {
+std::string Supervisor::Name(int index) const {
   return absl::StrCat("rank ", options_.first_rank + index, " on ", comm::HostName(), " (process ",
                       workers_[index].pid(), ")");
 }
 
-void Crew::NoteExit(int index) {
+void Supervisor::NoteExit(int index) {
   const Process& worker = workers_[index];
   if (const std::optional<int> number = worker.fatal_signal(); number && stop_signal_ == 0) {
     PrintNote(absl::StrCat(Name(index), " was ended by signal ", *number, " (", strsignal(*number), ")."));
@@ -76,7 +76,7 @@ void Crew::NoteExit(int index) {
   }
 }
 
-void Crew::PassOn(SignalQueue::Signal signal) {
+void Supervisor::PassOn(SignalQueue::Signal signal) {
   if (stop_signal_ == 0) {
     stop_signal_ = signal.number;
     stop_time_ = Now();
@@ -88,7 +88,7 @@ void Crew::PassOn(SignalQueue::Signal signal) {
   for (Process& worker : workers_) worker.Signal(signal.number);
 }
 
-void Crew::NameSurvivors() {
+void Supervisor::NameSurvivors() {
   for (int i = 0; i < std::ssize(workers_); ++i) {
     if (!workers_[i].Running()) continue;
     if (!workers_[i].suspended()) {
@@ -105,7 +105,7 @@ void Crew::NameSurvivors() {
   }
 }
 
-int Crew::Outcome() const {
+int Supervisor::Outcome() const {
   const auto exited_with = [](int status) { return [=](const Process& one) { return one.exit_status() == status; }; };
   if (std::ranges::all_of(workers_, exited_with(0))) return 0;
   if (stop_signal_ != 0) return 128 + stop_signal_;
