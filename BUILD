@@ -3,6 +3,7 @@ exports_files([".clang-tidy"])
 exports_files([
     "LICENSE",
     "NOTICE",
+    "README.md",
 ])
 
 # The library, for programs of your own.

@@ -43,8 +43,20 @@ cc_library(
     ],
 )
 
+# tools/stamp writes the commit into Bazel's status file.
+genrule(
+    name = "commit",
+    outs = ["commit.inc"],
+    cmd = """awk '$$1 == "STABLE_COMMIT" { print "#define LOCKSTEP_COMMIT \\"" $$2 "\\"" }' bazel-out/stable-status.txt >$@""",
+    stamp = True,
+)
+
 cc_library(
     name = "version",
+    srcs = [
+        "commit.inc",
+        "version.cc",
+    ],
     hdrs = ["version.h"],
 )
 

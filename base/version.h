@@ -5,6 +5,9 @@ namespace lockstep {
 
 inline constexpr char kVersion[] = "0.1.0";
 
+// With the commit that it was built from, as in "0.1.0+1a2b3c4d5e6f". Edited sources add ".dirty".
+const char* BuildVersion();
+
 }  // namespace lockstep
 
 #endif  // BASE_VERSION_H_

@@ -101,3 +101,20 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_library(
+    name = "plugin_choice",
+    srcs = ["plugin_choice.cc"],
+    hdrs = ["plugin_choice.h"],
+    visibility = [
+        "//experiments:__subpackages__",
+        "//tools:__subpackages__",
+        "//trainers:__subpackages__",
+    ],
+    deps = [
+        ":plugin",
+        "//base:status",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)

@@ -40,14 +40,9 @@ struct Slice {
 struct CallOptions {
   void* stream = nullptr;  // The cudaStream_t, if the communicator has a GPU.
   std::string_view label;  // Names the collective in errors, such as "gradient bucket 3". Copied.
-  // Whether `stream` is being captured into a CUDA graph; the Work then counts as finished. Capture in thread-local
+  // Whether `stream` is being captured into a CUDA graph; the call then counts as finished. Capture in thread-local
   // mode, as the watchdog queries earlier collectives' events.
   bool capturing = false;
-};
-
-// A collective that was started. It holds nothing and may be dropped, but its buffers are in use until it is finished.
-struct Work {
-  uint64_t sequence = 0;
 };
 
 // Collectives over all ranks of a Job, which makes and owns it. Every rank must issue the same ones in the same order.
@@ -80,21 +75,8 @@ class Communicator {
   // collective of the plugin. It counts as a call of the Job.
   virtual absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string value, std::string_view label) = 0;
 
-  // The plugin's collectives again, but they wait for no peer. Collectives finish in the order they were started.
-  virtual absl::StatusOr<Work> StartAllReduce(Buffer buffer, ReduceOp op = ReduceOp::kSum,
-                                              const CallOptions& options = {}) = 0;
-  virtual absl::StatusOr<Work> StartBroadcast(Buffer buffer, int root = 0, const CallOptions& options = {}) = 0;
-  virtual absl::StatusOr<Work> StartAllGather(Buffer send, Buffer receive, const CallOptions& options = {}) = 0;
-  virtual absl::StatusOr<Work> StartAllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
-                                             std::span<const Slice> from, const CallOptions& options = {}) = 0;
-  virtual absl::StatusOr<Work> StartBarrier(const CallOptions& options = {}) = 0;
-
-  // Whether `work` has finished, on the GPU too.
-  virtual absl::StatusOr<bool> Test(Work work) = 0;
-  // Blocks until it has.
-  virtual absl::Status Wait(Work work) = 0;
-  // Makes what is later enqueued on `stream` wait for `work`. With host memory it is Wait.
-  virtual absl::Status StreamWait(Work work, void* stream) = 0;
+  // Blocks until all collectives that were enqueued have finished on the GPU.
+  virtual absl::Status Drain() = 0;
 
   // Fails the job with `why`, which ends a call that another thread is blocked in.
   virtual void Abort(const absl::Status& why) = 0;

@@ -54,24 +54,23 @@ TEST(Communicator, RunsEveryCollective) {
   EXPECT_THAT(RunRanks(3, RunEveryCollective, TestMemory::kCuda), Each(absl::OkStatus()));
 }
 
-TEST(Communicator, StartsWithoutWaitingAndTakesCallsFromAnyThread) {
+TEST(Communicator, EnqueuesWithoutWaitingAndTakesCallsFromAnyThread) {
   std::latch first_has_started(1);
-  const auto results = RunRanks(2, [&](Job& job, Communicator& communicator) -> absl::Status {
-    std::vector<int32_t> early = {job.rank() + 1};
-    std::vector<int32_t> late = {job.rank() + 1};
-    if (job.rank() == 1) first_has_started.wait();
-    ASSIGN_OR_RETURN(const Work first, communicator.StartAllReduce(Of(early)));
-    ASSIGN_OR_RETURN(const Work second, communicator.StartAllReduce(Of(late), ReduceOp::kMax));
-    if (job.rank() == 0) {
-      EXPECT_FALSE(communicator.Test(first).value());
-      first_has_started.count_down();
-    }
-    std::thread([&] { EXPECT_OK(communicator.Wait(second)); }).join();
-    EXPECT_TRUE(communicator.Test(first).value());
-    EXPECT_EQ(early[0], 3);
-    EXPECT_EQ(late[0], 2);
-    return absl::OkStatus();
-  });
+  const auto results = RunRanks(
+      2,
+      [&](Job& job, Communicator& communicator) -> absl::Status {
+        std::vector<int32_t> early = {job.rank() + 1};
+        std::vector<int32_t> late = {job.rank() + 1};
+        if (job.rank() == 1) first_has_started.wait();
+        RETURN_IF_ERROR(communicator.AllReduce(Of(early)));
+        RETURN_IF_ERROR(communicator.AllReduce(Of(late), ReduceOp::kMax));
+        if (job.rank() == 0) first_has_started.count_down();
+        std::thread([&] { EXPECT_OK(communicator.Drain()); }).join();
+        EXPECT_EQ(early[0], 3);
+        EXPECT_EQ(late[0], 2);
+        return absl::OkStatus();
+      },
+      TestMemory::kCudaDeferred);
   EXPECT_THAT(results, Each(absl::OkStatus()));
 }
 
@@ -195,13 +194,16 @@ TEST(Watchdog, LeavesABusyRankItsGrace) {
 }
 
 TEST(Watchdog, FindsAnErrorInWorkThatNobodyWaitsFor) {
-  const auto results = RunRanks(2, [](Job& job, Communicator& communicator) -> absl::Status {
-    std::vector<int32_t> values(job.rank() + 1);
-    RETURN_IF_ERROR(communicator.StartAllReduce(Of(values)).status());
-    for (;; std::this_thread::sleep_for(10ms)) {
-      if (const absl::Status status = job.Agree(absl::OkStatus()); !status.ok()) return job.Fail(status);
-    }
-  });
+  const auto results = RunRanks(
+      2,
+      [](Job& job, Communicator& communicator) -> absl::Status {
+        std::vector<int32_t> values(job.rank() + 1);
+        RETURN_IF_ERROR(communicator.AllReduce(Of(values)));
+        for (;; std::this_thread::sleep_for(10ms)) {
+          if (const absl::Status status = job.Agree(absl::OkStatus()); !status.ok()) return job.Fail(status);
+        }
+      },
+      TestMemory::kCudaDeferred);
   EXPECT_THAT(results, Each(AllOf(FailsWith("the calls don't match"), FailsWith("all-reduce #1 (8 bytes)"))));
 }
 

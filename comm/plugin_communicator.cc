@@ -66,10 +66,8 @@ absl::Status PluginCommunicator::Enter(Body body) {
 }
 
 template <typename Call>
-absl::StatusOr<Work> PluginCommunicator::Issue(const char* kind, size_t bytes, const CallOptions& options, bool block,
-                                               Call call) {
-  Work work;
-  RETURN_IF_ERROR(Enter([&] {
+absl::Status PluginCommunicator::Issue(const char* kind, size_t bytes, const CallOptions& options, Call call) {
+  return Enter([&] {
     // What is captured runs later and out of sight, so it isn't counted.
     Pending collective{.kind = kind, .sequence = options.capturing ? issued_ : ++issued_, .bytes = bytes};
     options.label.copy(collective.label.data(), collective.label.size() - 1);
@@ -78,22 +76,20 @@ absl::StatusOr<Work> PluginCommunicator::Issue(const char* kind, size_t bytes, c
       started_ = issued_;
       if (!oldest_) oldest_ = collective;
     }
-    const LockstepCall how{sizeof(how), options.stream, block ? nullptr : &collective.handle};
+    const LockstepCall how{sizeof(how), options.stream, blocks_ ? nullptr : &collective.handle};
     if (const LockstepCode code = call(&how); code != LOCKSTEP_OK) return Failure(collective, code);
     if (options.capturing) {
       if (collective.handle != nullptr) table_.release(comm_, collective.handle);
       return absl::OkStatus();
     }
-    work.sequence = issued_;
-    if (!block) pending_.push_back(collective);
-    // After a blocking collective, all earlier ones have finished too.
-    return Retire(block ? issued_ : 0, /*wait=*/true);
-  }));
-  return work;
+    if (!blocks_) pending_.push_back(collective);
+    Publish();
+    return absl::OkStatus();
+  });
 }
 
-absl::Status PluginCommunicator::Retire(uint64_t through, bool wait) {
-  while (!pending_.empty() && pending_.front().sequence <= through) {
+absl::Status PluginCommunicator::Retire(bool wait) {
+  while (!pending_.empty()) {
     LockstepWork* handle = pending_.front().handle;
     const LockstepCode code =
         wait ? table_.wait(comm_, handle, LOCKSTEP_FOREVER, &error_) : table_.test(comm_, handle, &error_);
@@ -103,7 +99,6 @@ absl::Status PluginCommunicator::Retire(uint64_t through, bool wait) {
     pending_.pop_front();
     Publish();
   }
-  Publish();
   return absl::OkStatus();
 }
 
@@ -157,7 +152,7 @@ Progress PluginCommunicator::progress() const {
 absl::Status PluginCommunicator::Poll() {
   const std::unique_lock lock(call_mutex_, std::try_to_lock);
   if (!lock || !broken_.ok() || pending_.empty()) return absl::OkStatus();
-  return broken_ = Retire(issued_, /*wait=*/false);
+  return broken_ = Retire(/*wait=*/false);
 }
 
 void PluginCommunicator::Interrupt() {
@@ -171,72 +166,48 @@ void PluginCommunicator::Abort(const absl::Status& why) {
   Interrupt();
 }
 
-absl::StatusOr<Work> PluginCommunicator::AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options, bool block) {
-  return Issue("all-reduce", buffer.bytes(), options, block, [&](const LockstepCall* how) {
+absl::Status PluginCommunicator::AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) {
+  return Issue("all-reduce", buffer.bytes(), options, [&](const LockstepCall* how) {
     return table_.all_reduce(comm_, buffer.data, buffer.data, buffer.count, static_cast<LockstepDataType>(buffer.dtype),
                              static_cast<LockstepReduceOp>(op), how, &error_);
   });
 }
 
-absl::StatusOr<Work> PluginCommunicator::Broadcast(Buffer buffer, int root, const CallOptions& options, bool block) {
+absl::Status PluginCommunicator::Broadcast(Buffer buffer, int root, const CallOptions& options) {
   if (root < 0 || root >= size_) return fail_job_({Invalid("can't broadcast from rank ", root, " of ", size_, ".")});
-  return Issue("broadcast", buffer.bytes(), options, block, [&](const LockstepCall* how) {
+  return Issue("broadcast", buffer.bytes(), options, [&](const LockstepCall* how) {
     return table_.broadcast(comm_, buffer.data, buffer.bytes(), root, how, &error_);
   });
 }
 
-absl::StatusOr<Work> PluginCommunicator::AllGather(Buffer send, Buffer receive, const CallOptions& options,
-                                                   bool block) {
+absl::Status PluginCommunicator::AllGather(Buffer send, Buffer receive, const CallOptions& options) {
   if (receive.bytes() != send.bytes() * size_) {
     return fail_job_(
         {Invalid("can't all-gather ", size_, " times ", send.bytes(), " bytes into ", receive.bytes(), " bytes.")});
   }
-  return Issue("all-gather", receive.bytes(), options, block, [&](const LockstepCall* how) {
+  return Issue("all-gather", receive.bytes(), options, [&](const LockstepCall* how) {
     return table_.all_gather(comm_, send.data, receive.data, send.bytes(), how, &error_);
   });
 }
 
-absl::StatusOr<Work> PluginCommunicator::AllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
-                                                  std::span<const Slice> from, const CallOptions& options, bool block) {
+absl::Status PluginCommunicator::AllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
+                                          std::span<const Slice> from, const CallOptions& options) {
   if (std::cmp_not_equal(to.size(), size_) || std::cmp_not_equal(from.size(), size_) ||
       !ToRegions(send, to, &regions_[0]) || !ToRegions(receive, from, &regions_[size_])) {
     return fail_job_({Invalid("an all-to-all needs ", size_, " slices inside each of its two buffers.")});
   }
   // No size, as it may differ between ranks that are in step.
-  return Issue("all-to-all", 0, options, block, [&](const LockstepCall* how) {
+  return Issue("all-to-all", 0, options, [&](const LockstepCall* how) {
     return table_.all_to_all(comm_, send.data, &regions_[0], receive.data, &regions_[size_], how, &error_);
   });
 }
 
-absl::StatusOr<Work> PluginCommunicator::Barrier(const CallOptions& options, bool block) {
-  return Issue("barrier", 0, options, block,
-               [&](const LockstepCall* how) { return table_.barrier(comm_, how, &error_); });
+absl::Status PluginCommunicator::Barrier(const CallOptions& options) {
+  return Issue("barrier", 0, options, [&](const LockstepCall* how) { return table_.barrier(comm_, how, &error_); });
 }
 
-absl::StatusOr<bool> PluginCommunicator::Test(Work work) {
-  bool finished = false;
-  RETURN_IF_ERROR(Enter([&] {
-    absl::Status status = Retire(work.sequence, /*wait=*/false);
-    finished = pending_.empty() || pending_.front().sequence > work.sequence;
-    return status;
-  }));
-  return finished;
-}
-
-absl::Status PluginCommunicator::Wait(Work work) {
-  return Enter([&] { return Retire(work.sequence, /*wait=*/true); });
-}
-
-absl::Status PluginCommunicator::StreamWait(Work work, void* stream) {
-  if (blocks_) return Wait(work);
-  return Enter([&] {
-    for (const Pending& collective : pending_) {
-      if (collective.sequence != work.sequence) continue;
-      const LockstepCode code = table_.stream_wait(comm_, collective.handle, stream, &error_);
-      if (code != LOCKSTEP_OK) return Failure(collective, code);
-    }
-    return absl::OkStatus();
-  });
+absl::Status PluginCommunicator::Drain() {
+  return Enter([&] { return Retire(/*wait=*/true); });
 }
 
 }  // namespace lockstep::comm

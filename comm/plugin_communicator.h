@@ -29,8 +29,6 @@ class PluginCommunicator final : public Communicator {
 
   // Connects to the other ranks. Counts as collective #0.
   absl::Status Open(const LockstepConfig& config);
-  // Waits for every started collective.
-  absl::Status Drain() { return Wait({.sequence = UINT64_MAX}); }
   // Waits for a running call, and frees the plugin's communicator.
   void Close();
 
@@ -47,42 +45,17 @@ class PluginCommunicator final : public Communicator {
   int cuda_device() const override { return cuda_device_; }
   const PluginInfo& plugin() const override { return plugin_.info(); }
 
-  absl::Status AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) override {
-    return AllReduce(buffer, op, options, blocks_).status();
-  }
-  absl::Status Broadcast(Buffer buffer, int root, const CallOptions& options) override {
-    return Broadcast(buffer, root, options, blocks_).status();
-  }
-  absl::Status AllGather(Buffer send, Buffer receive, const CallOptions& options) override {
-    return AllGather(send, receive, options, blocks_).status();
-  }
+  absl::Status AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) override;
+  absl::Status Broadcast(Buffer buffer, int root, const CallOptions& options) override;
+  absl::Status AllGather(Buffer send, Buffer receive, const CallOptions& options) override;
   absl::Status AllToAll(Buffer send, std::span<const Slice> to, Buffer receive, std::span<const Slice> from,
-                        const CallOptions& options) override {
-    return AllToAll(send, to, receive, from, options, blocks_).status();
-  }
-  absl::Status Barrier(const CallOptions& options) override { return Barrier(options, blocks_).status(); }
+                        const CallOptions& options) override;
+  absl::Status Barrier(const CallOptions& options) override;
   absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string value, std::string_view label) override {
     return gather_on_host_(std::string(label), std::move(value));
   }
 
-  absl::StatusOr<Work> StartAllReduce(Buffer buffer, ReduceOp op, const CallOptions& options) override {
-    return AllReduce(buffer, op, options, false);
-  }
-  absl::StatusOr<Work> StartBroadcast(Buffer buffer, int root, const CallOptions& options) override {
-    return Broadcast(buffer, root, options, false);
-  }
-  absl::StatusOr<Work> StartAllGather(Buffer send, Buffer receive, const CallOptions& options) override {
-    return AllGather(send, receive, options, false);
-  }
-  absl::StatusOr<Work> StartAllToAll(Buffer send, std::span<const Slice> to, Buffer receive,
-                                     std::span<const Slice> from, const CallOptions& options) override {
-    return AllToAll(send, to, receive, from, options, false);
-  }
-  absl::StatusOr<Work> StartBarrier(const CallOptions& options) override { return Barrier(options, false); }
-
-  absl::StatusOr<bool> Test(Work work) override;
-  absl::Status Wait(Work work) override;
-  absl::Status StreamWait(Work work, void* stream) override;
+  absl::Status Drain() override;
   void Abort(const absl::Status& why) override;
 
  private:
@@ -97,20 +70,13 @@ class PluginCommunicator final : public Communicator {
     std::string Describe() const;
   };
 
-  absl::StatusOr<Work> AllReduce(Buffer buffer, ReduceOp op, const CallOptions& options, bool block);
-  absl::StatusOr<Work> Broadcast(Buffer buffer, int root, const CallOptions& options, bool block);
-  absl::StatusOr<Work> AllGather(Buffer send, Buffer receive, const CallOptions& options, bool block);
-  absl::StatusOr<Work> AllToAll(Buffer send, std::span<const Slice> to, Buffer receive, std::span<const Slice> from,
-                                const CallOptions& options, bool block);
-  absl::StatusOr<Work> Barrier(const CallOptions& options, bool block);
-
   // Runs `body` as the one call into the plugin, and turns its error into the job's.
   template <typename Body>
   absl::Status Enter(Body body);
   template <typename Call>
-  absl::StatusOr<Work> Issue(const char* kind, size_t bytes, const CallOptions& options, bool block, Call call);
+  absl::Status Issue(const char* kind, size_t bytes, const CallOptions& options, Call call);
   // These need call_mutex_.
-  absl::Status Retire(uint64_t through, bool wait);
+  absl::Status Retire(bool wait);
   absl::Status Failure(const Pending& collective, LockstepCode code);
   void Publish();
 

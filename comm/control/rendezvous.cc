@@ -125,7 +125,7 @@ class Applicant {
 }  // namespace
 
 Hello HelloOf(const LaunchEnvironment& environment) {
-  return {.version = kVersion,
+  return {.version = BuildVersion(),
           .job_id = environment.job_id,
           .rank = environment.rank,
           .size = environment.size,

@@ -26,7 +26,7 @@ std::vector<absl::Status> RunRanks(int size, const std::function<absl::Status(Jo
                                    TestMemory memory, JobOptions options) {
   const auto connect_and_run = [&](Job& job) -> absl::Status {
     ASSIGN_OR_RETURN(Communicator * communicator,
-                     job.Connect(TestPlugin(memory), memory == TestMemory::kCuda ? 0 : -1));
+                     job.Connect(TestPlugin(memory), static_cast<int>(memory) - 1));
     return body(job, *communicator);
   };
   return RunJobs(size, connect_and_run, std::move(options));

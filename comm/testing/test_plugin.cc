@@ -45,7 +45,7 @@ struct Group {
 struct LockstepComm {
   std::shared_ptr<Group> group;
   int rank;
-  bool cuda;
+  bool blocks;
   bool aborted = false;
 };
 
@@ -78,7 +78,7 @@ LockstepCode Create(const LockstepConfig* config, LockstepComm** comm, LockstepE
     snprintf(error->message, sizeof(error->message), "rank 0 is gone");
     return LOCKSTEP_FAILED;
   }
-  *comm = new LockstepComm{group, config->rank, config->cuda_device >= 0};
+  *comm = new LockstepComm{group, config->rank, config->cuda_device == 0};
   return LOCKSTEP_OK;
 }
 
@@ -130,7 +130,7 @@ LockstepCode Start(LockstepComm* comm, Part part, const LockstepCall* call, Lock
       RunIfAllHaveCome(*comm->group);
     }
   }
-  if (call->work == nullptr || comm->cuda) {
+  if (call->work == nullptr || comm->blocks) {
     if (const LockstepCode code = Wait(comm, &work, LOCKSTEP_FOREVER, error); code != LOCKSTEP_OK) return code;
   }
   if (call->work != nullptr) *call->work = new LockstepWork(work);

@@ -219,7 +219,7 @@ $3<footer>Written by Lockstep $4. Beside this file are the charts as SVG, and th
 </body>
 </html>
 )",
-                    Escaped(comparison.title), kChartCss, kPageCss, body, kVersion, kHoverJs);
+                    Escaped(comparison.title), kChartCss, kPageCss, body, BuildVersion(), kHoverJs);
 }
 
 }  // namespace lockstep::report

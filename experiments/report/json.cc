@@ -125,7 +125,7 @@ Json VariantJson(const analysis::VariantResult& result) {
 std::string ReportJson(const analysis::Comparison& comparison) {
   Json json;
   json["format_version"] = kReportFormatVersion;
-  json["lockstep"] = kVersion;
+  json["lockstep"] = BuildVersion();
   json["title"] = comparison.title;
   json["target_loss"] = OrNull(comparison.targets.loss);
   json["target_accuracy"] = OrNull(comparison.targets.accuracy);

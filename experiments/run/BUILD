@@ -25,6 +25,7 @@ cc_library(
     deps = [
         "//base:status",
         "//base:text",
+        "//comm:plugin_choice",
         "//comm/launch:launch_environment",
         "//trainers/device:gpus",
         "//trainers/settings",

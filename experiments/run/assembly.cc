@@ -157,7 +157,7 @@ bool HasBuffersBesidesBatchNorm(const models::Model& model) {
 
 std::map<std::string, std::string> EnvironmentOf(const Config& config, const trainers::Gpu* gpu,
                                                  const trainers::CudaBuild& build) {
-  return {{"lockstep", kVersion},
+  return {{"lockstep", BuildVersion()},
           {"libtorch", trainers::LibTorchVersion()},
           {"device", gpu == nullptr ? trainers::CpuKind() : absl::StrCat(gpu->name, ", cuDNN ", build.cudnn_version)},
           {"threads", absl::StrCat(config.threads)}};

@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "comm/plugin_choice.h"
 #include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
@@ -114,29 +115,16 @@ class Placer {
   }
 
   absl::Status ChoosePlugin() {
-    const bool under_mpirun = launch_.foreign() && launch_.environment->launcher == comm::Launcher::kMpirun;
-    const bool shared_gpu = !launch_.foreign() && config_.processes / launch_.nodes > std::ssize(gpus_);
-    const bool one_host = !launch_.foreign() && launch_.nodes == 1;
-    const struct {
-      const char* name;
-      bool suits;
-      const char* why;
-    } candidates[] = {
-        {"nccl", config_.device == "cuda" && !shared_gpu, "it is the fastest between GPUs"},
-        {"mpi", under_mpirun, "mpirun started the processes"},
-        {"mpi", one_host && config_.processes > 1,
-         config_.device == "cuda" ? "NCCL can't be used here" : "its shared memory is the fastest on one host"},
-        {"gloo", true,
-         config_.processes == 1 ? "one process sends nothing and it starts soonest" : "it works under any launcher"},
-        {"mpi", !launch_.foreign(), "this build has no Gloo"},
-    };
-    for (const auto& [name, suits, why] : candidates) {
-      if (!suits || std::ranges::count(machine_.plugins, name) == 0) continue;
-      config_.comm = name;
-      Chose("comm", name, why);
-      return absl::OkStatus();
-    }
-    return Invalid("no plugin was found that suits this launch.\n`lockstep doctor` lists them, and --comm names one.");
+    const comm::PluginNeeds needs{
+        .launcher = launch_.environment ? launch_.environment->launcher : comm::Launcher::kLockstep,
+        .processes = static_cast<int>(config_.processes),
+        .local_processes = static_cast<int>(config_.processes / launch_.nodes),
+        .gpus = config_.device == "cuda" ? static_cast<int>(gpus_.size()) : 0,
+        .launcher_follows = true};
+    ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs, machine_.plugins));
+    config_.comm = choice.name;
+    Chose("comm", choice.name, choice.reason);
+    return absl::OkStatus();
   }
 
   void AddNotes() {

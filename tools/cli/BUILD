@@ -70,6 +70,7 @@ cc_library(
         "//base:version",
         "//comm:job",
         "//comm:plugin",
+        "//comm:plugin_choice",
         "//comm/control:diagnosis",
         "//comm/control:grace",
         "//data:load",

@@ -109,7 +109,7 @@ int RunCommandLine(std::span<const Command> commands, std::vector<std::string> a
     return argv.size() < 2 ? kUsageError : 0;
   }
   if (argv[1] == "--version") {
-    absl::PrintF("lockstep %s\n", kVersion);
+    absl::PrintF("lockstep %s\n", BuildVersion());
     return 0;
   }
   const auto command = std::ranges::find(commands, argv[1], &Command::name);

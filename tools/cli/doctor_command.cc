@@ -88,7 +88,7 @@ void ExaminePlugins(const Config& config, const experiments::Machine& machine, F
 
 Findings Examine(const Config& config, const experiments::Machine& machine) {
   Findings findings;
-  findings.Add("lockstep", kVersion);
+  findings.Add("lockstep", BuildVersion());
   findings.Add("libtorch", trainers::LibTorchVersion());
   findings.Add("cpu", absl::StrCat(trainers::CpuKind(), ", ", Counted(machine.cores, "core")));
   ExamineGpus(machine.survey, findings);
@@ -142,7 +142,7 @@ absl::Status Work(comm::Job& job, comm::Launcher launcher, const Config& config,
     return config.comm == "auto" && !plugin.info().launcher.empty() && launcher != comm::Launcher::kMpirun;
   });
   const auto name = [](std::string* out, const comm::Plugin& plugin) { out->append(plugin.info().name); };
-  RETURN_IF_ERROR(job.RequireSame({{"the lockstep version", kVersion},
+  RETURN_IF_ERROR(job.RequireSame({{"the lockstep version", BuildVersion()},
                                    {"the libtorch version", trainers::LibTorchVersion()},
                                    {"the plugins", absl::StrJoin(plugins, ", ", name)}}));
   for (const comm::Plugin& plugin : plugins) RETURN_IF_ERROR(TryPlugin(job, plugin, machine));

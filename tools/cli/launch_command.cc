@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/str_split.h"
@@ -8,6 +7,7 @@
 #include "base/status.h"
 #include "comm/control/grace.h"
 #include "comm/plugin.h"
+#include "comm/plugin_choice.h"
 #include "experiments/run/request.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/launcher/cluster_flags.h"
@@ -59,11 +59,12 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
                   .users_program = true};
   // As torchrun does. LibTorch would give each process a thread for every core.
   if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
-  // Without Gloo the program will choose MPI, which has to be started here.
-  const std::vector<std::string> plugins = comm::AvailablePlugins();
-  if (const char* named = std::getenv("LOCKSTEP_COMM"); config.comm == "auto" && named && *named) config.comm = named;
-  if (config.comm == "auto" && std::ranges::count(plugins, "gloo") + std::ranges::count(plugins, "nccl") == 0)
-    config.comm = "mpi";
+  config.comm = comm::NamedPlugin(config.comm);
+  if (config.comm == "auto") {
+    // Only the program knows its device. If it would take MPI even with GPUs, that has to be started here.
+    ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin({.gpus = 1}));
+    if (choice.name == "mpi") config.comm = choice.name;
+  }
   if (config.comm != "auto") {
     ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(config.comm));
     plan.variables["LOCKSTEP_COMM"] = plugin.info().path;

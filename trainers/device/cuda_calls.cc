@@ -40,9 +40,8 @@ class CudaGraph final : public StepGraph {
     graph_.capture_end();
     if (on_cpu.get_state().equal(cpu_state)) return absl::OkStatus();
     return absl::InvalidArgumentError(
-        "the model draws random numbers on the CPU, and --cuda-graph would repeat one draw in every step.\nDraw them "
-        "on "
-        "the GPU, or use --no-cuda-graph.");
+        "the model draws random numbers on the CPU, and --cuda-graph would repeat one draw in every step.\n"
+        "Draw them on the GPU, or use --no-cuda-graph.");
   }
 
   void DrawFrom(int source) override { default_.graphsafe_set_state(sources_[source]); }

@@ -38,7 +38,7 @@ uint64_t Bits(int value, DataType dtype) {
 
 // A GPU's collectives are only enqueued.
 absl::Status AwaitGpu(comm::Communicator& communicator) {
-  return communicator.cuda_device() < 0 ? absl::OkStatus() : communicator.Wait({.sequence = UINT64_MAX});
+  return communicator.cuda_device() < 0 ? absl::OkStatus() : communicator.Drain();
 }
 
 // One trial's buffers, and the values that belong in them. All are whole numbers below 256, exact in every type.
