@@ -87,3 +87,9 @@ cc_library(
     name = "vectorized",
     hdrs = ["vectorized.h"],
 )
+
+cc_library(
+    name = "stop_signals",
+    srcs = ["stop_signals.cc"],
+    hdrs = ["stop_signals.h"],
+)

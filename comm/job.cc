@@ -210,7 +210,9 @@ absl::Status Job::Leave() {
   RETURN_IF_ERROR(state_->watchdog->Collect(kFirstToAll, kLeave).status());
   for (PluginCommunicator* communicator : state_->watchdog->communicators()) RETURN_IF_ERROR(communicator->Drain());
   if (const absl::Status status = state_->ShutPluginsDown(); !status.ok()) return Fail(status);
-  return state_->watchdog->Collect(kFirstToAll, kGoodbye).status();
+  RETURN_IF_ERROR(state_->watchdog->Collect(kFirstToAll, kGoodbye).status());
+  state_->hub.reset();  // The process may end at once, so the others must have their goodbye first.
+  return absl::OkStatus();
 }
 
 absl::Status Job::Fail(const absl::Status& error) {

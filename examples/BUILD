@@ -12,8 +12,10 @@ package(default_visibility = [
     copts = ["-O0"],
     deps = ["//:lockstep"],
 ) for name in [
+    "char_transformer",
     "own_loop",
     "own_model",
+    "regression",
 ]]
 
 lockstep_experiment(

@@ -4,8 +4,7 @@ project(lockstep_examples CXX)
 
 find_package(Lockstep 0.1 REQUIRED)
 
-add_executable(own_loop own_loop.cc)
-target_link_libraries(own_loop PRIVATE Lockstep::lockstep)
-
-add_executable(own_model own_model.cc)
-target_link_libraries(own_model PRIVATE Lockstep::lockstep)
+foreach(example char_transformer own_loop own_model regression)
+  add_executable(${example} ${example}.cc)
+  target_link_libraries(${example} PRIVATE Lockstep::lockstep)
+endforeach()

@@ -8,12 +8,20 @@ package(default_visibility = ["//visibility:public"])
     deps = deps,
 ) for name, deps in {
     "cli": [],
-    "data_parallel": ["@torch"],
+    "data_parallel": [
+        ":error",
+        "@torch",
+    ],
+    "error": [],
     "kernels": [":model"],
     "layers": [":kernels"],
     "lockstep_comm": [],
     "model": ["@torch"],
     "registry": [":model"],
+    "run": [
+        ":error",
+        "@torch",
+    ],
 }.items()]
 
 filegroup(

@@ -10,9 +10,10 @@ namespace lockstep::models {
 namespace {
 
 absl::Status OutOfMemory(std::string_view where, std::string_view detail) {
-  return absl::ResourceExhaustedError(absl::StrCat(where, " is out of memory. ", detail,
-                                                   "\nHalve --batch-size and double --accumulate, which keeps the "
-                                                   "global batch, or free the memory that others hold."));
+  return absl::ResourceExhaustedError(
+      absl::StrCat(where, " is out of memory. ", detail,
+                   "\nHalve the batch size and accumulate twice as many batches "
+                   "(--batch-size, --accumulate), or free the memory that others hold."));
 }
 
 absl::Status Describe(std::string_view message) {

@@ -10,7 +10,7 @@ cc_library(
         "//base:sha256",
         "//base:testing",
         "//base:text",
-        "//trainers/record",
+        "//experiments/run:run_record",
     ],
 )
 
@@ -35,7 +35,7 @@ cc_test(
         ":program",
         "//base:files",
         "//base:testing",
-        "//trainers/record",
+        "//experiments/run:run_record",
         "@deps//:gtest_main",
     ],
 )
@@ -52,7 +52,7 @@ cc_test(
         ":program",
         "//base:files",
         "//base:testing",
-        "//trainers/record",
+        "//experiments/run:run_record",
         "//trainers/settings",
         "@deps//:absl",
         "@deps//:gtest_main",
@@ -68,10 +68,16 @@ cc_test(
         ":program",
         "//base:testing",
         "//data:test_files",
+        "//experiments/run:run_record",
         "//models/io:safetensors",
-        "//trainers/record",
         "@deps//:absl",
         "@deps//:gtest_main",
         "@deps//:json",
     ],
+)
+
+filegroup(
+    name = "run_v1",
+    srcs = glob(["run_v1/**"]),
+    visibility = ["//tests:__subpackages__"],
 )

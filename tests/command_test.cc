@@ -3,8 +3,8 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/testing.h"
+#include "experiments/run/run_record.h"
 #include "tests/program.h"
-#include "trainers/record/record.h"
 #include "trainers/settings/settings.h"
 
 namespace lockstep::tools {
@@ -35,7 +35,7 @@ TEST(Train, BadInputGetsOneMessageAndLeavesNoFolder) {
       {{"--comm=./none.so"}, "none.so"},
       {{"--comm=nccl"}, "--comm=gloo"},
       {{"--device=cuda"}, "--device=cpu"},
-      {{"--processes=2", "--out=experiment.toml/x"}, "you can write to with --out"},
+      {{"--processes=2", "--out=experiment.toml/x"}, "you can write to, with --out"},
       {{"--processes=1", "--out=."}, "is not empty"},
       {{"--processes=2", "--dataset=mnist", "--data-dir=."}, "ubyte"},
       {{"--processes=2", "--model=resnet18", "--batch-size=499"}, "a batch of one sample"},
@@ -146,7 +146,7 @@ TEST(Fetch, ChecksAnExperimentsData) {
 
 TEST(Settings, AreAllInTheHelpAndTheManual) {
   const std::string help = Lockstep({"train", "--help"}).output, manual = ReadFile("docs/settings.md").value();
-  for (const experiments::Setting& setting : experiments::Settings()) {
+  for (const Setting& setting : Settings()) {
     EXPECT_THAT(help, HasSubstr("--" + setting.flag()));
     EXPECT_NE(manual.find("`" + setting.key + "`"), std::string::npos) << setting.key;
   }

@@ -5,9 +5,9 @@
 #include "absl/strings/str_replace.h"
 #include "base/testing.h"
 #include "data/test_files.h"
+#include "experiments/run/run_record.h"
 #include "models/io/safetensors.h"
 #include "tests/program.h"
-#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {

@@ -14,7 +14,7 @@
 #include "base/sha256.h"
 #include "base/testing.h"
 #include "base/text.h"
-#include "trainers/record/record.h"
+#include "experiments/run/run_record.h"
 
 namespace lockstep::tools {
 
@@ -91,9 +91,9 @@ std::string ResultOf(const fs::path& run) {
     ADD_FAILURE() << run << " is not a finished run. " << record.status();
     return run;
   }
-  EXPECT_EQ(Sha256Of(ReadFile(run / experiments::kWeightsFile).value_or("")), record->summary.weights_sha256);
+  EXPECT_EQ(Sha256Of(ReadFile(run / trainers::kWeightsFile).value_or("")), record->summary.weights_sha256);
   std::string result =
-      absl::StrCat(record->summary.weights_sha256, " ", Sha256Of(ReadFile(run / experiments::kStepsFile).value_or("")));
+      absl::StrCat(record->summary.weights_sha256, " ", Sha256Of(ReadFile(run / trainers::kStepsFile).value_or("")));
   for (const experiments::EpochRecord& epoch : record->epochs) {
     absl::StrAppend(&result, "\n", epoch.epoch, " ", epoch.steps, " ", ExactText(epoch.loss), " ",
                     ExactText(epoch.test_loss.value_or(-1)), " ", ExactText(epoch.test_accuracy.value_or(-1)));

@@ -8,8 +8,8 @@
 
 #include "base/files.h"
 #include "base/testing.h"
+#include "experiments/run/run_record.h"
 #include "tests/program.h"
-#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {
@@ -67,7 +67,7 @@ TEST_F(Resume, AfterKillsAtRandomMoments) {
   int kills = 0, in_a_write = 0, runs = 0;
   for (; kills < wanted; ++runs, fs::remove_all(folder_ / "run")) {
     for (int64_t step = random() % 30; step < kSteps - 10 && kills < wanted; step += random() % 30) {
-      const bool begun = experiments::IsRunFolder(folder_ / "run");
+      const bool begun = trainers::IsRunFolder(folder_ / "run");
       const Program program = Start(placement() + (begun ? Words{"--resume=run"} : Words{}));
       ASSERT_TRUE(Reaches(program, std::max(step, CountLines(folder_ / "run/steps.jsonl") + 1)))
           << program.Wait().output;
@@ -172,7 +172,7 @@ TEST_F(Resume, LosesNothingWhenCheckpointsWereDeleted) {
 
   experiments::Summary summary = experiments::ReadRun(folder_ / "run").value().summary;
   summary.status = "interrupted";
-  ASSERT_OK(WriteFileAtomically(folder_ / "run/summary.json", experiments::SummaryJson(summary)));
+  ASSERT_OK(WriteFileAtomically(folder_ / "run/summary.json", trainers::SummaryJson(summary)));
   ExpectUnbroken(GoOn({"--epochs=3"}));
   EXPECT_EQ(ReadFile(folder_ / "run/metrics.jsonl.old").value(), metrics);
 }
@@ -246,8 +246,8 @@ TEST_F(Resume, OpensARunOfFormatVersion1) {
   ASSERT_EQ(Lockstep({"train", "run/config.toml", "--epochs=2", "--out=fresh"}, folder_).status, 0);
   const Outcome outcome = GoOn({"--epochs=2"});
   EXPECT_THAT(outcome.output, HasSubstr("after step 4"));
-  EXPECT_THAT(experiments::ReadStepLosses(folder_ / "run").value(),
-              testing::Pointwise(testing::DoubleNear(1e-5), experiments::ReadStepLosses(folder_ / "fresh").value()));
+  EXPECT_THAT(trainers::ReadStepLosses(folder_ / "run").value(),
+              testing::Pointwise(testing::DoubleNear(1e-5), trainers::ReadStepLosses(folder_ / "fresh").value()));
 }
 
 }  // namespace

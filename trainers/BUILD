@@ -32,13 +32,89 @@ cc_library(
     srcs = ["loop.cc"],
     hdrs = ["loop.h"],
     deps = [
+        ":engine",
+        ":group",
+        ":step_log",
+        "//base:status",
+        "//base:stop_signals",
+        "//comm:job",
+        "//trainers/checkpoint",
+        "//trainers/checkpoint:state",
+        "//trainers/optim:schedule",
+        "//trainers/record:recorder",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "engine",
+    srcs = ["engine.cc"],
+    hdrs = ["engine.h"],
+    deps = [
+        ":replica_buffers",
+        "//base:status",
+        "//include:model",
+        "//trainers/device:cuda_calls",
+        "//trainers/device:setup",
+        "//trainers/device:side_stream",
+        "//trainers/settings:config",
+        "//trainers/sync:gradient_sync",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "group",
+    srcs = ["group.cc"],
+    hdrs = ["group.h"],
+    deps = [
+        "//base:status",
+        "//base:version",
+        "//comm:job",
+        "//comm:plugin",
+        "//models:torch_errors",
+        "//trainers/device:gpus",
+        "//trainers/device:setup",
+        "//trainers/record",
+        "//trainers/settings",
+        "//trainers/settings:config",
+        "//trainers/sync:collectives",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "step_log",
+    srcs = ["step_log.cc"],
+    hdrs = ["step_log.h"],
+    deps = [
+        ":packing",
+        "//trainers/record",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "evaluation_batches",
+    srcs = ["evaluation_batches.cc"],
+    hdrs = ["evaluation_batches.h"],
+    deps = [
         ":packing",
         "//base:status",
         "//comm:job",
-        "//trainers/checkpoint",
-        "//trainers/checkpoint:trainer_state",
-        "//trainers/tasks:trainer",
+        "//trainers/optim:schedule",
         "@deps//:absl",
-        "@torch",
+    ],
+)
+
+cc_library(
+    name = "job_options",
+    hdrs = ["job_options.h"],
+    deps = [
+        "//comm:job",
+        "//trainers/settings:config",
     ],
 )

@@ -1,161 +1,124 @@
 #include "trainers/loop.h"
 
-#include <ATen/ops/stack.h>
-
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "base/status.h"
-#include "trainers/checkpoint/trainer_state.h"
-#include "trainers/packing.h"
+#include "base/stop_signals.h"
+#include "trainers/checkpoint/state.h"
 
 namespace lockstep::trainers {
-namespace {
 
-using Clock = std::chrono::steady_clock;
+Loop::Loop(const Config& config, Engine& engine, Group& group, Recorder* recorder, const Progress& start,
+           LoopOptions options)
+    : config_(config),
+      engine_(engine),
+      group_(group),
+      recorder_(recorder),
+      options_(std::move(options)),
+      progress_(start) {}
 
-// Reading a loss makes a GPU's host wait, and sharing it costs a round trip. So steps run in bursts of about this long,
-// and ranks settle losses and signals in between.
-constexpr double kBurstSeconds = 0.2;
-
-class Loop {
- public:
-  Loop(Trainer& trainer, comm::Job& job, const Progress& start, const LoopOptions& options, Observer& observer)
-      : trainer_(trainer),
-        plan_(trainer.options().plan),
-        job_(job),
-        options_(options),
-        observer_(observer),
-        progress_(start) {}
-
-  absl::StatusOr<int> Run() {
-    while (progress_.epochs_done < options_.epochs && signal_ == 0) {
-      const Clock::time_point start = Clock::now();
-      trainer_.BeginEpoch(progress_.epochs_done);
-      progress_.seconds += SecondsSince(start);
-      while (progress_.epoch_steps < plan_.steps() && signal_ == 0) {
-        RETURN_IF_ERROR(RunBurst());
-        const bool due = options_.checkpoint_every > 0 && progress_.steps_done % options_.checkpoint_every == 0;
-        // The epoch's own checkpoint follows its last step, unless a signal leaves no time for the evaluation.
-        if (signal_ != 0 || (due && progress_.epoch_steps < plan_.steps())) RETURN_IF_ERROR(SaveCheckpoint());
-      }
-      if (signal_ == 0) RETURN_IF_ERROR(EndEpoch());
+absl::StatusOr<bool> Loop::Next() {
+  const int64_t steps = std::ssize(burst_);
+  const bool epoch_ends = progress_.epoch_steps + steps == options_.plan.steps();
+  const bool due = steps > 0 && CheckpointIsDue(progress_.steps_done + steps);
+  if (steps == 0 || steps == burst_length_ || epoch_ends || due) {
+    if (steps > 0) RETURN_IF_ERROR(EndBurst());
+    // A signal leaves no time for an evaluation, so that waits for the resume.
+    if (epoch_ends && (signal_ == 0 || !options_.evaluate)) {
+      RETURN_IF_ERROR(RecordEpoch());
+      RETURN_IF_ERROR(SaveCheckpoint());
+    } else if (due || signal_ != 0) {
+      RETURN_IF_ERROR(CheckWeights());  // Bad weights must not get into a checkpoint.
+      RETURN_IF_ERROR(SaveCheckpoint());
     }
-    return signal_;
+    if (signal_ != 0 || progress_.epochs_done >= config_.epochs) return false;
+    burst_start_ = Clock::now();
   }
+  burst_.emplace_back();
+  return true;
+}
 
- private:
-  // What each rank tells the others after a burst, before its losses.
-  enum Field { kSignal, kNextBurst, kFields };
+absl::Status Loop::EndEarly(bool step_taken) {
+  if (!step_taken) burst_.pop_back();
+  if (!burst_.empty()) RETURN_IF_ERROR(EndBurst());
+  return progress_.epoch_steps > 0 ? RecordEpoch() : absl::OkStatus();
+}
 
-  static double SecondsSince(Clock::time_point start) {
-    return std::chrono::duration<double>(Clock::now() - start).count();
+bool Loop::CheckpointIsDue(int64_t steps_done) const {
+  return config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0;
+}
+
+absl::Status Loop::EndBurst() {
+  constexpr double kBurstSeconds = 0.2;
+  const auto seconds = [this] { return std::chrono::duration<double>(Clock::now() - burst_start_).count(); };
+  RETURN_IF_ERROR(CheckKernelsHadRoom(engine_.device()));
+  const std::vector<StepLog> burst = std::exchange(burst_, {});
+  Packer own;
+  PackSteps(burst, own);
+  const double next_length = std::clamp(std::floor(kBurstSeconds * burst.size() / seconds()), 1.0, 4.0 * burst_length_);
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> messages,
+      group_.job().AllGather(Packer().Add(StopSignals::Received()).Add(next_length).bytes() + own.bytes()));
+  std::vector<Unpacker> by_rank(messages.begin(), messages.end());
+  for (Unpacker& message : by_rank) {
+    signal_ = std::max<int>(signal_, message.Take());
+    const int64_t length = message.Take();
+    if (&message == by_rank.data()) burst_length_ = length;
   }
+  progress_.seconds += seconds();
+  progress_.wait_seconds += engine_.TakeWaitSeconds();
 
-  absl::Status RunBurst() {
-    const Clock::time_point start = Clock::now();
-    int64_t steps = std::min(burst_, plan_.steps() - progress_.epoch_steps);
-    if (const int64_t every = options_.checkpoint_every; every > 0)
-      steps = std::min(steps, every - progress_.steps_done % every);
-    std::vector<at::Tensor> losses;
-    for (int64_t i = 0; i < steps; ++i) {
-      ASSIGN_OR_RETURN(const std::vector<at::Tensor> step_losses, trainer_.Step(progress_.epoch_steps + i));
-      losses.insert(losses.end(), step_losses.begin(), step_losses.end());
-    }
-    const at::Tensor values = at::stack(losses).cpu();
-    std::vector<double> own(kFields);
-    own[kSignal] = options_.stop_signal();
-    own[kNextBurst] = std::clamp(std::floor(kBurstSeconds * steps / SecondsSince(start)), 1.0, 4.0 * burst_);
-    own.insert(own.end(), values.const_data_ptr<float>(), values.const_data_ptr<float>() + values.numel());
-
-    ASSIGN_OR_RETURN(const std::vector<std::string> packed, job_.AllGather(Pack(own)));
-    std::vector<std::vector<double>> by_rank;
-    for (const std::string& bytes : packed) {
-      by_rank.push_back(Unpack(bytes));
-      signal_ = std::max<int>(signal_, by_rank.back()[kSignal]);
-    }
-    burst_ = by_rank[0][kNextBurst];
-    progress_.seconds += SecondsSince(start);
-    progress_.wait_seconds += trainer_.TakeWaitSeconds();
-    return RecordSteps(steps, by_rank);
+  std::vector<StepRecord> steps;
+  while (steps.size() < burst.size() && (steps.empty() || std::isfinite(steps.back().loss))) {
+    const StepTotals totals = UnpackStep(by_rank);
+    steps.push_back({totals.loss(), totals.figures});
+    for (const BatchRange& batch : options_.plan.BatchesOf(progress_.epoch_steps))
+      progress_.samples += batch.count * config_.replicas;
+    progress_.loss_sum += totals.loss_sum;
+    progress_.weight_sum += totals.weight_sum;
+    ++progress_.epoch_steps;
+    ++progress_.steps_done;
   }
+  last_figures_ = steps.back().figures;
+  if (recorder_ != nullptr) RETURN_IF_ERROR(recorder_->AddSteps(progress_, steps));
+  const double loss = steps.back().loss;
+  if (std::isfinite(loss)) return absl::OkStatus();
+  return group_.job().Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at"));
+}
 
-  // Adds the losses in replica order, whichever rank had them.
-  absl::Status RecordSteps(int64_t steps, const std::vector<std::vector<double>>& by_rank) {
-    std::vector<size_t> cursors(by_rank.size(), kFields);
-    std::vector<double> losses;
-    while (std::ssize(losses) < steps && (losses.empty() || std::isfinite(losses.back()))) {
-      const std::vector<BatchRange> batches = plan_.BatchesOf(progress_.epoch_steps);
-      double sum = 0;
-      int64_t samples = 0;
-      for (int rank = 0; rank < job_.size(); ++rank) {
-        const int replicas = ReplicasOfRank(rank, job_.size(), trainer_.options().sync.replicas).size();
-        for (size_t i = 0; i < replicas * batches.size(); ++i) {
-          const int64_t count = batches[i % batches.size()].count;
-          sum += by_rank[rank][cursors[rank]++] * count;
-          samples += count;
-        }
-      }
-      losses.push_back(sum / samples);
-      progress_.loss_sum += sum;
-      progress_.samples += samples;
-      ++progress_.epoch_steps;
-      ++progress_.steps_done;
-    }
-    if (job_.rank() == 0) RETURN_IF_ERROR(observer_.OnSteps(progress_, losses));
-    if (std::isfinite(losses.back())) return absl::OkStatus();
-    return job_.Agree(Diverged(std::isnan(losses.back()) ? "the loss became NaN at" : "the loss became infinite at"));
+absl::Status Loop::RecordEpoch() {
+  RETURN_IF_ERROR(CheckWeights());
+  if (options_.evaluate) {
+    ASSIGN_OR_RETURN(last_figures_, options_.evaluate());
+    RETURN_IF_ERROR(CheckKernelsHadRoom(engine_.device()));
   }
+  if (recorder_ != nullptr)
+    RETURN_IF_ERROR(recorder_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
+  progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
+  return absl::OkStatus();
+}
 
-  absl::Status Diverged(std::string_view what) const {
-    return absl::OutOfRangeError(absl::StrCat(what, " step ", progress_.steps_done, " (epoch ",
-                                              progress_.epochs_done + 1, ", step ", progress_.epoch_steps,
-                                              ").\nLower --lr, or try --warmup-epochs or --clip-norm."));
-  }
+// No loss follows the last step to show what it did.
+absl::Status Loop::CheckWeights() {
+  comm::Job& job = group_.job();
+  RETURN_IF_ERROR(job.Agree(CheckForDrift(engine_, job)));
+  const absl::Status finite = CheckFinite(engine_);
+  return job.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
+}
 
-  // No loss follows the last step to show what it did.
-  absl::Status CheckWeights() {
-    RETURN_IF_ERROR(job_.Agree(CheckForDrift(trainer_.weights(), job_)));
-    const absl::Status finite = CheckFinite(trainer_);
-    return job_.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
-  }
+absl::Status Loop::SaveCheckpoint() {
+  const bool first = recorder_ != nullptr;
+  ASSIGN_OR_RETURN(const std::string file,
+                   SaveState(engine_, first ? options_.other_state() : std::vector<models::NamedTensor>(), progress_,
+                             group_.job(), first ? recorder_->summary().run_id : ""));
+  // The others wait here, and not in a step that is being timed.
+  return group_.job().Agree(first ? recorder_->AddCheckpoint(progress_, file) : absl::OkStatus());
+}
 
-  absl::Status EndEpoch() {
-    std::optional<Score> score;
-    RETURN_IF_ERROR(CheckWeights());
-    if (options_.evaluate) {
-      ASSIGN_OR_RETURN(score, trainer_.Evaluate(job_));
-    }
-    if (job_.rank() == 0)
-      RETURN_IF_ERROR(observer_.OnEpoch(progress_, trainer_.LearningRateAt(plan_.steps() - 1), score));
-    progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
-    return SaveCheckpoint();
-  }
-
-  absl::Status SaveCheckpoint() {
-    // Bad weights must not get into a checkpoint. An epoch's end has checked already.
-    if (progress_.epoch_steps > 0) RETURN_IF_ERROR(CheckWeights());
-    ASSIGN_OR_RETURN(const std::string file, SaveState(trainer_, progress_, job_, options_.run_id));
-    // The others wait here, and not in a step that is being timed.
-    return job_.Agree(job_.rank() == 0 ? observer_.OnCheckpoint(progress_, file) : absl::OkStatus());
-  }
-
-  Trainer& trainer_;
-  const EpochPlan& plan_;
-  comm::Job& job_;
-  const LoopOptions& options_;
-  Observer& observer_;
-  Progress progress_;
-  int64_t burst_ = 1;
-  int signal_ = 0;
-};
-
-}  // namespace
-
-absl::StatusOr<int> RunLoop(Trainer& trainer, comm::Job& job, const Progress& start, const LoopOptions& options,
-                            Observer& observer) {
-  return Loop(trainer, job, start, options, observer).Run();
+absl::Status Loop::Diverged(std::string_view what) const {
+  return absl::OutOfRangeError(absl::StrCat(what, " step ", progress_.steps_done, " (epoch ", progress_.epochs_done + 1,
+                                            ", step ", progress_.epoch_steps, ").\n", options_.advice));
 }
 
 }  // namespace lockstep::trainers

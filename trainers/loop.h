@@ -1,43 +1,88 @@
 #ifndef TRAINERS_LOOP_H_
 #define TRAINERS_LOOP_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
-#include <optional>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "comm/job.h"
 #include "trainers/checkpoint/checkpoint.h"
-#include "trainers/tasks/trainer.h"
+#include "trainers/engine.h"
+#include "trainers/group.h"
+#include "trainers/optim/schedule.h"
+#include "trainers/record/recorder.h"
+#include "trainers/step_log.h"
 
 namespace lockstep::trainers {
 
 struct LoopOptions {
-  int64_t epochs = 1;
-  bool evaluate = true;
-  int64_t checkpoint_every = 0;  // Steps. Each epoch ends in a checkpoint anyway.
-  // The number of a signal that asks this rank to stop, or 0.
-  std::function<int()> stop_signal = [] { return 0; };
-  std::string run_id;  // For the checkpoints.
+  EpochPlan plan;
+  // What a checkpoint holds besides the model. Only rank 0 is asked.
+  std::function<std::vector<models::NamedTensor>()> other_state;
+  // Of an epoch's last step, once that is over.
+  std::function<double(Position)> learning_rate;
+  // Runs on all ranks after each epoch. May be empty.
+  std::function<absl::StatusOr<Figures>()> evaluate;
+  // What to try when training diverges.
+  std::string advice;
 };
 
-// Hears of a run's results, on rank 0 only.
-class Observer {
+// All that happens between a run's steps: logs, checks, checkpoints and stop signals. All ranks make the same calls.
+//
+//   while (true) {
+//     ASSIGN_OR_RETURN(const bool more, loop.Next());
+//     if (!more) break;
+//     TakeAStep(loop.position(), loop.log());
+//   }
+class Loop {
  public:
-  virtual ~Observer() = default;
-  // The losses of the steps up to `progress`, a few times a second.
-  virtual absl::Status OnSteps(const Progress& progress, std::span<const double> losses) = 0;
-  // `progress` holds the finished epoch's sums, and does not yet count it as done.
-  virtual absl::Status OnEpoch(const Progress& progress, double learning_rate, const std::optional<Score>& score) = 0;
-  virtual absl::Status OnCheckpoint(const Progress& progress, std::string_view file) = 0;
-};
+  // The references outlive it. `recorder` is null except on rank 0.
+  Loop(const Config& config, Engine& engine, Group& group, Recorder* recorder, const Progress& start,
+       LoopOptions options);
 
-// Trains from `start` to the end, or until a signal to any rank stops all at one step, after a checkpoint. Returns that
-// signal, or 0. Losses or weights that are not finite, and weights that have drifted, give the same error on all ranks.
-absl::StatusOr<int> RunLoop(Trainer& trainer, comm::Job& job, const Progress& start, const LoopOptions& options,
-                            Observer& observer);
+  // Ends the step under way, and says whether another follows. A stop signal to any rank ends the loop on all at one
+  // step, after a checkpoint. Losses or weights that are not finite or have drifted give the same error on all ranks.
+  absl::StatusOr<bool> Next();
+  // In place of Next: ends the step under way, or drops it if it was not taken, and logs its epoch as far as it got.
+  // It writes no checkpoint.
+  absl::Status EndEarly(bool step_taken);
+
+  // Of the step under way.
+  Position position() const { return {progress_.epochs_done, progress_.epoch_steps + std::ssize(burst_) - 1}; }
+  int64_t steps_done() const { return progress_.steps_done + std::ssize(burst_) - 1; }
+  StepLog& log() { return burst_.back(); }
+  // Takes the time since `start` out of the training time.
+  void Exclude(std::chrono::steady_clock::time_point start) { burst_start_ += Clock::now() - start; }
+
+  // The one that ended the loop, or 0.
+  int signal() const { return signal_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool CheckpointIsDue(int64_t steps_done) const;
+  absl::Status EndBurst();
+  absl::Status RecordEpoch();
+  absl::Status CheckWeights();
+  absl::Status SaveCheckpoint();
+  absl::Status Diverged(std::string_view what) const;
+
+  const Config& config_;
+  Engine& engine_;
+  Group& group_;
+  Recorder* recorder_;
+  LoopOptions options_;
+  Progress progress_;  // Before the burst.
+  // Reading a loss makes a GPU's host wait, and sharing it costs a round trip. So steps run in bursts, and ranks settle
+  // losses and signals in between.
+  std::vector<StepLog> burst_;
+  int64_t burst_length_ = 1;
+  Clock::time_point burst_start_;
+  Figures last_figures_;
+  int signal_ = 0;
+};
 
 }  // namespace lockstep::trainers
 

@@ -1,11 +1,14 @@
 #include "trainers/replica_buffers.h"
 
+#include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/zeros.h>
+
+#include <map>
 
 namespace lockstep::trainers {
 
-ReplicaBuffers::ReplicaBuffers(std::vector<models::NamedTensor> buffers, int sets, at::Device device)
-    : buffers_(std::move(buffers)) {
+ReplicaBuffers::ReplicaBuffers(std::vector<models::NamedTensor> buffers, int sets, at::Device device, bool by_copy)
+    : buffers_(std::move(buffers)), by_copy_(by_copy) {
   const auto aligned = [](const at::Tensor& tensor) -> int64_t { return (tensor.nbytes() + 63) / 64 * 64; };
   int64_t total = 0;
   for (const auto& [name, buffer] : buffers_) total += aligned(buffer);
@@ -19,12 +22,39 @@ ReplicaBuffers::ReplicaBuffers(std::vector<models::NamedTensor> buffers, int set
       offset += aligned(buffer);
     }
   }
-  Use(0);
+  PointAt(0);
 }
 
 void ReplicaBuffers::Use(int set) {
-  if (std::exchange(in_use_, set) == set) return;
+  if (set == in_use_) return;
+  Store();
+  PointAt(set);
+  Load();
+}
+
+void ReplicaBuffers::PointAt(int set) {
+  in_use_ = set;
+  if (by_copy_) return;
   for (size_t i = 0; i < buffers_.size(); ++i) buffers_[i].tensor.set_data(views_[set][i].tensor);
+}
+
+void ReplicaBuffers::Copy(bool to_model) const {
+  if (!by_copy_) return;
+  struct Lists {
+    std::vector<at::Tensor> own, stored;
+  };
+  std::map<at::ScalarType, Lists> by_type;  // A GPU copies a list of one type in one kernel.
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const at::Tensor &own = buffers_[i].tensor, &stored = views_[in_use_][i].tensor;
+    TORCH_CHECK(own.sizes() == stored.sizes() && own.scalar_type() == stored.scalar_type(), "the buffer ",
+                buffers_[i].name,
+                " has changed its shape or type since Lockstep was given the module.\nGive it its final ones before.");
+    // Autograd may have saved a buffer for a later backward pass, and must not see this write.
+    by_type[own.scalar_type()].own.push_back(own.variable_data());
+    by_type[own.scalar_type()].stored.push_back(stored);
+  }
+  for (const auto& [type, lists] : by_type)
+    to_model ? at::_foreach_copy_(lists.own, lists.stored) : at::_foreach_copy_(lists.stored, lists.own);
 }
 
 }  // namespace lockstep::trainers

@@ -25,8 +25,7 @@ std::vector<absl::Status> RunJobs(int size, const std::function<absl::Status(Job
 std::vector<absl::Status> RunRanks(int size, const std::function<absl::Status(Job&, Communicator&)>& body,
                                    TestMemory memory, JobOptions options) {
   const auto connect_and_run = [&](Job& job) -> absl::Status {
-    ASSIGN_OR_RETURN(Communicator * communicator,
-                     job.Connect(TestPlugin(memory), static_cast<int>(memory) - 1));
+    ASSIGN_OR_RETURN(Communicator * communicator, job.Connect(TestPlugin(memory), static_cast<int>(memory) - 1));
     return body(job, *communicator);
   };
   return RunJobs(size, connect_and_run, std::move(options));

@@ -60,8 +60,7 @@ cc_library(
     deps = [
         ":run",
         "//base:text",
-        "//trainers/record",
-        "//trainers/settings",
+        "//experiments/run:run_record",
     ],
 )
 

@@ -1,12 +1,11 @@
 #include "experiments/analysis/run_folder.h"
 
 #include "base/text.h"
-#include "trainers/settings/settings.h"
 
 namespace lockstep::analysis {
 
 Run FromRunFolder(const experiments::RunRecord& record) {
-  const experiments::Config& config = record.config;
+  const Config& config = record.config;
   const experiments::Summary& summary = record.summary;
   std::error_code ignored;
   Provenance provenance = {
@@ -20,11 +19,11 @@ Run FromRunFolder(const experiments::RunRecord& record) {
       .replay_command =
           "lockstep train " +
           ShellQuoted(
-              std::filesystem::absolute(record.folder / experiments::kConfigFile, ignored).lexically_normal().string()),
+              std::filesystem::absolute(record.folder / trainers::kConfigFile, ignored).lexically_normal().string()),
   };
-  for (const experiments::Setting& setting : experiments::Settings()) {
-    if (setting.role == experiments::Role::kLocal || setting.key == "seed") continue;
-    provenance.settings[setting.key] = {setting.Text(config), setting.role == experiments::Role::kMathematics};
+  if (!summary.program.empty()) provenance.replay_command = ShellQuoted(summary.program);
+  for (const auto& [key, text, role] : experiments::SettingsOf(record)) {
+    if (key != "seed") provenance.settings[key] = {text, role == Role::kMathematics};
   }
 
   Run run = {.source = record.folder.string(), .seed = config.seed, .provenance = std::move(provenance)};

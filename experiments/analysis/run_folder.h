@@ -2,7 +2,7 @@
 #define EXPERIMENTS_ANALYSIS_RUN_FOLDER_H_
 
 #include "experiments/analysis/run.h"
-#include "trainers/record/record.h"
+#include "experiments/run/run_record.h"
 
 namespace lockstep::analysis {
 

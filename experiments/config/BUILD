@@ -2,7 +2,6 @@ package(default_visibility = [
     "//experiments:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
-    "//trainers/record:__pkg__",
 ])
 
 cc_library(

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <set>
-#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -72,12 +71,6 @@ absl::Status Apply(const Setting& setting, const toml::node& node, Config& confi
   return Invalid("must be a single number, text, true or false.");
 }
 
-std::string Quoted(const std::string& text) {
-  std::ostringstream out;
-  out << toml::toml_formatter(toml::value<std::string>(text), toml::format_flags::allow_unicode_strings);
-  return out.str();
-}
-
 }  // namespace
 
 absl::StatusOr<std::string> ReadTomlText(const std::filesystem::path& path) {
@@ -116,6 +109,8 @@ absl::Status ApplyTable(const toml::table& table, Config& config) {
 absl::StatusOr<Config> ParseConfig(std::string_view text, const std::string& source, Config base) {
   ASSIGN_OR_RETURN(const toml::table table, ParseToml(text, source));
   if (table.empty()) return Invalid(source, " holds no settings.\nAn experiment names at least its model and dataset.");
+  if (table.contains("own_program"))
+    return Invalid(source, " records a run of a program with its own loop.\nStart that program to train it again.");
   if (table.contains("seeds") || table.contains("variants")) {
     return Invalid(source, " is a study, not one experiment.\nRun it with `lockstep study`.");
   }
@@ -135,19 +130,6 @@ absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path, Config base
   ASSIGN_OR_RETURN(const std::string text, ReadTomlText(FindExperiment(path)));
   base.name = path.stem().string();
   return ParseConfig(text, path.string(), std::move(base));
-}
-
-std::string ToToml(const Config& config) {
-  std::string toml;
-  std::string_view group;
-  for (const Setting& setting : Settings()) {
-    if (setting.group != group) absl::StrAppend(&toml, group.empty() ? "" : "\n", "# ", setting.group, "\n");
-    group = setting.group;
-    const std::string text = setting.Text(config);
-    const bool is_text = std::holds_alternative<std::string Config::*>(setting.field);
-    absl::StrAppend(&toml, setting.key, " = ", is_text ? Quoted(text) : text, "\n");
-  }
-  return toml;
 }
 
 }  // namespace lockstep::experiments

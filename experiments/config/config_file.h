@@ -34,9 +34,6 @@ std::filesystem::path FindExperiment(const std::filesystem::path& path);
 // An experiment's file. The name defaults to the file's.
 absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path, Config base = {});
 
-// Every setting, such that ParseConfig gives back an equal Config.
-std::string ToToml(const Config& config);
-
 }  // namespace lockstep::experiments
 
 #endif  // EXPERIMENTS_CONFIG_CONFIG_FILE_H_

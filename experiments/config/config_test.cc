@@ -9,7 +9,7 @@ absl::StatusOr<Config> Parse(std::string_view text) { return ParseConfig(text, "
 
 TEST(Config, ComesBackFromItsOwnToml) {
   const Config config{
-      .name = "a \"b\"\\\n\tü", .seed = 4294967295, .lr = 0.1 + 0.2, .epsilon = 1e-30, .scale_lr = true};
+      .seed = 4294967295, .lr = 0.1 + 0.2, .epsilon = 1e-30, .scale_lr = true, .name = "a \"b\"\\\n\tü"};
   ASSERT_OK_AND_ASSIGN(const Config parsed, Parse(ToToml(config)));
   EXPECT_EQ(parsed, config);
 }
@@ -47,12 +47,12 @@ TEST(Config, TakesKeywordsInAnyLetterCaseAndLeavesNamesAlone) {
   ASSERT_OK_AND_ASSIGN(const Config config,
                        Parse("dataset = 'CIFAR10'\noptimizer = 'AdamW'\ncomm = 'MPI'\nname = 'Mine'\n"
                              "processes = 'Auto'\ninit = 'W.safetensors'\ndevice = 'CPU'"));
-  EXPECT_EQ(config, (Config{.name = "Mine",
-                            .init = "W.safetensors",
+  EXPECT_EQ(config, (Config{.init = "W.safetensors",
                             .dataset = "cifar10",
                             .optimizer = "adamw",
                             .comm = "mpi",
-                            .device = "cpu"}));
+                            .device = "cpu",
+                            .name = "Mine"}));
   EXPECT_EQ(Parse("comm = 'MyPlugin'")->comm, "MyPlugin");
 }
 

@@ -115,7 +115,7 @@ absl::StatusOr<std::unique_ptr<Sheet>> BestReading(const std::string& file, std:
 }  // namespace
 
 absl::StatusOr<ImportedLog> ImportLog(const std::string& file, std::string_view bytes, const LogOptions& options) {
-  if (experiments::IsEventFile(bytes)) {
+  if (trainers::IsEventFile(bytes)) {
     EventLog events;
     RETURN_IF_ERROR(events.Add(file, bytes));
     return ImportEvents(file, events, options);

@@ -9,21 +9,15 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "base/version.h"
 #include "data/size_limit.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
+#include "trainers/device/setup.h"
+#include "trainers/optim/update_rule.h"
+#include "trainers/tasks/evaluation.h"
 
 namespace lockstep::experiments {
 namespace {
-
-trainers::Precision PrecisionOf(const Config& config) {
-  using enum trainers::Precision;
-  return config.precision == "tf32"   ? kTf32
-         : config.precision == "fp16" ? kFp16
-         : config.precision == "bf16" ? kBf16
-                                      : kFp32;
-}
 
 bool IsBatchNormBuffer(const models::NamedTensor& buffer) {
   return buffer.name.ends_with("running_mean") || buffer.name.ends_with("running_var") ||
@@ -52,51 +46,6 @@ absl::Status Probe(const models::Model& model, const data::Dataset& dataset, at:
 
 }  // namespace
 
-trainers::DeviceOptions DeviceOptionsOf(const Config& config, int gpu) {
-  return {.device = config.device == "cuda" ? c10::Device(c10::kCUDA, gpu) : c10::Device(c10::kCPU),
-          .threads = static_cast<int>(config.threads),
-          .precision = PrecisionOf(config),
-          .deterministic = config.deterministic};
-}
-
-trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Dataset& dataset) {
-  using enum trainers::Schedule::Decay;
-  const int replicas = config.replicas;
-  trainers::SyncOptions sync = trainers::SyncOptionsOf(config, replicas);
-  sync.overlap = !config.sync_batchnorm;
-  return {
-      .seed = static_cast<uint64_t>(config.seed),
-      .reshuffle = config.reshuffle,
-      .plan = {(dataset.train.count + replicas - 1) / replicas, config.batch_size, config.accumulate,
-               config.steps_per_epoch},
-      .precision = PrecisionOf(config),
-      .transform = {.normalize = config.normalize,
-                    .crop_padding = static_cast<int>(config.crop_padding),
-                    .flip = config.flip},
-      .schedule = {.learning_rate = config.lr,
-                   .scale = config.scale_lr ? replicas : 1,
-                   .warmup_epochs = config.warmup_epochs,
-                   .decay = config.schedule == "step"     ? kStep
-                            : config.schedule == "cosine" ? kCosine
-                                                          : kConstant,
-                   .decay_every = config.decay_every,
-                   .decay_factor = config.decay_factor,
-                   .epochs = config.epochs},
-      .optimizer = {.adamw = config.optimizer == "adamw",
-                    .momentum = config.momentum,
-                    .nesterov = config.nesterov,
-                    .weight_decay = config.weight_decay,
-                    .beta1 = config.beta1,
-                    .beta2 = config.beta2,
-                    .epsilon = config.epsilon,
-                    .clip_norm = config.clip_norm,
-                    .loss_scaling = config.precision == "fp16",
-                    .may_skip = !models::IsBuiltInModel(config.model)},
-      .sync = sync,
-      .new_graph = config.cuda_graph ? trainers::NewCudaGraph : nullptr,
-  };
-}
-
 absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int processes, bool training) {
   const bool mlp = config.model == "mlp";
   if (!mlp && !config.model.starts_with("resnet")) return absl::OkStatus();
@@ -104,7 +53,7 @@ absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int
   const double classes = config.classes > 0 ? config.classes : dataset.classes;
   const double weights = mlp ? config.hidden * (dataset.train.image_bytes() + classes)
                              : (config.model == "resnet50" ? 2048 : 512) * classes;
-  const int optimizer_copies = config.optimizer == "adamw" ? 2 : int{config.momentum > 0};
+  const int optimizer_copies = trainers::UpdateRuleOf(config).moments(config);
   // A GPU's weights are drawn on the host, and all else stays on the GPU.
   const int copies = training && config.device == "cpu" ? 2 + optimizer_copies : 1;
   const double bytes = sizeof(float) * weights * copies * processes, memory = data::MachineMemory();
@@ -133,7 +82,7 @@ absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Datas
   if (config.sync_batchnorm) options.sync_batchnorm = [shared](const at::Tensor& value) { return (*shared)(value); };
   ASSIGN_OR_RETURN(models::Model model, models::MakeModel(config.model, options, config.seed, device));
   options.sync_batchnorm = nullptr;
-  if (!trainers::PrefersChannelsLast(device, PrecisionOf(config))) models::UseChannelsFirst(model);
+  if (!trainers::PrefersChannelsLast(device, trainers::PrecisionOf(config))) models::UseChannelsFirst(model);
   if (config.sync_batchnorm && shared.use_count() == 1) {
     return Invalid("sync_batchnorm is set, but ", config.model,
                    " has none of Lockstep's BatchNorm layers.\nAdd --no-sync-batchnorm.");
@@ -153,14 +102,6 @@ absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan,
 
 bool HasBuffersBesidesBatchNorm(const models::Model& model) {
   return !std::ranges::all_of(model.buffers, IsBatchNormBuffer);
-}
-
-std::map<std::string, std::string> EnvironmentOf(const Config& config, const trainers::Gpu* gpu,
-                                                 const trainers::CudaBuild& build) {
-  return {{"lockstep", BuildVersion()},
-          {"libtorch", trainers::LibTorchVersion()},
-          {"device", gpu == nullptr ? trainers::CpuKind() : absl::StrCat(gpu->name, ", cuDNN ", build.cudnn_version)},
-          {"threads", absl::StrCat(config.threads)}};
 }
 
 }  // namespace lockstep::experiments

@@ -1,20 +1,14 @@
 #ifndef EXPERIMENTS_RUN_ASSEMBLY_H_
 #define EXPERIMENTS_RUN_ASSEMBLY_H_
 
-#include <map>
-#include <string>
-
 #include "absl/status/statusor.h"
 #include "data/dataset.h"
 #include "lockstep/model.h"
+#include "trainers/optim/schedule.h"
 #include "trainers/settings/config.h"
-#include "trainers/tasks/trainer.h"
 
 // From settings to the objects that carry them out. Each may throw what LibTorch throws.
 namespace lockstep::experiments {
-
-trainers::DeviceOptions DeviceOptionsOf(const Config& config, int gpu);
-trainers::TrainerOptions TrainerOptionsOf(const Config& config, const data::Dataset& dataset);
 
 // Refuses a built-in model that `processes` on this machine have no memory for, before any is allocated.
 absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int processes, bool training);
@@ -28,10 +22,6 @@ absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan,
 
 // Whether training may depend on buffers, which ddp shares among replicas and horovod does not.
 bool HasBuffersBesidesBatchNorm(const models::Model& model);
-
-// What the same bits take. `gpu` is null on the CPU.
-std::map<std::string, std::string> EnvironmentOf(const Config& config, const trainers::Gpu* gpu,
-                                                 const trainers::CudaBuild& build);
 
 }  // namespace lockstep::experiments
 

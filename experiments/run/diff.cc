@@ -9,8 +9,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "experiments/run/inputs.h"
+#include "experiments/run/run_record.h"
 #include "models/io/weights.h"
-#include "trainers/record/record.h"
 #include "trainers/settings/settings.h"
 
 namespace lockstep::experiments {
@@ -23,17 +23,21 @@ std::string Section(std::string_view heading, std::string_view lines) {
 std::string SettingLines(const RunRecord& a, const RunRecord& b) {
   std::string lines;
   const bool ordered = a.config.reduction == "ordered" && b.config.reduction == "ordered";
-  for (const Setting* setting : Differences(a.config, b.config)) {
-    if (setting->role == Role::kLocal) continue;
-    absl::StrAppend(&lines, "  ", setting->key, ": ", setting->Text(a.config), " and ", setting->Text(b.config),
-                    ordered && setting->role == Role::kPlacement ? " (should not change the bits)" : "", "\n");
+  const std::vector<RecordedSetting> others = SettingsOf(b);
+  for (const auto& [key, text, role] : SettingsOf(a)) {
+    const auto other = std::ranges::find(others, key, &RecordedSetting::key);
+    if (other == others.end() || other->text == text) continue;
+    absl::StrAppend(&lines, "  ", key, ": ", text, " and ", other->text,
+                    ordered && role == Role::kPlacement ? " (should not change the bits)" : "", "\n");
   }
   return lines;
 }
 
 std::string EnvironmentLines(const Summary& a, const Summary& b) {
   std::map<std::string, std::pair<std::string, std::string>> facts = {{"data digest", {a.data_digest, b.data_digest}},
-                                                                      {"plugin", {a.plugin, b.plugin}}};
+                                                                      {"plugin", {a.plugin, b.plugin}},
+                                                                      {"program", {a.program, b.program}}};
+  if (!a.program.empty() && !b.program.empty()) facts["sha256 of the first weights"] = {a.init_sha256, b.init_sha256};
   if (!a.class_names.empty() && !b.class_names.empty()) {  // Else one of them recorded none of these.
     facts["sha256 of the model's file"] = {a.model_sha256, b.model_sha256};
     facts["sha256 of init"] = {a.init_sha256, b.init_sha256};
@@ -53,8 +57,10 @@ std::string EnvironmentLines(const Summary& a, const Summary& b) {
 }
 
 absl::StatusOr<std::string> TensorLines(const RunRecord& a, const RunRecord& b) {
-  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> first, models::ReadWeights(a.folder / kWeightsFile));
-  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> second, models::ReadWeights(b.folder / kWeightsFile));
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> first,
+                   models::ReadWeights(a.folder / trainers::kWeightsFile));
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> second,
+                   models::ReadWeights(b.folder / trainers::kWeightsFile));
   std::map<std::string, std::pair<at::Tensor, at::Tensor>> pairs;
   for (const auto& [name, tensor] : first) pairs[name].first = tensor;
   for (const auto& [name, tensor] : second) pairs[name].second = tensor;
@@ -83,7 +89,11 @@ absl::StatusOr<std::string> TensorLines(const RunRecord& a, const RunRecord& b) 
 // How far a run got, whatever its log of steps has lost.
 int64_t StepsOf(const RunRecord& run, const std::map<int64_t, double>& losses) {
   const int64_t logged = losses.empty() ? 0 : losses.rbegin()->first;
-  return run.summary.status == "finished" && !run.epochs.empty() ? run.config.epochs * run.epochs[0].steps : logged;
+  if (run.summary.status != "finished" || run.epochs.empty()) return logged;
+  // A program may have left its loop early.
+  const EpochRecord& last = run.epochs.back();
+  return run.summary.program.empty() ? run.config.epochs * run.epochs[0].steps
+                                     : (last.epoch - 1) * run.epochs[0].steps + last.steps;
 }
 
 }  // namespace
@@ -91,8 +101,8 @@ int64_t StepsOf(const RunRecord& run, const std::map<int64_t, double>& losses) {
 absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::filesystem::path& b) {
   ASSIGN_OR_RETURN(const RunRecord first, ReadRun(a));
   ASSIGN_OR_RETURN(const RunRecord second, ReadRun(b));
-  ASSIGN_OR_RETURN(const auto x, ReadLossesByStep(a));
-  ASSIGN_OR_RETURN(const auto y, ReadLossesByStep(b));
+  ASSIGN_OR_RETURN(const auto x, trainers::ReadLossesByStep(a));
+  ASSIGN_OR_RETURN(const auto y, trainers::ReadLossesByStep(b));
   const int64_t x_steps = StepsOf(first, x), y_steps = StepsOf(second, y);
   int64_t equal_steps = 0;
   std::optional<int64_t> parted;
@@ -113,8 +123,8 @@ absl::StatusOr<RunDiff> DiffRuns(const std::filesystem::path& a, const std::file
   if (const RunRecord& run = first.summary.status != "finished" ? first : second; run.summary.status != "finished") {
     tensors = absl::StrCat(run.folder.string(), " has no final weights: its status is ", run.summary.status, ".\n");
     if (!parted)
-      return Invalid(tensors, "The first ", Counted(equal_steps, "step"),
-                     " have the same losses. Finish it with --resume.");
+      return Invalid(tensors, "The first ", Counted(equal_steps, "step"), " have the same losses. Finish it ",
+                     run.summary.program.empty() ? "with --resume." : "by starting its program again.");
   } else {
     for (const RunRecord* finished : {&first, &second}) RETURN_IF_ERROR(CheckFinalWeights(*finished));
     const std::string& sha256 = first.summary.weights_sha256;

@@ -11,9 +11,10 @@ namespace fs = std::filesystem;
 
 std::optional<fs::path> FindRun(const Request& request, const std::string& launch_id) {
   if (!request.resume.empty()) return request.resume;
-  if (request.continue_run && !request.out.empty() && IsRunFolder(request.out)) return request.out;
+  if (request.continue_run && !request.out.empty() && trainers::IsRunFolder(request.out)) return request.out;
   // A restart alone must not take over a folder that the first attempt was refused.
-  return request.continue_run || request.restarted ? RunFolder::FindLaunch(request.out, launch_id) : std::nullopt;
+  return request.continue_run || request.restarted ? trainers::RunFolder::FindLaunch(request.out, launch_id)
+                                                   : std::nullopt;
 }
 
 }  // namespace
@@ -23,7 +24,7 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
   const std::optional<fs::path> path = FindRun(request, launch_id);
   if (!path) return std::nullopt;
   EarlierRun run;
-  ASSIGN_OR_RETURN(run.folder, RunFolder::Open(*path));
+  ASSIGN_OR_RETURN(run.folder, trainers::RunFolder::Open(*path));
   ASSIGN_OR_RETURN(run.record, ReadRun(*path));
   ASSIGN_OR_RETURN(run.config, ResumedConfig(run.record, request, placed));
   const Summary& summary = run.record.summary;
@@ -47,7 +48,7 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
   return Invalid(path->string(), " is finished, and has no checkpoint to ",
                  has_weights ? "go on from.\nStart a new run from its weights, with --init="
                              : "restore its missing or damaged weights from.\nTrain a new run with lockstep train ",
-                 ShellQuoted((*path / (has_weights ? kWeightsFile : kConfigFile)).string()));
+                 ShellQuoted((*path / (has_weights ? trainers::kWeightsFile : trainers::kConfigFile)).string()));
 }
 
 absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, const std::string& data_location) {
@@ -63,18 +64,6 @@ absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, cons
                    then.*digest, ").\nPut that file back, or start a new run.");
   }
   return absl::OkStatus();
-}
-
-void CarryOver(const Summary& earlier, Summary& now) {
-  now.run_id = earlier.run_id;
-  if (now.init_sha256.empty()) now.init_sha256 = earlier.init_sha256;
-  now.replayable &= earlier.replayable;
-  for (const auto& [key, value] : earlier.environment) {
-    if (now.environment[key] == value) continue;
-    now.replayable = false;
-    PrintWarning(absl::StrCat("the run had ", key, " ", value, " and goes on with ", now.environment[key],
-                              ".\nIt may not end in the bits of a run that never stopped."));
-  }
 }
 
 }  // namespace lockstep::experiments

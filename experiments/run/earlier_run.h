@@ -7,14 +7,14 @@
 
 #include "absl/status/statusor.h"
 #include "experiments/run/request.h"
-#include "trainers/record/record.h"
+#include "experiments/run/run_record.h"
 #include "trainers/record/run_folder.h"
 
 namespace lockstep::experiments {
 
 // A run that a request goes on with.
 struct EarlierRun {
-  std::unique_ptr<RunFolder> folder;
+  std::unique_ptr<trainers::RunFolder> folder;
   RunRecord record;
   Config config;           // To go on with.
   bool finished = false;   // It has all that is asked for.
@@ -27,9 +27,6 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
 
 // Refuses a model file, initial weights or data that are not the run's. Digests that are empty are not compared.
 absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, const std::string& data_location);
-
-// Takes over into `now` what stays with a run, and warns of a change in what the same bits take.
-void CarryOver(const Summary& earlier, Summary& now);
 
 }  // namespace lockstep::experiments
 

@@ -21,7 +21,7 @@ absl::StatusOr<data::Dataset> Load(const Config& config, int processes, bool for
   options.processes = processes;
   options.for_testing = for_testing;
   ASSIGN_OR_RETURN(data::Dataset dataset, data::LoadDataset(options));
-  for (std::string& name : dataset.class_names) name = StorableName(name);
+  for (std::string& name : dataset.class_names) name = trainers::StorableName(name);
   return dataset;
 }
 
@@ -85,7 +85,7 @@ absl::Status UseClassesOf(const RunRecord& run, const Config& config, data::Data
   }
   return Invalid(dataset.location, " has the class '", *unknown, "', which ", run.folder.string(),
                  " was not trained on.", DidYouMean(*unknown, names), "\nRename or remove it. ",
-                 (run.folder / kSummaryFile).string(), " lists the run's class_names.");
+                 (run.folder / trainers::kSummaryFile).string(), " lists the run's class_names.");
 }
 
 // Leaves only test images in `dataset`: those of its one split, if it has no other.
@@ -110,13 +110,15 @@ std::string FileSha256(const fs::path& file) {
   return bytes.ok() ? Sha256Of(*bytes) : "";
 }
 
-fs::path WeightsFileOf(const fs::path& path) { return IsRunFolder(path) ? path / kWeightsFile : path; }
+fs::path WeightsFileOf(const fs::path& path) {
+  return trainers::IsRunFolder(path) ? path / trainers::kWeightsFile : path;
+}
 
 absl::Status CheckFinalWeights(const RunRecord& run) {
-  const fs::path file = run.folder / kWeightsFile;
+  const fs::path file = run.folder / trainers::kWeightsFile;
   ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file));
   if (Sha256Of(bytes) == run.summary.weights_sha256) return absl::OkStatus();
-  return Invalid(file.string(), " is damaged or was replaced: its sha256 is not the one in ", kSummaryFile,
+  return Invalid(file.string(), " is damaged or was replaced: its sha256 is not the one in ", trainers::kSummaryFile,
                  ".\n`lockstep train --resume` writes it again from the last checkpoint.");
 }
 
@@ -173,7 +175,7 @@ absl::StatusOr<data::Dataset> LoadTestData(Config config, std::optional<RunRecor
     } else if (run->config.normalize && config.normalize) {
       return Invalid(run->folder.string(), " did not record its normalization, and its training data is not in ",
                      run->config.data_dir, ".\nPut the data back, or correct data_dir in ",
-                     (run->folder / kConfigFile).string(), ".");
+                     (run->folder / trainers::kConfigFile).string(), ".");
     }
   }
   const Summary trained = run ? run->summary : Summary();

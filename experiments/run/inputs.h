@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "data/dataset.h"
 #include "data/load.h"
-#include "trainers/record/record.h"
+#include "experiments/run/run_record.h"
 #include "trainers/settings/config.h"
 
 // A run's data and files, and how data is presented to weights that were trained before: under their class numbers and

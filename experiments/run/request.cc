@@ -57,6 +57,7 @@ absl::StatusOr<Config> NewConfig(const Request& request) {
 }
 
 absl::StatusOr<Config> ResumedConfig(const RunRecord& run, const Request& request, bool placed) {
+  RETURN_IF_ERROR(CheckIsOfTheCommand(run));
   Config config = run.config;
   std::vector<std::string> reopened = run.summary.automatic;
   std::error_code ignored;

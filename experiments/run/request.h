@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "trainers/record/record.h"
+#include "experiments/run/run_record.h"
 #include "trainers/settings/config.h"
 
 namespace lockstep::experiments {

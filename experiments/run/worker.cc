@@ -1,17 +1,15 @@
 #include "experiments/run/worker.h"
 
+#include <csignal>
 #include <cstdio>
-#include <cstdlib>
-#include <random>
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/files.h"
-#include "base/sha256.h"
 #include "base/status.h"
+#include "base/stop_signals.h"
 #include "base/text.h"
-#include "comm/plugin.h"
 #include "experiments/config/config_file.h"
 #include "experiments/run/assembly.h"
 #include "experiments/run/earlier_run.h"
@@ -19,30 +17,16 @@
 #include "models/io/weights.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
-#include "trainers/checkpoint/trainer_state.h"
-#include "trainers/record/recorder.h"
+#include "trainers/checkpoint/state.h"
+#include "trainers/group.h"
+#include "trainers/loop.h"
 #include "trainers/settings/settings.h"
+#include "trainers/tasks/classification.h"
 
 namespace lockstep::experiments {
 namespace {
 
-using Facts = std::map<std::string, std::string>;
-
-// Those that steer a communication library.
-Facts LibraryVariables() {
-  Facts variables = comm::ProcessVariables();
-  std::erase_if(variables, [](const auto& variable) {
-    const std::string& name = variable.first;
-    return !name.starts_with("NCCL_") && !name.starts_with("OMPI_MCA_") && !name.starts_with("GLOO_") &&
-           !name.starts_with("UCX_");
-  });
-  return variables;
-}
-
-std::string NewRunId() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x", random(), random());
-}
+using trainers::Facts;
 
 // The usual cause of a result that is worse on several GPUs.
 std::string StepSizeText(const Config& config) {
@@ -56,7 +40,12 @@ std::string StepSizeText(const Config& config) {
 class Worker {
  public:
   Worker(comm::Job& job, const WorkerOptions& options)
-      : job_(job), options_(options), request_(options.request), first_(job.rank() == 0), config_(placement_.config) {}
+      : job_(job),
+        group_(job),
+        options_(options),
+        request_(options.request),
+        first_(job.rank() == 0),
+        config_(placement_.config) {}
 
   absl::StatusOr<int> Run() {
     absl::Status status = models::CatchTorchErrors([this] {
@@ -69,32 +58,18 @@ class Worker {
       RETURN_IF_ERROR(Start());
       RETURN_IF_ERROR(Train());
       RETURN_IF_ERROR(WriteTrace());
-      RETURN_IF_ERROR(OnFirst([this] { return Conclude(); }));
-      trainer_.reset();  // NCCL can't shut down while a CUDA graph holds its communicator.
+      RETURN_IF_ERROR(group_.OnFirst([this] { return Conclude(); }));
+      task_.reset();  // NCCL can't shut down while a CUDA graph holds its communicator.
       return job_.Leave();
     });
     if (status.ok()) return signal_;
-    if (config_.cuda_graph) trainer_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
+    if (config_.cuda_graph) task_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
     status = job_.Fail(status);
-    if (summary_.status == "running") {
-      summary_.status = "failed";
-      summary_.error = status.message();
-      folder_->WriteSummary(summary_).IgnoreError();  // The disk may be the very cause.
-    }
+    if (recorder_) recorder_->Fail(status);
     return status;
   }
 
  private:
-  // Each rank runs `stage`, and all return the first failure.
-  absl::Status OnAll(absl::FunctionRef<absl::Status()> stage) { return job_.Agree(models::CatchTorchErrors(stage)); }
-  // Only the first rank has the folder, so its errors need not name a rank.
-  absl::Status OnFirst(absl::FunctionRef<absl::Status()> stage) {
-    const absl::Status own = first_ ? models::CatchTorchErrors(stage) : absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::string told,
-                     job_.Broadcast(static_cast<char>(own.raw_code()) + std::string(own.message())));
-    return told[0] == 0 ? absl::OkStatus() : job_.Agree({static_cast<absl::StatusCode>(told[0]), told.substr(1)});
-  }
-
   absl::Status FindEarlierRun(std::string& config_text) {
     ASSIGN_OR_RETURN(earlier_, OpenEarlierRun(request_, options_.launch_id, options_.launch.placed()));
     if (!earlier_) return absl::OkStatus();
@@ -106,7 +81,7 @@ class Worker {
 
   absl::StatusOr<Config> OwnConfig(const std::string& resumed_text) const {
     if (resumed_text.empty()) return NewConfig(request_);
-    ASSIGN_OR_RETURN(Config config, ParseConfig(resumed_text, kConfigFile));
+    ASSIGN_OR_RETURN(Config config, ParseConfig(resumed_text, trainers::kConfigFile));
     // Paths and interfaces are each host's own.
     std::error_code ignored;
     if (!std::filesystem::exists(config.data_dir, ignored)) config.data_dir.clear();
@@ -115,62 +90,20 @@ class Worker {
 
   absl::Status SettleConfig() {
     std::string resumed_text;
-    RETURN_IF_ERROR(OnFirst([&] { return FindEarlierRun(resumed_text); }));
+    RETURN_IF_ERROR(group_.OnFirst([&] { return FindEarlierRun(resumed_text); }));
     ASSIGN_OR_RETURN(resumed_text, job_.Broadcast(std::move(resumed_text)));
-    RETURN_IF_ERROR(OnAll([&] {
+    RETURN_IF_ERROR(group_.OnAll([&] {
       ASSIGN_OR_RETURN(const Config config, OwnConfig(resumed_text));
-      machine_ = options_.survey_machine(config);
-      ASSIGN_OR_RETURN(placement_, Place(config, machine_, options_.launch));
-      ASSIGN_OR_RETURN(plugin_, comm::Plugin::Load(config_.comm));
-      return CheckPlugin();
+      const Machine machine = options_.survey_machine(config);
+      ASSIGN_OR_RETURN(placement_, Place(config, machine, options_.launch));
+      return group_.Prepare(config_, machine.survey, machine.build);
     }));
-    if (config_.device == "cuda") gpu_ = trainers::GpuOfRank(job_.local_rank(), machine_.survey.gpus.size());
-    summary_.environment = EnvironmentOf(config_, gpu(), machine_.build);
-    Facts facts = {{"the --trace flag", request_.trace.empty() ? "off" : "on"}};
-    for (const Setting& setting : Settings()) {
-      const std::string text = setting.Text(config_);
-      if (setting.role != Role::kLocal) facts[setting.key] = std::filesystem::path(text).filename();
-    }
-    for (const char* key : {"lockstep", "libtorch"})
-      facts[absl::StrCat("the ", key, " version")] = summary_.environment[key];
+    Facts facts = trainers::SharedFacts(config_);
+    facts["the --trace flag"] = request_.trace.empty() ? "off" : "on";
     RETURN_IF_ERROR(job_.RequireSame(facts));
-    return CompareDevices();
-  }
-
-  const trainers::Gpu* gpu() const { return gpu_ < 0 ? nullptr : &machine_.survey.gpus[gpu_]; }
-  bool plugin_on_gpu() const { return config_.device == "cuda" && plugin_->info().cuda_memory; }
-
-  absl::Status CheckPlugin() const {
-    if (!plugin_on_gpu() && !plugin_->info().host_memory) {
-      return Invalid("the plugin ", config_.comm,
-                     " carries only GPU memory, and this run is on the CPU.\nUse --comm=gloo or --comm=mpi.");
-    }
-    if (config_.cuda_graph && job_.size() > 1 && !plugin_on_gpu()) {
-      return Invalid("cuda_graph can't record ", config_.comm,
-                     ", whose messages pass through the host.\nUse --comm=nccl or --no-cuda-graph.");
-    }
+    ASSIGN_OR_RETURN(const std::string note, group_.Describe(config_, summary_));
+    if (!note.empty()) placement_.notes.push_back(note);
     return absl::OkStatus();
-  }
-
-  absl::Status CompareDevices() {
-    ASSIGN_OR_RETURN(summary_.devices, job_.AllGather(summary_.environment["device"]));
-    summary_.replayable = config_.reduction == "ordered" && (gpu_ < 0 || config_.deterministic);
-    const auto other =
-        std::ranges::find_if(summary_.devices, [&](const std::string& kind) { return kind != summary_.devices[0]; });
-    if (other != summary_.devices.end()) {
-      summary_.replayable = false;
-      placement_.notes.push_back(absl::StrCat("rank 0 computes on ", summary_.devices[0], " and rank ",
-                                              other - summary_.devices.begin(), " on ", *other,
-                                              ".\nThey may round differently, so the bits depend on the placement."));
-    }
-    if (!plugin_on_gpu()) return absl::OkStatus();
-    // NCCL tells GPUs apart by host too, and can be told to share one.
-    const char *host_id = std::getenv("NCCL_HOSTID"), *sharing = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
-    const std::string alias = sharing != nullptr && *sharing == '1' ? absl::StrCat(job_.rank())
-                              : host_id != nullptr                  ? host_id
-                                                                    : "";
-    ASSIGN_OR_RETURN(const std::vector<std::string> uuids, job_.AllGather(gpu()->uuid + alias));
-    return job_.Agree(trainers::CheckDistinct(uuids));
   }
 
   // What the run says of the weights that training starts from. Only the first rank has its folder.
@@ -179,21 +112,21 @@ class Worker {
     if (earlier_) run = earlier_->record;
     if (first_ && !earlier_ && !config_.init.empty())
       run = RunThatWrote(WeightsFileOf(config_.init), summary_.init_sha256);
-    ASSIGN_OR_RETURN(const std::string text, job_.Broadcast(run ? SummaryJson(run->summary) : ""));
-    return text.empty() ? Summary() : ParseSummary(text, kSummaryFile);
+    ASSIGN_OR_RETURN(const std::string text, job_.Broadcast(run ? trainers::SummaryJson(run->summary) : ""));
+    return text.empty() ? Summary() : trainers::ParseSummary(text, trainers::kSummaryFile);
   }
 
   absl::Status ReadInputs() {
     if (models::IsModelFile(config_.model)) summary_.model_sha256 = FileSha256(config_.model);
     if (!config_.init.empty()) summary_.init_sha256 = FileSha256(WeightsFileOf(config_.init));
     ASSIGN_OR_RETURN(const Summary trained, TrainedBefore());
-    RETURN_IF_ERROR(OnAll([&] {
+    RETURN_IF_ERROR(group_.OnAll([&] {
       ASSIGN_OR_RETURN(dataset_, LoadTrainingData(config_, trained, job_.local_size()));
       return absl::OkStatus();
     }));
     Describe(dataset_, summary_);
     if (first_ && !earlier_) NoteInheritance(config_, trained, dataset_);
-    return OnFirst(
+    return group_.OnFirst(
         [this] { return earlier_ ? CheckSameInputs(*earlier_, summary_, dataset_.location) : absl::OkStatus(); });
   }
 
@@ -221,27 +154,25 @@ class Worker {
   }
 
   absl::Status Prepare() {
-    const trainers::DeviceOptions device = DeviceOptionsOf(config_, gpu_);
-    RETURN_IF_ERROR(OnAll([&] {
+    RETURN_IF_ERROR(group_.OnAll([&] {
       RETURN_IF_ERROR(CheckMemory(config_, dataset_, job_.local_size(), /*training=*/true));
-      trainers::PrepareProcess(device);
-      ASSIGN_OR_RETURN(model_, BuildModel(config_, dataset_, device.device, [this](const at::Tensor& value) {
-                         const absl::StatusOr<at::Tensor> all = collectives_->Stack(value, "BatchNorm's statistics");
+      trainers::PrepareProcess(config_, group_.device());
+      ASSIGN_OR_RETURN(model_, BuildModel(config_, dataset_, group_.device(), [this](const at::Tensor& value) {
+                         const absl::StatusOr<at::Tensor> all =
+                             group_.collectives().Stack(value, "BatchNorm's statistics");
                          TORCH_CHECK(all.ok(), all.status().message());
                          return *all;
                        }));
-      return CheckBatches(config_, TrainerOptionsOf(config_, dataset_).plan, model_);
+      return CheckBatches(config_, trainers::PlanOf(config_, dataset_.train.count), model_);
     }));
     RETURN_IF_ERROR(CompareInputs());
-    RETURN_IF_ERROR(OnFirst(
+    RETURN_IF_ERROR(group_.OnFirst(
         [this] { return checkpoint_.empty() && !config_.init.empty() ? LoadInitialWeights() : absl::OkStatus(); }));
 
-    ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? gpu_ : -1));
-    collectives_.emplace(*communicator, device.device);
+    RETURN_IF_ERROR(group_.Connect());
     if (!request_.trace.empty()) timeline_.emplace();
-    return OnAll([this] {
-      trainer_.emplace(model_, dataset_, *collectives_, TrainerOptionsOf(config_, dataset_),
-                       timeline_ ? &*timeline_ : nullptr);
+    return group_.OnAll([this] {
+      task_.emplace(config_, model_, dataset_, group_.collectives(), timeline_ ? &*timeline_ : nullptr);
       return absl::OkStatus();
     });
   }
@@ -252,7 +183,7 @@ class Worker {
                  config_.reduction);
     absl::PrintF("%s\n", StepSizeText(config_));
     absl::PrintF("running on %s (%s) over %s\n", Counted(job_.size(), "process", "processes"), config_.device,
-                 plugin_->info().name);
+                 group_.plugin().name);
     for (const std::string& reason : placement_.reasons) absl::PrintF("  auto %s\n", reason);
     for (const std::string& note : placement_.notes) PrintNote(note);
     fflush(stdout);
@@ -270,22 +201,17 @@ class Worker {
   }
 
   absl::Status Start() {
-    summary_.run_id = NewRunId();
+    summary_.run_id = trainers::NewRunId();
     if (earlier_) CarryOver(earlier_->record.summary, summary_);
-    RETURN_IF_ERROR(trainer_->BroadcastState());
-    ASSIGN_OR_RETURN(const std::string file, job_.Broadcast(std::move(checkpoint_)));
-    RETURN_IF_ERROR(OnAll([&] {
-      if (file.empty()) return absl::OkStatus();
-      ASSIGN_OR_RETURN(const trainers::Checkpoint checkpoint, trainers::ParseCheckpoint(file));
-      progress_ = checkpoint.progress;
-      if (progress_.steps_done > config_.epochs * trainer_->options().plan.steps()) {
-        return Invalid("can't resume with epochs = ", config_.epochs, ": the run is past that, at step ",
-                       progress_.steps_done, ".");
-      }
-      return trainers::RestoreState(checkpoint, *trainer_);
-    }));
-    options_.catch_signals();
-    return OnFirst([this] { return BeginFolder(); });
+    RETURN_IF_ERROR(task_->BroadcastState());
+    const auto restore_optimizer = [this](const trainers::Checkpoint& checkpoint) {
+      return trainers::RestoreTensors(checkpoint, task_->OptimizerState());
+    };
+    ASSIGN_OR_RETURN(progress_,
+                     RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, restore_optimizer));
+    static const StopSignals until_the_process_ends;
+    std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
+    return group_.OnFirst([this] { return BeginFolder(); });
   }
 
   absl::Status BeginFolder() {
@@ -299,12 +225,8 @@ class Worker {
     // Found out now, and not after hours of training.
     if (!request_.trace.empty()) RETURN_IF_ERROR(AppendToFile(request_.trace, ""));
     if (folder_ == nullptr) {
-      ASSIGN_OR_RETURN(folder_, RunFolder::Create(request_.out, config_.name));
+      ASSIGN_OR_RETURN(folder_, trainers::RunFolder::Create(request_.out, config_.name));
     }
-    summary_.plugin = absl::StrCat(plugin_->info().name, " (", plugin_->info().library_version, ")");
-    summary_.interface = job_.interface();
-    summary_.hosts = job_.hosts();
-    summary_.variables = LibraryVariables();
     summary_.automatic = placement_.automatic;
     summary_.overridden = earlier_ ? earlier_->record.summary.overridden : Facts();
     if (earlier_ && request_.file.empty()) {
@@ -316,21 +238,29 @@ class Worker {
     summary_.launch = options_.launch_id;
     summary_.startup_seconds =
         std::chrono::duration<double>(std::chrono::system_clock::now() - options_.started).count();
-    Summary running = summary_;
-    running.status = "running";
-    RETURN_IF_ERROR(folder_->Begin(config_, running, progress_));
-    summary_ = std::move(running);
-    if (earlier_) absl::PrintF("resuming %s after step %d\n", folder_->path().string(), progress_.steps_done);
-    if (!earlier_) absl::PrintF("writing to %s\n", folder_->path().string());
-    fflush(stdout);
-    return absl::OkStatus();
+    recorder_ = std::make_unique<trainers::Recorder>(std::move(folder_), summary_);
+    return recorder_->Begin(config_, progress_, task_->plan().steps(), earlier_.has_value());
+  }
+
+  absl::StatusOr<trainers::Figures> Evaluate() {
+    ASSIGN_OR_RETURN(const trainers::Score score, task_->Evaluate(job_));
+    return trainers::Figures{{"test_loss", score.loss}, {"test_accuracy", score.accuracy}};
   }
 
   absl::Status Train() {
-    Recorder recorder(folder_.get(), {config_.epochs, trainer_->options().plan.steps(), progress_.steps_done});
-    const trainers::LoopOptions loop{config_.epochs, config_.eval && dataset_.test.count > 0, config_.checkpoint_every,
-                                     options_.stop_signal, summary_.run_id};
-    ASSIGN_OR_RETURN(signal_, trainers::RunLoop(*trainer_, job_, progress_, loop, recorder));
+    trainers::LoopOptions options{
+        .plan = task_->plan(),
+        .other_state = [this] { return task_->OptimizerState(); },
+        .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
+        .advice = "Lower --lr, or try --warmup-epochs or --clip-norm."};
+    if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
+    trainers::Loop loop(config_, task_->engine(), group_, recorder_.get(), progress_, std::move(options));
+    while (true) {
+      ASSIGN_OR_RETURN(const bool more, loop.Next());
+      if (!more) break;
+      ASSIGN_OR_RETURN(loop.log(), task_->Step(loop.position()));
+    }
+    signal_ = loop.signal();
     return absl::OkStatus();
   }
 
@@ -343,49 +273,34 @@ class Worker {
                      job_.Gather(timeline_->Events(job_.rank(), std::stoll(origin))));
     if (first_ && timeline_->full())
       PrintNote(absl::StrCat("the trace holds only each rank's first ", trainers::Timeline::kMostSpans, " spans."));
-    return OnFirst([&] { return WriteFileAtomically(request_.trace, trainers::TraceFile(events)); });
+    return group_.OnFirst([&] { return WriteFileAtomically(request_.trace, trainers::TraceFile(events)); });
   }
 
   absl::Status Conclude() {
-    Summary concluded = summary_;
-    concluded.status = signal_ == 0 ? "finished" : "interrupted";
-    if (signal_ == 0) {
-      const std::string weights = models::SerializeWeights(trainer_->ModelState());
-      RETURN_IF_ERROR(WriteFileAtomically(folder_->path() / kWeightsFile, weights));
-      concluded.weights_sha256 = Sha256Of(weights);
-    }
-    RETURN_IF_ERROR(folder_->WriteSummary(concluded));
-    summary_ = std::move(concluded);
-    const std::string path = folder_->path().string();
-    if (signal_ == 0) absl::PrintF("finished %s\nweights sha256 %s\n", path, summary_.weights_sha256);
-    if (signal_ != 0) absl::PrintF("stopped at a checkpoint. Go on with --resume=%s\n", ShellQuoted(path));
-    fflush(stdout);
-    return absl::OkStatus();
+    return signal_ == 0 ? recorder_->Finish(models::SerializeWeights(model_.State())) : recorder_->Interrupt();
   }
 
   comm::Job& job_;
+  trainers::Group group_;
   const WorkerOptions& options_;
   const Request& request_;
   const bool first_;
 
-  Machine machine_;
   Placement placement_;
   const Config& config_;
-  std::optional<comm::Plugin> plugin_;
-  int gpu_ = -1;
   data::Dataset dataset_;
   models::Model model_;
   std::optional<trainers::Timeline> timeline_;
-  std::optional<trainers::Collectives> collectives_;
-  std::optional<trainers::Trainer> trainer_;
+  std::optional<trainers::Classification> task_;
   trainers::Progress progress_;
   int signal_ = 0;
 
   // The first rank's.
-  std::unique_ptr<RunFolder> folder_;
+  std::unique_ptr<trainers::RunFolder> folder_;
   std::optional<EarlierRun> earlier_;
   std::string checkpoint_;
   Summary summary_;
+  std::unique_ptr<trainers::Recorder> recorder_;  // Takes over the folder.
 };
 
 }  // namespace

@@ -19,9 +19,6 @@ struct WorkerOptions {
   // The same for a launcher's workers and those that it restarts, and for no others.
   std::string launch_id;
   std::chrono::system_clock::time_point started;
-  // Called as training begins. From then on `stop_signal` may ask for a checkpoint and an end.
-  std::function<void()> catch_signals;
-  std::function<int()> stop_signal;
 };
 
 // One rank's part in a run, from agreeing on the settings to leaving the job. Returns the signal that stopped the run

@@ -16,7 +16,7 @@ cc_library(
         "//experiments/analysis:run",
         "//experiments/analysis:run_folder",
         "//experiments/config:config_file",
-        "//trainers/record",
+        "//experiments/run:run_record",
         "//trainers/settings",
         "@deps//:absl",
         "@deps//:json",

@@ -4,8 +4,8 @@
 #include "base/status.h"
 #include "experiments/analysis/run_folder.h"
 #include "experiments/config/config_file.h"
+#include "experiments/run/run_record.h"
 #include "nlohmann/json.hpp"
-#include "trainers/record/record.h"
 #include "trainers/settings/settings.h"
 
 namespace lockstep::study {
@@ -18,7 +18,7 @@ constexpr char kIndexFile[] = "study.json";
 constexpr int kFormatVersion = 1;
 
 absl::StatusOr<experiments::RunRecord> FinishedRun(const fs::path& folder) {
-  if (!experiments::IsRunFolder(folder)) return absl::NotFoundError("it has not run.");
+  if (!trainers::IsRunFolder(folder)) return absl::NotFoundError("it has not run.");
   ASSIGN_OR_RETURN(experiments::RunRecord record, experiments::ReadRun(folder));
   const experiments::Summary& summary = record.summary;
   if (summary.status == "finished" && !record.epochs.empty()) return record;
@@ -56,13 +56,13 @@ bool IsStudyFolder(const fs::path& folder) {
 fs::path SettingsFile(const fs::path& folder, const PlannedRun& run) { return (folder / run.folder).concat(".toml"); }
 
 absl::Status CheckFolder(const fs::path& folder, const std::vector<PlannedRun>& plan) {
-  if (experiments::IsRunFolder(folder))
+  if (trainers::IsRunFolder(folder))
     return Invalid(folder.string(), " holds a single run, not a study.\nChoose another --out.");
   for (const PlannedRun& run : plan) {
-    if (!experiments::IsRunFolder(folder / run.folder)) continue;
-    ASSIGN_OR_RETURN(const experiments::Config earlier, experiments::ReadConfig(SettingsFile(folder, run)));
-    for (const experiments::Setting* setting : experiments::Differences(earlier, run.config)) {
-      if (setting->role == experiments::Role::kLocal) continue;
+    if (!trainers::IsRunFolder(folder / run.folder)) continue;
+    ASSIGN_OR_RETURN(const Config earlier, experiments::ReadConfig(SettingsFile(folder, run)));
+    for (const Setting* setting : Differences(earlier, run.config)) {
+      if (setting->role == Role::kLocal) continue;
       return Invalid((folder / run.folder).string(), " was run with ", setting->key, " = ", setting->Text(earlier),
                      ", and now it is ", setting->Text(run.config),
                      ".\nChoose another --out, or delete the runs that should be made anew.");
@@ -89,13 +89,13 @@ absl::Status WritePlan(const fs::path& folder, const Study& study, const std::ve
     variant["name"] = run.config.name;
     variant["runs"].push_back(run.folder.string());
     RETURN_IF_ERROR(MakeFolders((folder / run.folder).parent_path()));
-    RETURN_IF_ERROR(WriteFileAtomically(SettingsFile(folder, run), experiments::ToToml(run.config)));
+    RETURN_IF_ERROR(WriteFileAtomically(SettingsFile(folder, run), ToToml(run.config)));
   }
   return WriteFileAtomically(folder / kIndexFile, index.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 Progress ProgressOf(const fs::path& folder, const PlannedRun& run) {
-  if (!experiments::IsRunFolder(folder / run.folder)) return Progress::kNotBegun;
+  if (!trainers::IsRunFolder(folder / run.folder)) return Progress::kNotBegun;
   return FinishedRun(folder / run.folder).ok() ? Progress::kFinished : Progress::kBegun;
 }
 

@@ -13,7 +13,7 @@ namespace lockstep::study {
 
 struct PlannedRun {
   int variant = 0;
-  experiments::Config config;    // Named after the variant.
+  Config config;                 // Named after the variant.
   std::filesystem::path folder;  // Within the study's.
 };
 

@@ -14,8 +14,6 @@ namespace lockstep::study {
 namespace {
 
 namespace fs = std::filesystem;
-using experiments::Config;
-using experiments::Setting;
 
 constexpr size_t kMostVariants = 200;
 constexpr size_t kMostSeeds = 1000;
@@ -71,7 +69,7 @@ absl::StatusOr<Variant> ReadVariant(toml::table& table, Variant variant) {
   const Config shared = variant.config;
   RETURN_IF_ERROR(TakeSettings(table, variant));
   std::vector<std::string> changes;
-  for (const Setting* setting : experiments::Differences(shared, variant.config)) {
+  for (const Setting* setting : Differences(shared, variant.config)) {
     changes.push_back(absl::StrCat(setting->key, "=", setting->Text(variant.config)));
   }
   variant.name = table.contains("name") ? variant.config.name : changes.empty() ? "base" : absl::StrJoin(changes, " ");
@@ -80,7 +78,7 @@ absl::StatusOr<Variant> ReadVariant(toml::table& table, Variant variant) {
 }
 
 bool RunAlike(const Variant& a, const Variant& b) {
-  return std::ranges::all_of(experiments::Differences(a.config, b.config),
+  return std::ranges::all_of(Differences(a.config, b.config),
                              [](const Setting* setting) { return setting->key == "name"; });
 }
 
@@ -89,7 +87,7 @@ absl::StatusOr<std::vector<std::string>> SetEverywhere(const std::map<std::strin
                                                        std::vector<Variant>& variants) {
   std::vector<std::string> overruled(variants.size());
   for (const auto& [key, text] : flags) {
-    ASSIGN_OR_RETURN(const Setting* setting, experiments::FindSetting(key));
+    ASSIGN_OR_RETURN(const Setting* setting, FindSetting(key));
     const std::string first = setting->Text(variants.front().config);
     const bool varies =
         std::ranges::any_of(variants, [&](const Variant& v) { return setting->Text(v.config) != first; });
@@ -109,7 +107,7 @@ absl::StatusOr<std::vector<std::string>> SetEverywhere(const std::map<std::strin
 }  // namespace
 
 absl::StatusOr<std::vector<int64_t>> ParseSeeds(const std::vector<std::string>& texts) {
-  ASSIGN_OR_RETURN(const Setting* setting, experiments::FindSetting("seed"));
+  ASSIGN_OR_RETURN(const Setting* setting, FindSetting("seed"));
   if (texts.size() > kMostSeeds)
     return Invalid("there are ", texts.size(), " seeds, and the limit is ", kMostSeeds, ".");
   std::vector<int64_t> seeds;
@@ -165,7 +163,7 @@ absl::Status ApplyFlags(const std::map<std::string, std::string>& flags, Study& 
   ASSIGN_OR_RETURN(const std::vector<std::string> overruled, SetEverywhere(flags, study.variants));
   std::vector<Variant> kept;
   for (size_t i = 0; i < all.size(); ++i) {
-    RETURN_IF_ERROR(Prefixed(experiments::Validate(all[i].config), "variant '", all[i].name, "': "));
+    RETURN_IF_ERROR(Prefixed(Validate(all[i].config), "variant '", all[i].name, "': "));
     bool redundant = false;
     for (size_t other = 0; other < all.size() && !overruled[i].empty(); ++other) {
       redundant |= (other < i || overruled[other].empty()) && RunAlike(all[i], all[other]);

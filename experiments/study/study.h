@@ -14,7 +14,7 @@ namespace lockstep::study {
 
 struct Variant {
   std::string name;
-  experiments::Config config;  // Its seed is not used.
+  Config config;  // Its seed is not used.
   std::vector<int64_t> seeds;
   bool optional = false;  // Whether to leave it out where its plugin can't run.
 };

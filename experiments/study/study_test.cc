@@ -27,8 +27,7 @@ TEST(Study, LaysTheFileOverItsBaseAndFlagsOverBoth) {
       Parse("base = 'base.toml'\nepochs = 4\n[[variants]]\n[[variants]]\nlr = 0.25\n", {{"hidden", "9"}}));
   EXPECT_EQ(study.name, "mine");
   EXPECT_EQ(FoldersOf(study), "base/seed-7 lr-0.25/seed-7");
-  EXPECT_EQ(Plan(study)[0].config,
-            (experiments::Config{.name = "base", .hidden = 9, .epochs = 4, .seed = 7, .lr = 0.5}));
+  EXPECT_EQ(Plan(study)[0].config, (Config{.hidden = 9, .epochs = 4, .seed = 7, .lr = 0.5, .name = "base"}));
   EXPECT_EQ(Plan(study)[1].config.lr, 0.25);
 }
 

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/error.h"
+
 namespace torch::nn {
 class Module;
 }
@@ -17,12 +19,6 @@ class Optimizer;
 }
 
 namespace lockstep {
-
-// What DataParallel throws. When one rank fails, all throw it with the same cause.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 // These mean what the settings of the same names mean to `lockstep train`.
 struct DataParallelOptions {
@@ -57,7 +53,8 @@ class DataParallel {
   explicit DataParallel(torch::nn::Module& module, const DataParallelOptions& options = {});
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
-  // Without Finish, it finishes itself, and a failure then ends the process with its message and status 1.
+  // Without Finish, it finishes itself. A failure then ends the process with its message and status 1, unless an
+  // exception is being handled.
   ~DataParallel();
 
   int rank() const;

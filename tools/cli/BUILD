@@ -16,6 +16,7 @@ cc_library(
     deps = [
         ":command",
         "//comm:job",
+        "//trainers:job_options",
         "//trainers/settings",
         "//trainers/settings:config",
     ],
@@ -90,6 +91,7 @@ cc_library(
         "//trainers/record:run_folder",
         "//trainers/settings",
         "//trainers/sync:collectives",
+        "//trainers/tasks:evaluation",
         "@deps//:absl",
         "@torch",
     ],

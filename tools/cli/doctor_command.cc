@@ -25,8 +25,6 @@
 namespace lockstep::tools {
 namespace {
 
-using experiments::Config;
-
 struct Findings {
   std::string text;
   bool healthy = true;
@@ -108,7 +106,7 @@ absl::Status TryPlugin(comm::Job& job, const comm::Plugin& plugin, const experim
   if (gpu >= 0) {
     ASSIGN_OR_RETURN(const std::vector<std::string> uuids, job.AllGather(gpus[gpu].uuid));
     RETURN_IF_ERROR(job.Agree(trainers::CheckDistinct(uuids)));
-    trainers::PrepareProcess({.device = device});
+    trainers::PrepareProcess(Config(), device);
   }
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job.Connect(plugin, gpu));
   if (job.size() == 1) {

@@ -9,6 +9,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/machine.h"
 #include "tools/cli/setting_flags.h"
+#include "trainers/tasks/evaluation.h"
 
 namespace lockstep::tools {
 namespace {
@@ -26,20 +27,20 @@ void PrintScore(const trainers::Score& score, const data::Dataset& dataset) {
   }
 }
 
-absl::Status Test(const experiments::Config& config, const fs::path& weights_file,
+absl::Status Test(const Config& config, const fs::path& weights_file,
                   const std::optional<experiments::RunRecord>& run) {
   ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> weights, models::ReadWeights(weights_file));
   ASSIGN_OR_RETURN(const data::Dataset dataset, experiments::LoadTestData(config, run));
   for (const std::string& note : dataset.notes) PrintNote(note);
   RETURN_IF_ERROR(experiments::CheckMemory(config, dataset, /*processes=*/1, /*training=*/false));
-  const trainers::DeviceOptions device = experiments::DeviceOptionsOf(config, /*gpu=*/0);
-  trainers::PrepareProcess(device);
-  ASSIGN_OR_RETURN(const models::Model model, experiments::BuildModel(config, dataset, device.device, {}));
+  const at::Device device(config.device == "cuda" ? "cuda:0" : "cpu");
+  trainers::PrepareProcess(config, device);
+  ASSIGN_OR_RETURN(const models::Model model, experiments::BuildModel(config, dataset, device, {}));
   RETURN_IF_ERROR(
       Prefixed(models::LoadWeights(weights, model, models::Head::kMustFit).status(), weights_file.string(), " "));
-  data::Batches batches(dataset, {.normalize = config.normalize}, device.device);
+  data::Batches batches(dataset, {.normalize = config.normalize}, device);
   ASSIGN_OR_RETURN(const std::unique_ptr<comm::Job> alone, comm::Job::Join(std::nullopt));
-  const trainers::Autocast autocast(device.device, device.precision);
+  const trainers::Autocast autocast(device, trainers::PrecisionOf(config));
   ASSIGN_OR_RETURN(const trainers::Score score, trainers::Evaluate(model, dataset, batches, *alone));
   PrintScore(score, dataset);
   return absl::OkStatus();
@@ -59,18 +60,19 @@ absl::StatusOr<int> Eval(const Arguments& arguments) {
     return Invalid("`lockstep eval` takes a run folder, or an experiment's file and --weights.");
   experiments::Request request{.file = arguments.positional[0], .flags = GivenSettings(arguments)};
   fs::path weights = arguments.Last("weights").value_or("");
-  experiments::Config config;
+  Config config;
   std::optional<experiments::RunRecord> run;
   std::error_code ignored;
   if (fs::is_directory(request.file, ignored)) {
     ASSIGN_OR_RETURN(run, experiments::ReadRun(request.file));
+    RETURN_IF_ERROR(experiments::CheckIsOfTheCommand(*run));
     if (weights.empty() && run->summary.status != "finished") {
       return Invalid(run->folder.string(), " has no final weights: its status is ", run->summary.status,
                      ".\nFinish it with `lockstep train --resume`.");
     }
     if (weights.empty()) {
       RETURN_IF_ERROR(experiments::CheckFinalWeights(*run));
-      weights = run->folder / experiments::kWeightsFile;
+      weights = run->folder / trainers::kWeightsFile;
     }
     if (!request.flags.contains("model")) RETURN_IF_ERROR(CheckModelFile(*run));
     config = run->config;

@@ -20,7 +20,7 @@ absl::StatusOr<int> Fetch(const Arguments& arguments) {
     } else {
       request.flags["dataset"] = what;
     }
-    ASSIGN_OR_RETURN(const experiments::Config config, experiments::NewConfig(request));
+    ASSIGN_OR_RETURN(const Config config, experiments::NewConfig(request));
     const absl::StatusOr<std::filesystem::path> location = data::FetchDataset(experiments::DatasetOptionsOf(config));
     if (absl::IsUnavailable(location.status())) {  // Another try may work.
       PrintError(location.status().message());

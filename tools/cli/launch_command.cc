@@ -51,7 +51,7 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
     return FileError("start", arguments.positional[0]);
   }
   if (!cluster.nproc_per_node) return Invalid("say how many processes to start with --nproc-per-node.");
-  ASSIGN_OR_RETURN(experiments::Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
+  ASSIGN_OR_RETURN(Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
   LaunchPlan plan{.cluster = cluster,
                   .processes = *cluster.nproc_per_node,
                   .argv = arguments.argv,

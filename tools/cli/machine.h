@@ -10,7 +10,7 @@
 namespace lockstep::tools {
 
 // This machine, as far as a run with `config` cares. A run that asks for the CPU leaves the GPU driver alone.
-inline experiments::Machine SurveyMachine(const experiments::Config& config) {
+inline experiments::Machine SurveyMachine(const Config& config) {
   experiments::Machine machine{.cores = AllowedCores(), .plugins = comm::AvailablePlugins()};
   if (config.device != "cpu") machine.survey = trainers::SurveyGpus();
   if (!machine.survey.gpus.empty()) machine.build = trainers::DescribeCudaBuild();

@@ -8,7 +8,7 @@ namespace lockstep::tools {
 
 std::vector<Flag> SettingFlags(const std::vector<std::string>& keys) {
   std::vector<Flag> flags;
-  for (const experiments::Setting& setting : experiments::Settings()) {
+  for (const Setting& setting : Settings()) {
     if (!keys.empty() && std::ranges::count(keys, setting.key) == 0) continue;
     const std::string initial = setting.key == "name" ? "" : setting.Text({});
     flags.push_back({setting.flag(), setting.value_name, setting.help + (initial.empty() ? "" : " [" + initial + "]"),
@@ -19,7 +19,7 @@ std::vector<Flag> SettingFlags(const std::vector<std::string>& keys) {
 
 std::map<std::string, std::string> GivenSettings(const Arguments& arguments) {
   std::map<std::string, std::string> given;
-  for (const experiments::Setting& setting : experiments::Settings()) {
+  for (const Setting& setting : Settings()) {
     if (const std::optional<std::string> text = arguments.Last(setting.flag())) given[setting.key] = *text;
   }
   return given;

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "comm/job.h"
 #include "tools/cli/command.h"
+#include "trainers/job_options.h"
 #include "trainers/settings/config.h"
 
 namespace lockstep::tools {
@@ -17,9 +17,7 @@ std::vector<Flag> SettingFlags(const std::vector<std::string>& keys = {});
 // The settings among `arguments`, by key.
 std::map<std::string, std::string> GivenSettings(const Arguments& arguments);
 
-inline comm::JobOptions JobOptionsOf(const experiments::Config& config) {
-  return {.interface = config.interface, .timeout = std::chrono::duration<double>(config.timeout)};
-}
+using trainers::JobOptionsOf;
 
 }  // namespace lockstep::tools
 

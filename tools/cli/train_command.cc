@@ -1,7 +1,5 @@
 #include <unistd.h>
 
-#include <atomic>
-#include <csignal>
 #include <cstdlib>
 #include <random>
 
@@ -17,7 +15,6 @@
 #include "tools/cli/launcher/launch_id.h"
 #include "tools/cli/launcher/launcher.h"
 #include "tools/cli/launcher/mpi_session.h"
-#include "tools/cli/launcher/signal_queue.h"
 #include "tools/cli/machine.h"
 #include "tools/cli/setting_flags.h"
 #include "trainers/record/run_folder.h"
@@ -26,30 +23,12 @@
 namespace lockstep::tools {
 namespace {
 
-using experiments::Config;
 using experiments::Launch;
 using experiments::Request;
 using Clock = std::chrono::system_clock;
 
 // When Lockstep's launcher started, in nanoseconds, then a random number. It tells one launch from another.
 constexpr char kLaunchVariable[] = "LOCKSTEP_LAUNCH";
-
-std::atomic<int> stop_signal = 0;
-
-void OnSignal(int signal, siginfo_t* info, void* /*context*/) {
-  // Only a second Ctrl-C from the keyboard ends the process at once. A launcher may pass the first one on.
-  static std::atomic<int> typed = 0;
-  if (info->si_code == SI_KERNEL && ++typed > 1) _exit(128 + signal);
-  stop_signal = signal;
-}
-
-void CatchSignals() {
-  struct sigaction action = {};
-  action.sa_sigaction = OnSignal;
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (const int signal : kStopSignals) sigaction(signal, &action, nullptr);
-  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
-}
 
 int ExitStatusOf(const absl::Status& error) {
   const bool may_pass = absl::IsUnavailable(error) || absl::IsAborted(error) || absl::IsInternal(error) ||
@@ -88,7 +67,7 @@ absl::StatusOr<Request> ToRequest(const Arguments& arguments) {
 
 // The settings as far as this host can know them: only the first has the folder of a run to resume.
 absl::StatusOr<Config> KnownConfig(const Request& request, const Launch& launch, bool first_host) {
-  const bool continues = request.continue_run && launch.nodes == 1 && experiments::IsRunFolder(request.out);
+  const bool continues = request.continue_run && launch.nodes == 1 && trainers::IsRunFolder(request.out);
   if ((request.resume.empty() && !continues) || !first_host) return experiments::NewConfig(request);
   const absl::StatusOr<experiments::RunRecord> run = experiments::ReadRun(continues ? request.out : request.resume);
   absl::StatusOr<Config> config = run.ok() ? experiments::ResumedConfig(*run, request, launch.placed()) : run.status();
@@ -99,8 +78,8 @@ absl::StatusOr<Config> KnownConfig(const Request& request, const Launch& launch,
 // Of the settings that all ranks must share. Without paths, which are each host's own.
 std::string SettingsDigest(const Config& config) {
   Sha256 digest;
-  for (const experiments::Setting& setting : experiments::Settings()) {
-    if (setting.role == experiments::Role::kLocal) continue;
+  for (const Setting& setting : Settings()) {
+    if (setting.role == Role::kLocal) continue;
     digest.Add(std::filesystem::path(setting.Text(config)).filename().string()).Add("\n");
   }
   return digest.Finish().substr(0, 16);
@@ -131,7 +110,7 @@ bool WasRestarted(const Request& request, const Launch& launch, const std::strin
   if (WasRequeued() || (launch.environment && launch.environment->restarts > 0)) return true;
   // A torchrun doesn't count a restart that another node's failure has caused.
   const std::optional<std::filesystem::path> earlier =
-      TorchrunId() ? experiments::RunFolder::FindLaunch(request.out, launch_id) : std::nullopt;
+      TorchrunId() ? trainers::RunFolder::FindLaunch(request.out, launch_id) : std::nullopt;
   const absl::StatusOr<experiments::RunRecord> run = earlier ? experiments::ReadRun(*earlier) : absl::NotFoundError("");
   return run.ok() && run->summary.status != "finished";
 }
@@ -158,9 +137,7 @@ int Work(Request request, const Launch& launch, const Config& config, Clock::tim
   const absl::Status joined = job.ok() ? WarnOfPinning(**job, launch, config) : job.status();
   request.restarted = WasRestarted(request, launch, launch_id);
   const absl::StatusOr<int> signal =
-      joined.ok() ? experiments::RunWorker(**job, {request, launch, SurveyMachine, launch_id, started, CatchSignals,
-                                                   [] { return stop_signal.load(); }})
-                  : joined;
+      joined.ok() ? experiments::RunWorker(**job, {request, launch, SurveyMachine, launch_id, started}) : joined;
   if (signal.ok()) return *signal == 0 ? 0 : 128 + *signal;
   comm::PrintErrorOnce(signal.status());
   return ExitStatusOf(signal.status());

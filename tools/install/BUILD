@@ -30,6 +30,7 @@ OLD_PATHS = [
 LIBRARIES = [
     "//tools/cli:cli",
     "//trainers/library:data_parallel",
+    "//trainers/library:run",
 ]
 
 cc_library(
@@ -45,8 +46,9 @@ cc_binary(
     name = "liblockstep.so",
     additional_linker_inputs = ["exports.lds"],
     linkopts = ["-Wl,--no-undefined,-soname,liblockstep.so,--version-script=$(location exports.lds)"] + [
-        # These two pull the rest out of the archives: Main, and DataParallel::Finish.
+        # These pull the rest out of the archives: Main, DataParallel::Finish and Run::Finish.
         "-Wl,--undefined=_ZN8lockstep4MainEiPPc,--undefined=_ZN8lockstep12DataParallel6FinishEv",
+        "-Wl,--undefined=_ZN8lockstep3Run6FinishEv",
     ],
     linkshared = True,
     deps = LIBRARIES,

@@ -4,6 +4,9 @@
     extern "C++" {
       lockstep::Main*;
       lockstep::DataParallel::*;
+      lockstep::Run::*;
+      lockstep::Step::*;
+      lockstep::StepRange::*;
       lockstep::models::RegisterModel*;
       lockstep::models::Linear*;
       lockstep::models::Convol*;

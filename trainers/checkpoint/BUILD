@@ -17,21 +17,6 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "trainer_state",
-    srcs = ["trainer_state.cc"],
-    hdrs = ["trainer_state.h"],
-    deps = [
-        ":checkpoint",
-        "//base:status",
-        "//comm:job",
-        "//models/io:weights",
-        "//trainers/tasks:trainer",
-        "@deps//:absl",
-        "@torch",
-    ],
-)
-
 cc_test(
     name = "checkpoint_test",
     size = "small",
@@ -40,5 +25,21 @@ cc_test(
         ":checkpoint",
         "//base:testing",
         "@deps//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "state",
+    srcs = ["state.cc"],
+    hdrs = ["state.h"],
+    deps = [
+        ":checkpoint",
+        "//base:status",
+        "//comm:job",
+        "//models/io:weights",
+        "//trainers:engine",
+        "//trainers:group",
+        "@deps//:absl",
+        "@torch",
     ],
 )

@@ -20,6 +20,7 @@ void ForEachField(auto& progress, auto visit) {
   visit("epoch_steps", progress.epoch_steps);
   visit("samples", progress.samples);
   visit("loss_sum", progress.loss_sum);
+  visit("weight_sum", progress.weight_sum);
   visit("seconds", progress.seconds);
   visit("wait_seconds", progress.wait_seconds);
 }
@@ -58,6 +59,7 @@ absl::StatusOr<Checkpoint> ParseCheckpoint(std::string_view file) {
                                                  ".\nResume with the newer Lockstep that wrote it."));
   }
   Checkpoint checkpoint{.tensors = std::move(content.tensors), .run_id = content.metadata[kRunKey]};
+  content.metadata.try_emplace("weight_sum", content.metadata["samples"]);  // Optional in a checkpoint.
   absl::Status status;
   ForEachField(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {
     double value = 0;

@@ -18,7 +18,8 @@ struct Progress {
   // Of the epoch under way:
   int64_t epoch_steps = 0;
   int64_t samples = 0;
-  double loss_sum = 0;  // Over the samples.
+  double loss_sum = 0;    // Of the losses times their weights.
+  double weight_sum = 0;  // The samples, unless a program weighs its losses.
   double seconds = 0;
   double wait_seconds = 0;
 

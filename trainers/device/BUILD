@@ -25,6 +25,7 @@ cc_library(
         ":cuda_calls",
         ":gpus",
         "//base:sha256",
+        "//trainers/settings:config",
         "@deps//:absl",
         "@torch",
     ],

@@ -49,26 +49,38 @@ void UseDevice(c10::Device device) {
   at::globalContext().lazyInitDevice(device.type());
 }
 
-void PrepareProcess(const DeviceOptions& options) {
-  KeepFreedMemory();
-  at::set_num_threads(options.threads);
+Precision PrecisionOf(const Config& config) {
+  using enum Precision;
+  return config.precision == "tf32"   ? kTf32
+         : config.precision == "fp16" ? kFp16
+         : config.precision == "bf16" ? kBf16
+                                      : kFp32;
+}
+
+void PinArithmetic(const Config& config, c10::Device device) {
+  at::set_num_threads(config.threads);
   // LibTorch hands convolutions to oneDNN even where that has no kernels.
   if (!__builtin_cpu_supports("sse4.1")) at::globalContext().setUserEnabledMkldnn(false);
-  if (!options.device.is_cuda()) return;
+  if (!device.is_cuda()) return;
 
   at::Context& context = at::globalContext();
-  context.setAllowTF32CuBLAS(options.precision == Precision::kTf32);
-  context.setAllowTF32CuDNN(options.precision == Precision::kTf32);
-  context.setBenchmarkCuDNN(!options.deterministic);
-  context.setDeterministicCuDNN(options.deterministic);
-  context.setDeterministicAlgorithms(options.deterministic, /*warn_only=*/false);
+  context.setAllowTF32CuBLAS(PrecisionOf(config) == Precision::kTf32);
+  context.setAllowTF32CuDNN(PrecisionOf(config) == Precision::kTf32);
+  context.setBenchmarkCuDNN(!config.deterministic);
+  context.setDeterministicCuDNN(config.deterministic);
+  context.setDeterministicAlgorithms(config.deterministic, /*warn_only=*/false);
   context.setDeterministicFillUninitializedMemory(false);
-  if (options.deterministic) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
+  if (config.deterministic) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", /*overwrite=*/0);
+}
 
-  UseDevice(options.device);
+void PrepareProcess(const Config& config, c10::Device device) {
+  KeepFreedMemory();
+  PinArithmetic(config, device);
+  if (!device.is_cuda()) return;
+  UseDevice(device);
   const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
   // The default stream can't be captured into a graph, and waits for other libraries' streams.
-  cuda.exchangeStream(cuda.getStreamFromGlobalPool(options.device, /*isHighPriority=*/false));
+  cuda.exchangeStream(cuda.getStreamFromGlobalPool(device, /*isHighPriority=*/false));
 }
 
 bool PrefersChannelsLast(c10::Device device, Precision precision) {

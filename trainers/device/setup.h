@@ -7,21 +7,20 @@
 #include <string>
 
 #include "trainers/device/gpus.h"
+#include "trainers/settings/config.h"
 
 // LibTorch's process-wide state.
 namespace lockstep::trainers {
 
 enum class Precision { kFp32, kTf32, kFp16, kBf16 };
 
-struct DeviceOptions {
-  c10::Device device = c10::kCPU;
-  int threads = 1;
-  Precision precision = Precision::kFp32;
-  bool deterministic = true;
-};
+Precision PrecisionOf(const Config& config);
 
-// Call once, on the thread that trains, before it makes any tensor.
-void PrepareProcess(const DeviceOptions& options);
+// Sets all that the same bits take: the threads, and on a GPU the precision and the choice of kernels.
+void PinArithmetic(const Config& config, c10::Device device);
+
+// The same, and what makes the command's steps fast. Call once, on the thread that trains, before it makes any tensor.
+void PrepareProcess(const Config& config, c10::Device device);
 
 // Whether convolutions are faster on channels-last memory. On a GPU they are where they use its tensor cores.
 bool PrefersChannelsLast(c10::Device device, Precision precision);

@@ -5,18 +5,134 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "data_parallel_state",
-    srcs = ["data_parallel_state.cc"],
-    hdrs = ["data_parallel_state.h"],
+    name = "client",
+    srcs = ["client.cc"],
+    hdrs = ["client.h"],
+    deps = [
+        "//base:status",
+        "//base:version",
+        "//comm:plugin_choice",
+        "//data:sampler",
+        "//include:error",
+        "//include:model",
+        "//models:torch_errors",
+        "//trainers:engine",
+        "//trainers:group",
+        "//trainers:job_options",
+        "//trainers/device:setup",
+        "//trainers/settings",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "optimizer_state",
+    srcs = ["optimizer_state.cc"],
+    hdrs = ["optimizer_state.h"],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//comm:job",
+        "//include:model",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "kept_state",
+    srcs = ["kept_state.cc"],
+    hdrs = ["kept_state.h"],
+    deps = [
+        ":client",
+        ":optimizer_state",
+        "//base:status",
+        "//include:model",
+        "//models:torch_errors",
+        "//models/io:weights",
+        "//trainers/checkpoint",
+        "//trainers/checkpoint:state",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "program_folder",
+    srcs = ["program_folder.cc"],
+    hdrs = ["program_folder.h"],
+    deps = [
+        "//base:status",
+        "//trainers/record:recorder",
+        "//trainers/record:run_folder",
+        "//trainers/settings",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "replica_pass",
+    srcs = ["replica_pass.cc"],
+    hdrs = ["replica_pass.h"],
     deps = [
         "//base:status",
         "//comm:job",
-        "//include:model",
-        "//trainers:replica_buffers",
-        "//trainers/sync:collectives",
-        "//trainers/sync:flat_layout",
+        "//trainers:engine",
+        "//trainers:step_log",
         "@deps//:absl",
         "@torch",
+    ],
+)
+
+cc_library(
+    name = "evaluation",
+    srcs = ["evaluation.cc"],
+    hdrs = ["evaluation.h"],
+    deps = [
+        "//base:status",
+        "//comm:job",
+        "//trainers:evaluation_batches",
+        "//trainers:packing",
+        "//trainers/record",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "run_state",
+    srcs = ["run_state.cc"],
+    hdrs = ["run_state.h"],
+    deps = [
+        ":client",
+        ":evaluation",
+        ":kept_state",
+        ":optimizer_state",
+        ":program_folder",
+        ":replica_pass",
+        "//base:sha256",
+        "//base:status",
+        "//base:stop_signals",
+        "//base:text",
+        "//include:run",
+        "//models/io:weights",
+        "//trainers:loop",
+        "//trainers/checkpoint:state",
+        "//trainers/device:setup",
+        "//trainers/settings",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "run",
+    srcs = ["run.cc"],
+    deps = [
+        ":run_state",
+        "//base:status",
+        "//include:run",
     ],
 )
 
@@ -24,18 +140,12 @@ cc_library(
     name = "data_parallel",
     srcs = ["data_parallel.cc"],
     deps = [
-        ":data_parallel_state",
-        "//base:choice",
+        ":client",
+        ":optimizer_state",
         "//base:status",
-        "//base:version",
-        "//comm:job",
-        "//data:sampler",
+        "//base:text",
         "//include:data_parallel",
-        "//models:torch_errors",
         "//trainers:packing",
-        "//trainers/device:setup",
-        "//trainers/sync:gradient_sync",
-        "@deps//:absl",
         "@torch",
     ],
 )

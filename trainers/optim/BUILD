@@ -9,6 +9,9 @@ cc_library(
     name = "schedule",
     srcs = ["schedule.cc"],
     hdrs = ["schedule.h"],
+    deps = [
+        "//trainers/settings:config",
+    ],
 )
 
 cc_library(
@@ -16,8 +19,21 @@ cc_library(
     srcs = ["optimizer.cc"],
     hdrs = ["optimizer.h"],
     deps = [
+        ":update_rule",
         "//include:model",
         "//trainers/sync:flat_layout",
         "@torch",
     ],
+)
+
+cc_library(
+    name = "update_rule",
+    srcs = glob(["rules/*.cc"]),
+    hdrs = ["update_rule.h"],
+    deps = [
+        "//trainers/settings:choices",
+        "//trainers/settings:config",
+        "@torch",
+    ],
+    alwayslink = True,  # keep: nothing refers to a rule but by its name.
 )

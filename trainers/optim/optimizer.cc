@@ -4,8 +4,6 @@
 #include <ATen/ops/_amp_foreach_non_finite_check_and_unscale.h>
 #include <ATen/ops/_amp_update_scale.h>
 #include <ATen/ops/_foreach_norm.h>
-#include <ATen/ops/_fused_adamw.h>
-#include <ATen/ops/_fused_sgd.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -24,20 +22,22 @@ std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
 
 }  // namespace
 
-Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const OptimizerOptions& options)
-    : layout_(layout), gradients_(gradients), options_(options), weights_(layout.Flatten()) {
+bool HasInertia(const Config& config) { return UpdateRuleOf(config).moments(config) > 0 || config.weight_decay != 0; }
+
+Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip)
+    : layout_(layout), gradients_(gradients), config_(config), rule_(UpdateRuleOf(config)), weights_(layout.Flatten()) {
   const auto scalar = [&](at::ScalarType dtype) {
     return at::zeros({}, at::TensorOptions(layout.device()).dtype(dtype));
   };
   learning_rate_ = scalar(at::kFloat);
-  if (options.adamw || options.momentum != 0) first_moment_ = layout.Zeros();
-  if (options.adamw) {
-    second_moment_ = layout.Zeros();
+  if (rule_.moments(config) >= 1) first_moment_ = layout.Zeros();
+  if (rule_.moments(config) >= 2) second_moment_ = layout.Zeros();
+  if (rule_.counts_steps) {
     steps_ = scalar(at::kFloat);
-    if (options.may_skip) skipped_steps_ = at::zeros({layout.size()}, steps_.options());
+    if (may_skip) skipped_steps_ = at::zeros({layout.size()}, steps_.options());
   }
-  if (options.clip_norm > 0) gradient_views_ = layout.Views(gradients);
-  if (options.loss_scaling) {
+  if (config.clip_norm > 0) gradient_views_ = layout.Views(gradients);
+  if (config.precision == "fp16") {
     loss_scale_ = scalar(at::kFloat).fill_(kFirstLossScale);
     steps_since_overflow_ = scalar(at::kInt);
     overflowed_ = scalar(at::kFloat);
@@ -51,18 +51,18 @@ void Optimizer::SetLearningRate(double learning_rate) {
 // Whole tensors' norms in the parameters' order, so that buckets play no part.
 at::Tensor Optimizer::ClippingDivisor() const {
   const at::Tensor norm = at::stack(at::_foreach_norm(gradient_views_, 2)).norm().to(at::kFloat);
-  return norm.add_(1e-6).div_(options_.clip_norm).clamp_min_(1);
+  return norm.add_(1e-6).div_(config_.clip_norm).clamp_min_(1);
 }
 
-std::vector<Optimizer::Parts> Optimizer::Divide(std::span<const uint8_t> unused) const {
-  std::vector<Parts> by_segment(weights_.size());
+std::vector<Update> Optimizer::Divide(std::span<const uint8_t> unused) const {
+  std::vector<Update> by_segment(weights_.size());
   const auto add = [&](int segment, const auto& part_of, const at::Tensor& steps) {
-    Parts& parts = by_segment[segment];
-    parts.weights.push_back(part_of(weights_));
-    parts.gradients.push_back(part_of(gradients_));
-    if (!first_moment_.empty()) parts.first_moments.push_back(part_of(first_moment_));
-    if (!second_moment_.empty()) parts.second_moments.push_back(part_of(second_moment_));
-    parts.steps.push_back(steps);
+    Update& update = by_segment[segment];
+    update.weights.push_back(part_of(weights_));
+    update.gradients.push_back(part_of(gradients_));
+    if (!first_moment_.empty()) update.first_moments.push_back(part_of(first_moment_));
+    if (!second_moment_.empty()) update.second_moments.push_back(part_of(second_moment_));
+    update.steps.push_back(steps);
   };
   if (!skipped_steps_.defined() && std::ranges::count(unused, 1) == 0) {
     for (size_t i = 0; i < weights_.size(); ++i) add(i, [i](const Flat& flat) { return flat[i]; }, steps_);
@@ -74,7 +74,7 @@ std::vector<Optimizer::Parts> Optimizer::Divide(std::span<const uint8_t> unused)
     const Extent& extent = layout_.extent(i);
     add(extent.segment, [&](const Flat& flat) { return extent.Of(flat); }, steps.defined() ? steps[i] : steps);
   }
-  std::erase_if(by_segment, [](const Parts& parts) { return parts.weights.empty(); });
+  std::erase_if(by_segment, [](const Update& update) { return update.weights.empty(); });
   return by_segment;
 }
 
@@ -82,33 +82,25 @@ void Optimizer::CountSkipped(std::span<const uint8_t> unused) {
   for (size_t i = 0; i < unused.size(); ++i) {
     if (!unused[i]) continue;
     const at::Tensor skipped = skipped_steps_[i].add_(1);
-    if (options_.loss_scaling) skipped.sub_(overflowed_);
+    if (loss_scale_.defined()) skipped.sub_(overflowed_);
   }
 }
 
 void Optimizer::Step(std::span<const uint8_t> unused) {
   const at::NoGradGuard no_grad;
-  if (options_.loss_scaling)
+  if (loss_scale_.defined())
     at::_amp_foreach_non_finite_check_and_unscale_(gradients_, overflowed_.zero_(), loss_scale_.reciprocal());
-  const std::optional<at::Tensor> divisor = options_.clip_norm > 0 ? std::optional(ClippingDivisor()) : std::nullopt;
-  if (options_.adamw) steps_.add_(1);
-  for (const Parts& parts : Divide(unused)) {
-    if (options_.adamw) {
-      at::_fused_adamw_(parts.weights, parts.gradients, parts.first_moments, parts.second_moments, {}, parts.steps,
-                        learning_rate_, options_.beta1, options_.beta2, options_.weight_decay, options_.epsilon,
-                        /*amsgrad=*/false,
-                        /*maximize=*/false, divisor, IfDefined(overflowed_));
-    } else {
-      // Momentum that starts at zero makes the first step like any other.
-      at::_fused_sgd_(parts.weights, parts.gradients, parts.first_moments, options_.weight_decay, options_.momentum,
-                      learning_rate_,
-                      /*dampening=*/0, options_.nesterov, /*maximize=*/false, /*is_first_step=*/false, divisor,
-                      IfDefined(overflowed_));
-    }
+  const std::optional<at::Tensor> divisor = config_.clip_norm > 0 ? std::optional(ClippingDivisor()) : std::nullopt;
+  if (rule_.counts_steps) steps_.add_(1);
+  for (Update& update : Divide(unused)) {
+    update.learning_rate = learning_rate_;
+    update.divisor = divisor;
+    update.overflowed = IfDefined(overflowed_);
+    rule_.apply(update, config_);
   }
   if (skipped_steps_.defined()) CountSkipped(unused);
-  if (!options_.loss_scaling) return;
-  if (options_.adamw) steps_.sub_(overflowed_);
+  if (!loss_scale_.defined()) return;
+  if (rule_.counts_steps) steps_.sub_(overflowed_);
   at::_amp_update_scale_(loss_scale_, steps_since_overflow_, overflowed_, kScaleGrowth, kScaleBackoff,
                          kStepsBeforeGrowth);
 }

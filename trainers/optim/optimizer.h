@@ -7,33 +7,21 @@
 #include <vector>
 
 #include "lockstep/model.h"
+#include "trainers/optim/update_rule.h"
 #include "trainers/sync/flat_layout.h"
 
 namespace lockstep::trainers {
 
-struct OptimizerOptions {
-  bool adamw = false;  // Else SGD.
-  double momentum = 0;
-  bool nesterov = false;
-  double weight_decay = 0;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double clip_norm = 0;  // 0 for no clipping.
-  bool loss_scaling = false;
-  // Whether a step may leave parameters unused. Finding them out takes a message in each step.
-  bool may_skip = false;
+// Whether a parameter whose gradient is zero can change.
+bool HasInertia(const Config& config);
 
-  // Whether a parameter whose gradient is zero can change.
-  bool has_inertia() const { return adamw || momentum != 0 || weight_decay != 0; }
-};
-
-// PyTorch's SGD or AdamW, with clipping and loss scaling, as one pass over flat tensors. All its state is on the
-// device, and no call waits for that.
+// The update rule that the settings name, with clipping and loss scaling, as one pass over flat tensors. All its state
+// is on the device, and no call waits for that.
 class Optimizer {
  public:
-  // Moves the parameters into flat memory. `layout` and `gradients` outlive it.
-  Optimizer(const FlatLayout& layout, const Flat& gradients, const OptimizerOptions& options);
+  // Moves the parameters into flat memory. `layout` and `gradients` outlive it. `may_skip` says whether a step may
+  // leave parameters unused.
+  Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip = false);
 
   void SetLearningRate(double learning_rate);
   // With loss scaling, gradients that overflowed change nothing but the scale. Ranks agree on that with no message,
@@ -49,19 +37,16 @@ class Optimizer {
   std::vector<models::NamedTensor> NamedState() const;
 
  private:
-  // Flat tensors of one dtype, or parameters' parts of them, and how many steps each has taken.
-  struct Parts {
-    std::vector<at::Tensor> weights, gradients, first_moments, second_moments, steps;
-  };
-
-  std::vector<Parts> Divide(std::span<const uint8_t> unused) const;
+  // An update for each dtype, of flat tensors or of parameters' parts of them.
+  std::vector<Update> Divide(std::span<const uint8_t> unused) const;
   void CountSkipped(std::span<const uint8_t> unused);
   at::Tensor ClippingDivisor() const;
   std::vector<models::NamedTensor> Counters() const;
 
   const FlatLayout& layout_;
   const Flat& gradients_;
-  OptimizerOptions options_;
+  Config config_;
+  const UpdateRule& rule_;
   Flat weights_, first_moment_, second_moment_;
   std::vector<at::Tensor> gradient_views_;
   double learning_rate_value_ = 0;

@@ -20,15 +20,21 @@ std::vector<BatchRange> EpochPlan::BatchesOf(int64_t step) const {
   return batches;
 }
 
-double Schedule::LearningRateAt(int64_t step, int64_t steps_per_epoch) const {
-  const int64_t warmup = std::llround(warmup_epochs * steps_per_epoch);
-  double result = learning_rate * scale;
-  if (step < warmup) result = std::lerp(scale > 1 ? learning_rate : 0, result, (step + 1.0) / warmup);
-  if (decay == Decay::kStep) {
-    const int64_t stairs = step / steps_per_epoch / decay_every;
-    result *= std::pow(decay_factor, stairs);
-  } else if (decay == Decay::kCosine && step >= warmup) {
-    result *= (1 + std::cos(std::numbers::pi * (step - warmup) / (epochs * steps_per_epoch - warmup))) / 2;
+EpochPlan PlanOf(const Config& config, int64_t samples) {
+  return {(samples + config.replicas - 1) / config.replicas, config.batch_size, config.accumulate,
+          config.steps_per_epoch};
+}
+
+double LearningRateAt(const Config& config, int64_t step, int64_t steps_per_epoch) {
+  const int64_t warmup = std::llround(config.warmup_epochs * steps_per_epoch);
+  const int64_t scale = config.scale_lr ? config.replicas : 1;
+  double result = config.lr * scale;
+  if (step < warmup) result = std::lerp(scale > 1 ? config.lr : 0, result, (step + 1.0) / warmup);
+  if (config.schedule == "step") {
+    const int64_t stairs = step / steps_per_epoch / config.decay_every;
+    result *= std::pow(config.decay_factor, stairs);
+  } else if (config.schedule == "cosine" && step >= warmup) {
+    result *= (1 + std::cos(std::numbers::pi * (step - warmup) / (config.epochs * steps_per_epoch - warmup))) / 2;
   }
   return result;
 }

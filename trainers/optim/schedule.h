@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "trainers/settings/config.h"
+
 // What each step trains on, and at which learning rate.
 namespace lockstep::trainers {
 
@@ -26,21 +28,15 @@ struct EpochPlan {
   std::vector<BatchRange> BatchesOf(int64_t step) const;
 };
 
-struct Schedule {
-  enum class Decay { kConstant, kStep, kCosine };
+// For a data set of `samples`.
+EpochPlan PlanOf(const Config& config, int64_t samples);
 
-  double learning_rate = 0.01;
-  int scale = 1;  // Multiplies the learning rate.
-  double warmup_epochs = 0;
-  Decay decay = Decay::kConstant;
-  int64_t decay_every = 30;  // Epochs.
-  double decay_factor = 0.1;
-  int64_t epochs = 1;
+// What an epoch's order is drawn from.
+inline uint64_t OrderSeed(const Config& config, int64_t epoch) { return config.seed + (config.reshuffle ? epoch : 0); }
 
-  // `step` counts from 0, through all epochs. Warm-up starts from the unscaled learning rate if it is scaled, else from
-  // 0.
-  double LearningRateAt(int64_t step, int64_t steps_per_epoch) const;
-};
+// `step` counts from 0, through all epochs. Warm-up starts from the unscaled learning rate if that is scaled, else from
+// 0.
+double LearningRateAt(const Config& config, int64_t step, int64_t steps_per_epoch);
 
 }  // namespace lockstep::trainers
 

@@ -13,8 +13,6 @@ cc_library(
         "//base:files",
         "//base:status",
         "//base:text",
-        "//experiments/config:config_file",
-        "//trainers/settings:config",
         "@deps//:absl",
         "@deps//:json",
     ],
@@ -29,9 +27,10 @@ cc_library(
         "//base:files",
         "//base:status",
         "//base:text",
-        "//experiments/config:config_file",
         "//trainers/checkpoint",
         "//trainers/record/tensorboard:event_writer",
+        "//trainers/settings",
+        "//trainers/settings:config",
         "@deps//:absl",
     ],
 )
@@ -49,10 +48,15 @@ cc_library(
 
 cc_library(
     name = "recorder",
+    srcs = ["recorder.cc"],
     hdrs = ["recorder.h"],
     deps = [
         ":progress_display",
         ":run_folder",
-        "//trainers:loop",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "@deps//:absl",
     ],
 )

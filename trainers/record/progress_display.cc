@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 std::string ClockText(int64_t seconds) {
@@ -38,7 +38,7 @@ void Write(std::string_view text) {
 ProgressDisplay::ProgressDisplay(int64_t epochs, int64_t steps_per_epoch, int64_t steps_done)
     : epochs_(epochs), steps_per_epoch_(steps_per_epoch), first_step_(steps_done), terminal_(IsTerminal()) {}
 
-void ProgressDisplay::ShowSteps(const trainers::Progress& progress) {
+void ProgressDisplay::ShowSteps(const Progress& progress) {
   const Clock::time_point now = Clock::now();
   if (!terminal_ && now - shown_ < std::chrono::seconds(30)) return;
   shown_ = now;
@@ -47,7 +47,7 @@ void ProgressDisplay::ShowSteps(const trainers::Progress& progress) {
                       (progress.steps_done - first_step_);
   std::string line =
       absl::StrFormat("epoch %d/%d  step %d/%d  loss %.4f  %.0f samples/s  %s left", progress.epochs_done + 1, epochs_,
-                      progress.epoch_steps, steps_per_epoch_, progress.loss_sum / progress.samples,
+                      progress.epoch_steps, steps_per_epoch_, progress.loss_sum / progress.weight_sum,
                       progress.samples / progress.seconds, ClockText(left));
   if (!terminal_) return Write(line + "\n");
   const int columns = TerminalColumns();
@@ -61,8 +61,9 @@ void ProgressDisplay::ShowSteps(const trainers::Progress& progress) {
 void ProgressDisplay::ShowEpoch(const EpochRecord& epoch) {
   Clear();
   shown_ = Clock::now();
-  const std::string test =
-      epoch.test_accuracy ? absl::StrFormat("  test accuracy %.2f%%", 100 * *epoch.test_accuracy) : "";
+  const std::string test = epoch.test_accuracy ? absl::StrFormat("  test accuracy %.2f%%", 100 * *epoch.test_accuracy)
+                           : epoch.test_loss   ? absl::StrFormat("  test loss %.6f", *epoch.test_loss)
+                                               : "";
   Write(absl::StrFormat("epoch %d/%d  loss %.6f%s  %.0f samples/s  %.2f s\n", epoch.epoch, epochs_, epoch.loss, test,
                         epoch.samples_per_second, epoch.seconds));
 }
@@ -71,4 +72,4 @@ void ProgressDisplay::Clear() const {
   if (terminal_) Write("\r\033[K");
 }
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers

@@ -7,14 +7,14 @@
 #include "trainers/checkpoint/checkpoint.h"
 #include "trainers/record/record.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 
 // A line on stdout for each epoch, and below them a bar on a terminal, or else a line every half minute.
 class ProgressDisplay {
  public:
   ProgressDisplay(int64_t epochs, int64_t steps_per_epoch, int64_t steps_done);
 
-  void ShowSteps(const trainers::Progress& progress);
+  void ShowSteps(const Progress& progress);
   void ShowEpoch(const EpochRecord& epoch);
   // Wipes the bar.
   void Clear() const;
@@ -27,6 +27,6 @@ class ProgressDisplay {
   Clock::time_point start_ = Clock::now(), shown_ = start_;
 };
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers
 
 #endif  // TRAINERS_RECORD_PROGRESS_DISPLAY_H_

@@ -1,5 +1,6 @@
 #include "trainers/record/record.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -10,9 +11,8 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "experiments/config/config_file.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 namespace fs = std::filesystem;
@@ -40,6 +40,8 @@ void ForEachField(auto& summary, auto visit) {
   visit("class_names", summary.class_names);
   visit("channel_means", summary.channel_means);
   visit("channel_deviations", summary.channel_deviations);
+  visit("program", summary.program);
+  visit("settings", summary.settings);
 }
 
 absl::Status ForEachLine(const fs::path& path, absl::FunctionRef<void(const Json&)> take) {
@@ -82,20 +84,21 @@ bool IsRunFolder(const fs::path& folder) {
   return fs::exists(folder / kSummaryFile, ignored);
 }
 
-absl::StatusOr<RunRecord> ReadRun(const fs::path& folder) {
+absl::StatusOr<Summary> ReadSummary(const fs::path& folder) {
   if (!IsRunFolder(folder)) {
     std::error_code ignored;
     return absl::NotFoundError(absl::StrCat(
         folder.string(),
         " is not a run folder: ", fs::exists(folder, ignored) ? "it has no summary.json." : "it does not exist."));
   }
-  RunRecord run{.folder = folder};
-  ASSIGN_OR_RETURN(const std::string summary, ReadFile(folder / kSummaryFile));
-  ASSIGN_OR_RETURN(run.summary, ParseSummary(summary, folder / kSummaryFile));
-  ASSIGN_OR_RETURN(run.config, ReadConfig(folder / kConfigFile));
-  RETURN_IF_ERROR(
-      ForEachLine(folder / kMetricsFile, [&run](const Json& line) { run.epochs.push_back(ToEpoch(line)); }));
-  return run;
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(folder / kSummaryFile));
+  return ParseSummary(text, folder / kSummaryFile);
+}
+
+absl::StatusOr<std::vector<EpochRecord>> ReadEpochs(const fs::path& folder) {
+  std::vector<EpochRecord> epochs;
+  RETURN_IF_ERROR(ForEachLine(folder / kMetricsFile, [&](const Json& line) { epochs.push_back(ToEpoch(line)); }));
+  return epochs;
 }
 
 absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const fs::path& folder) {
@@ -139,6 +142,7 @@ std::string StorableName(const std::string& name) {
 std::string SummaryJson(const Summary& summary) {
   Json json = {{"format_version", kRunFormatVersion}};
   ForEachField(summary, [&json](const char* key, const auto& field) { json[key] = field; });
+  if (!summary.figures.empty()) json["figures"] = summary.figures;
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
@@ -152,11 +156,27 @@ std::string EpochLine(const EpochRecord& epoch) {
                {"lr", epoch.lr}};
   if (epoch.test_loss) json["test_loss"] = *epoch.test_loss;
   if (epoch.test_accuracy) json["test_accuracy"] = *epoch.test_accuracy;
+  for (const auto& [name, value] : epoch.figures) json[name] = value;
   return json.dump() + "\n";
 }
 
-std::string StepLine(int64_t step, double loss) {
-  return absl::StrCat("{\"step\":", step, ",\"loss\":", std::isfinite(loss) ? ExactText(loss) : "null", "}\n");
+std::string StepLine(int64_t number, const StepRecord& step) {
+  std::string line =
+      absl::StrCat("{\"step\":", number, ",\"loss\":", std::isfinite(step.loss) ? ExactText(step.loss) : "null");
+  for (const auto& [name, value] : step.figures)
+    absl::StrAppend(&line, ",", Json(name).dump(), ":", Json(value).dump());
+  return line + "}\n";
 }
 
-}  // namespace lockstep::experiments
+absl::Status CheckFigure(const std::string& name, double value) {
+  static const Json own_keys = Json::parse(EpochLine({}));
+  if (name.empty() || StorableName(name) != name || std::ranges::any_of(name, absl::ascii_iscntrl))
+    return Invalid("a figure needs a name in printable UTF-8, not '", absl::CEscape(name), "'.");
+  if (name == "step" || own_keys.contains(name))
+    return Invalid("the run logs '", name, "' itself.\nGive your figure another name.");
+  if (name == "test_accuracy" && (value < 0 || value > 1))
+    return Invalid("test_accuracy is a share from 0 to 1, not ", value, ".");
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::trainers

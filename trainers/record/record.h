@@ -10,10 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "trainers/settings/config.h"
 
 // What a run folder's text files hold, and how they are written and read.
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 
 inline constexpr int kRunFormatVersion = 1;
 inline constexpr char kConfigFile[] = "config.toml";
@@ -22,6 +21,17 @@ inline constexpr char kMetricsFile[] = "metrics.jsonl";
 inline constexpr char kStepsFile[] = "steps.jsonl";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kCheckpointFolder[] = "checkpoints";
+
+// Numbers that a run logs besides its loss, by name.
+using Figures = std::map<std::string, double>;
+
+// Fails if a figure would take the place of what the logs hold anyway, or could not be read back as it is meant.
+absl::Status CheckFigure(const std::string& name, double value);
+
+struct StepRecord {
+  double loss = 0;
+  Figures figures;
+};
 
 struct EpochRecord {
   int64_t epoch = 0;  // From 1.
@@ -33,6 +43,7 @@ struct EpochRecord {
   double lr = 0;  // Of the epoch's last step.
   std::optional<double> test_loss;
   std::optional<double> test_accuracy;
+  Figures figures;  // Any others. They are not read back.
 };
 
 struct Summary {
@@ -62,19 +73,18 @@ struct Summary {
   // What images are normalized by. Empty if they are not.
   std::vector<float> channel_means;
   std::vector<float> channel_deviations;
-};
 
-struct RunRecord {
-  std::filesystem::path folder;
-  Config config;
-  Summary summary;
-  std::vector<EpochRecord> epochs;
+  // Only a program with its own loop has these.
+  std::string program;
+  std::map<std::string, std::string> settings;  // Those of any run, the optimizer's and the program's own.
+  Figures figures;                              // Logged outside any step. They are not read back.
 };
 
 bool IsRunFolder(const std::filesystem::path& folder);
 
+absl::StatusOr<Summary> ReadSummary(const std::filesystem::path& folder);
 // A last line that a crash cut short is left out, and a log that is gone counts as empty.
-absl::StatusOr<RunRecord> ReadRun(const std::filesystem::path& folder);
+absl::StatusOr<std::vector<EpochRecord>> ReadEpochs(const std::filesystem::path& folder);
 absl::StatusOr<std::vector<double>> ReadStepLosses(const std::filesystem::path& folder);
 // By step. A log that was cut short before a resume has a gap.
 absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const std::filesystem::path& folder);
@@ -86,8 +96,8 @@ std::string StorableName(const std::string& name);
 
 std::string SummaryJson(const Summary& summary);
 std::string EpochLine(const EpochRecord& epoch);
-std::string StepLine(int64_t step, double loss);
+std::string StepLine(int64_t number, const StepRecord& step);
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers
 
 #endif  // TRAINERS_RECORD_RECORD_H_

@@ -2,51 +2,50 @@
 #define TRAINERS_RECORD_RECORDER_H_
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 
-#include "trainers/loop.h"
+#include "absl/status/status.h"
 #include "trainers/record/progress_display.h"
 #include "trainers/record/run_folder.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 
-// Writes what the loop reports to the run folder and the terminal.
-class Recorder final : public trainers::Observer {
+// Takes over into `now` what stays with a run, and warns of a change in what the same bits take.
+void CarryOver(const Summary& earlier, Summary& now);
+
+std::string NewRunId();
+
+// Writes a run's life to its folder and the terminal, from its start to its end. Only rank 0 has one.
+class Recorder {
  public:
-  // `folder` is null on the ranks that hear nothing.
-  Recorder(RunFolder* folder, ProgressDisplay display) : folder_(folder), display_(display) {}
-  ~Recorder() override {
-    if (folder_ != nullptr) display_.Clear();
-  }
+  Recorder(std::unique_ptr<RunFolder> folder, Summary summary, bool quiet = false)
+      : folder_(std::move(folder)), summary_(std::move(summary)), quiet_(quiet) {}
 
-  absl::Status OnSteps(const trainers::Progress& progress, std::span<const double> losses) override {
-    display_.ShowSteps(progress);
-    return folder_->AddSteps(progress.steps_done, losses);
-  }
+  absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed);
+  // The steps up to `progress`, a few times a second.
+  absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps);
+  // `progress` holds the finished epoch's sums, and does not yet count it as done.
+  absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures);
+  absl::Status AddCheckpoint(const Progress& progress, std::string_view file);
 
-  absl::Status OnEpoch(const trainers::Progress& progress, double learning_rate,
-                       const std::optional<trainers::Score>& score) override {
-    EpochRecord epoch{.epoch = progress.epochs_done + 1,
-                      .steps = progress.epoch_steps,
-                      .loss = progress.loss_sum / progress.samples,
-                      .seconds = progress.seconds,
-                      .wait_seconds = progress.wait_seconds,
-                      .samples_per_second = progress.samples / progress.seconds,
-                      .lr = learning_rate};
-    if (score) epoch.test_loss = score->loss, epoch.test_accuracy = score->accuracy;
-    display_.ShowEpoch(epoch);
-    return folder_->AddEpoch(epoch, progress.steps_done);
-  }
+  // The three ends of a run. `weights` is the file of final weights.
+  absl::Status Finish(const std::string& weights, const Figures& figures = {});
+  absl::Status Interrupt();
+  void Fail(const absl::Status& error);
 
-  absl::Status OnCheckpoint(const trainers::Progress& progress, std::string_view file) override {
-    return folder_->AddCheckpoint(progress.steps_done, file);
-  }
+  const Summary& summary() const { return summary_; }
 
  private:
-  RunFolder* folder_;
-  ProgressDisplay display_;
+  absl::Status Update(Summary summary, const std::string& message);
+
+  std::unique_ptr<RunFolder> folder_;
+  Summary summary_;
+  bool quiet_;
+  std::optional<ProgressDisplay> display_;
 };
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers
 
 #endif  // TRAINERS_RECORD_RECORDER_H_

@@ -14,9 +14,9 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "experiments/config/config_file.h"
+#include "trainers/settings/settings.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 namespace fs = std::filesystem;
@@ -62,7 +62,7 @@ absl::Status RefuseIfUsed(const fs::path& out) {
   if (entries.empty() || (std::ranges::count(entries, out / kLockFile) > 0 && Checkpoints(out).empty()))
     return absl::OkStatus();
   return absl::AlreadyExistsError(
-      absl::StrCat(out.string(), " is not empty, and a run overwrites nothing.\nChoose another --out."));
+      absl::StrCat(out.string(), " is not empty, and a run overwrites nothing.\nChoose another folder."));
 }
 
 // Cuts a log back to the line of step or epoch number `last`, which each line starts with.
@@ -124,7 +124,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Lock(const fs::path& path)
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const fs::path& out, const std::string& name) {
   const auto with_advice = [](const absl::Status& status) {
     return absl::InvalidArgumentError(
-        absl::StrCat(status.message(), "\nName a folder that you can write to with --out."));
+        absl::StrCat(status.message(), "\nName a folder that you can write to, with --out or the option `out`."));
   };
   const absl::StatusOr<fs::path> path = out.empty() ? MakeDefaultFolder(name) : out;
   if (!path.ok()) return with_advice(path.status());
@@ -137,7 +137,7 @@ absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Create(const fs::path& out
 }
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Open(const fs::path& path) {
-  if (!IsRunFolder(path)) return ReadRun(path).status();
+  if (!IsRunFolder(path)) return ReadSummary(path).status();
   return Lock(path);
 }
 
@@ -146,7 +146,7 @@ std::optional<fs::path> RunFolder::FindLaunch(const fs::path& out, const std::st
   std::map<fs::file_time_type, fs::path> by_time;
   std::error_code ignored;
   for (const fs::path& path : out.empty() ? Entries(kDefaultParent) : std::vector{out}) {
-    if (const absl::StatusOr<RunRecord> run = ReadRun(path); run.ok() && run->summary.launch == launch)
+    if (const absl::StatusOr<Summary> run = ReadSummary(path); run.ok() && run->launch == launch)
       by_time[fs::last_write_time(path / kConfigFile, ignored)] = path;
   }
   return by_time.empty() ? std::nullopt : std::optional(by_time.rbegin()->second);
@@ -157,7 +157,7 @@ RunFolder::~RunFolder() { close(lock_); }
 absl::StatusOr<std::string> RunFolder::ReadCheckpoint(const std::string& run_id) {
   for (std::vector<fs::path> files = Checkpoints(path_); !files.empty(); files.pop_back()) {
     ASSIGN_OR_RETURN(std::string bytes, ReadFile(files.back()));
-    const absl::StatusOr<trainers::Checkpoint> checkpoint = trainers::ParseCheckpoint(bytes);
+    const absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
     if (checkpoint.ok() && checkpoint->run_id != run_id) {
       return Invalid(files.back().string(), " is a checkpoint of another run.\nMove it out of ",
                      (path_ / kCheckpointFolder).string(), ".");
@@ -175,7 +175,7 @@ absl::StatusOr<std::string> RunFolder::ReadCheckpoint(const std::string& run_id)
   return "";
 }
 
-absl::Status RunFolder::Begin(const Config& config, const Summary& summary, const trainers::Progress& progress) {
+absl::Status RunFolder::Begin(const Config& config, const Summary& summary, const Progress& progress) {
   keep_checkpoints_ = config.keep_checkpoints;
   RETURN_IF_ERROR(MakeFolders(path_ / kCheckpointFolder));
   std::error_code ignored;
@@ -188,18 +188,21 @@ absl::Status RunFolder::Begin(const Config& config, const Summary& summary, cons
   if (progress.steps_done == 0) RETURN_IF_ERROR(SetLogsAside(path_));
   RETURN_IF_ERROR(CutBack(path_ / kStepsFile, "steps", progress.steps_done));
   RETURN_IF_ERROR(CutBack(path_ / kMetricsFile, "epochs", progress.epochs_done));
-  RETURN_IF_ERROR(WriteFileAtomically(path_ / kConfigFile, ToToml(config)));
+  RETURN_IF_ERROR(WriteFileAtomically(
+      path_ / kConfigFile,
+      summary.program.empty() ? ToToml(config) : "own_program = true\n\n" + ToToml(config, Scope::kAnyRun)));
   RETURN_IF_ERROR(WriteSummary(summary));
   ASSIGN_OR_RETURN(events_, EventWriter::Open(path_, progress.steps_done + 1));
   return absl::OkStatus();
 }
 
-absl::Status RunFolder::AddSteps(int64_t last_step, std::span<const double> losses) {
+absl::Status RunFolder::AddSteps(int64_t last_step, std::span<const StepRecord> steps) {
   std::string lines;
-  int64_t step = last_step - std::ssize(losses);
-  for (const double loss : losses) {
-    lines += StepLine(++step, loss);
-    events_->AddScalar("train/step_loss", step, loss);
+  int64_t number = last_step - std::ssize(steps);
+  for (const StepRecord& step : steps) {
+    lines += StepLine(++number, step);
+    events_->AddScalar("train/step_loss", number, step.loss);
+    for (const auto& [name, value] : step.figures) events_->AddScalar(name, number, value);
   }
   RETURN_IF_ERROR(AppendToFile(path_ / kStepsFile, lines));
   return events_->Flush();
@@ -229,4 +232,4 @@ absl::Status RunFolder::WriteSummary(const Summary& summary) {
   return WriteFileAtomically(path_ / kSummaryFile, SummaryJson(summary));
 }
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers

@@ -11,8 +11,9 @@
 #include "trainers/checkpoint/checkpoint.h"
 #include "trainers/record/record.h"
 #include "trainers/record/tensorboard/event_writer.h"
+#include "trainers/settings/config.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 
 // The one writer of a run folder. It holds a lock on the folder while it lives.
 class RunFolder {
@@ -32,8 +33,8 @@ class RunFolder {
 
   // Starts writing at `progress`. Whatever the logs hold beyond it goes, since it will be computed again.
   // Warns of what they lack before it.
-  absl::Status Begin(const Config& config, const Summary& summary, const trainers::Progress& progress);
-  absl::Status AddSteps(int64_t last_step, std::span<const double> losses);
+  absl::Status Begin(const Config& config, const Summary& summary, const Progress& progress);
+  absl::Status AddSteps(int64_t last_step, std::span<const StepRecord> steps);
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
   // Syncs the logs first, so that they are never behind a checkpoint.
   absl::Status AddCheckpoint(int64_t step, std::string_view file);
@@ -50,6 +51,6 @@ class RunFolder {
   std::optional<EventWriter> events_;
 };
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers
 
 #endif  // TRAINERS_RECORD_RUN_FOLDER_H_

@@ -8,6 +8,7 @@ package(default_visibility = [
 cc_library(
     name = "config",
     hdrs = ["config.h"],
+    textual_hdrs = ["table.inc"],
 )
 
 cc_library(
@@ -21,4 +22,9 @@ cc_library(
         "//base:text",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "choices",
+    hdrs = ["choices.h"],
 )

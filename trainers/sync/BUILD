@@ -107,10 +107,7 @@ cc_library(
 
 cc_library(
     name = "strategy",
-    srcs = [
-        "ddp.cc",
-        "horovod.cc",
-    ],
+    srcs = glob(["strategies/*.cc"]),
     hdrs = ["strategy.h"],
     deps = [
         ":collectives",
@@ -121,9 +118,12 @@ cc_library(
         "//base:status",
         "//trainers:timeline",
         "//trainers/device:side_stream",
+        "//trainers/settings:choices",
+        "//trainers/settings:config",
         "@deps//:absl",
         "@torch",
     ],
+    alwayslink = True,  # keep: nothing refers to a strategy but by its name.
 )
 
 cc_test(
@@ -133,6 +133,7 @@ cc_test(
         ":gradient_sync",
         "//base:testing",
         "//comm/testing:ranks",
+        "//include:kernels",
         "//models/kernels",
         "@deps//:gtest_main",
         "@torch",

@@ -83,7 +83,7 @@ at::Tensor Accumulator::Lend(int i) {
 
 void Accumulator::Receive(int i) {
   TORCH_CHECK(running_, layout_.name(i), " got a gradient from a plain backward(), which no other rank would see.\n",
-              "Call DataParallel's Backward or Accumulate in its place.");
+              "Call Lockstep's Backward or Accumulate in its place.");
   TORCH_CHECK(stages_[i] != Stage::kFinal, layout_.name(i),
               " got a second gradient in one backward pass, after its first was sent.");
   at::Tensor gradient = std::exchange(layout_.parameter(i).mutable_grad(), {});

@@ -3,7 +3,6 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <chrono>
 #include <memory>
 #include <vector>
 
@@ -13,50 +12,24 @@
 
 namespace lockstep::trainers {
 
-struct SyncOptions {
-  int replicas = 1;
-  bool horovod = false;  // Else ddp.
-  bool ordered = true;   // Else native.
-  bool compress = false;
-  int64_t bucket_bytes = 25 << 20;
-  int64_t fusion_bytes = 128 << 20;
-  std::chrono::duration<double> cycle = std::chrono::milliseconds(1);
-  // Off where backward makes collectives of its own, which gradients must not get in between.
-  bool overlap = true;
-};
-
-// From a run's settings or the library's options, which name these alike.
-SyncOptions SyncOptionsOf(const auto& settings, int replicas) {
-  return {.replicas = replicas,
-          .horovod = settings.strategy == "horovod",
-          .ordered = settings.reduction == "ordered",
-          .compress = settings.compression == "fp16",
-          .bucket_bytes = static_cast<int64_t>(settings.bucket_mb * (1 << 20)),
-          .fusion_bytes = static_cast<int64_t>(settings.fusion_threshold_mb * (1 << 20)),
-          .cycle = std::chrono::duration<double, std::milli>(settings.cycle_time_ms)};
-}
-
 // Averages gradients over all replicas of all processes. A step is Backward for each batch of each of this process's
 // replicas in turn, then Finish.
 class GradientSync {
  public:
-  // The arguments outlive it. `timeline` may be null.
-  GradientSync(const FlatLayout& layout, Collectives& collectives, const SyncOptions& options, Timeline* timeline);
+  // `layout` and `collectives` outlive it. `timeline` may be null.
+  GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline);
 
   // `weight` scales the gradient, and may be undefined. The last replica's gradients leave as they become ready.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
   // Afterwards the current stream may use mean().
   absl::Status Finish();
-  // After Finish, on all ranks: flags the parameters that no replica used. Their mean is zeros, but no gradient.
-  absl::StatusOr<std::vector<uint8_t>> FindUnused();
 
   const Flat& mean() const { return accumulator_.mean(); }
+  // Whether any of this process's replicas used the parameter in the last step.
   bool used(int parameter) const { return accumulator_.used(parameter); }
 
  private:
-  const FlatLayout& layout_;
-  Collectives& collectives_;
-  bool overlap_;
+  bool overlap_;  // Off where backward makes collectives of its own, which gradients must not get in between.
   bool in_step_ = false;
   std::vector<int> held_;
   SideStream stream_;

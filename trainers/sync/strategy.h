@@ -1,13 +1,14 @@
 #ifndef TRAINERS_SYNC_STRATEGY_H_
 #define TRAINERS_SYNC_STRATEGY_H_
 
-#include <chrono>
 #include <memory>
 #include <span>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "trainers/device/side_stream.h"
+#include "trainers/settings/choices.h"
+#include "trainers/settings/config.h"
 #include "trainers/sync/collectives.h"
 #include "trainers/sync/flat_layout.h"
 #include "trainers/sync/reduction.h"
@@ -43,12 +44,19 @@ class Strategy {
   virtual absl::Status Finish() = 0;
 };
 
-// Fixed buckets, each sent in its turn once it is full.
-std::unique_ptr<Strategy> NewDdp(const SyncContext& context, int64_t bucket_bytes);
+// A value of the setting `strategy`. Each file in strategies/ adds one to Choices<StrategyKind>.
+struct StrategyKind {
+  std::unique_ptr<Strategy> (*make)(const SyncContext& context, const Config& config);
+  // How many bytes of gradients a GPU takes in at once.
+  int64_t (*intake_bytes)(const Config& config);
+  bool shares_buffers = false;        // Whether all replicas get replica 0's after each step.
+  bool divides_first = false;         // Under the native reduction, before the sum.
+  bool broadcasts_optimizer = false;  // At the start.
+};
 
-// Every cycle, sends what all ranks have ready.
-std::unique_ptr<Strategy> NewHorovod(const SyncContext& context, int64_t fusion_bytes,
-                                     std::chrono::duration<double> cycle);
+inline const StrategyKind& StrategyOf(const Config& config) { return Choices<StrategyKind>::Get(config.strategy); }
+
+inline int64_t BytesOfMib(double mib) { return static_cast<int64_t>(mib * (1 << 20)); }
 
 }  // namespace lockstep::trainers
 

@@ -81,9 +81,9 @@ struct Toy {
 };
 
 // Runs two steps and checks every rank's means: for their bits if the reduction is ordered.
-void ExpectMeans(int processes, const SyncOptions& options, bool staged,
-                 comm::TestMemory memory = comm::TestMemory::kHost) {
+void ExpectMeans(int processes, const Config& options, bool staged, comm::TestMemory memory = comm::TestMemory::kHost) {
   const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
+    const bool compress = options.compression == "fp16", ordered = options.reduction == "ordered";
     const Toy toy;
     const FlatLayout layout(toy.parameters);
     Collectives collectives(communicator, at::kCPU, staged);
@@ -96,9 +96,8 @@ void ExpectMeans(int processes, const SyncOptions& options, bool staged,
       RETURN_IF_ERROR(sync.Finish());
       for (int i = 0; i < layout.size(); ++i) {
         const at::Tensor got = layout.View(sync.mean(), i);
-        const at::Tensor want =
-            toy.Sum(i, 0, options.replicas, options.compress).to(got.scalar_type()).div(options.replicas);
-        if (options.ordered ? got.equal(want) : got.allclose(want, 0, options.compress ? 1e-2 : 1e-5)) continue;
+        const at::Tensor want = toy.Sum(i, 0, options.replicas, compress).to(got.scalar_type()).div(options.replicas);
+        if (ordered ? got.equal(want) : got.allclose(want, 0, compress ? 1e-2 : 1e-5)) continue;
         return absl::InternalError(absl::StrCat(layout.name(i), " is wrong in step ", step));
       }
     }
@@ -113,14 +112,14 @@ TEST(GradientSync, GivesTheTreesMeanAtAnyPlacement) {
     for (int processes = 1; processes <= replicas; ++processes) {
       for (int variant = 0; variant < 8; ++variant) {
         const int64_t bytes = std::array{0, 5000, 1 << 20}[random() % 3];
-        const SyncOptions options{.replicas = replicas,
-                                  .horovod = (variant & 1) != 0,
-                                  .ordered = (variant & 2) != 0,
-                                  .compress = (variant & 4) != 0,
-                                  .bucket_bytes = bytes,
-                                  .fusion_bytes = bytes,
-                                  .cycle = std::chrono::microseconds(random() % 100),
-                                  .overlap = random() % 8 != 0};
+        const Config options{.sync_batchnorm = random() % 8 == 0,
+                             .replicas = replicas,
+                             .strategy = (variant & 1) != 0 ? "horovod" : "ddp",
+                             .reduction = (variant & 2) != 0 ? "ordered" : "native",
+                             .compression = (variant & 4) != 0 ? "fp16" : "none",
+                             .bucket_mb = bytes / 1048576.0,
+                             .fusion_threshold_mb = bytes / 1048576.0,
+                             .cycle_time_ms = random() % 100 / 1000.0};
         SCOPED_TRACE(absl::StrCat("R=", replicas, " P=", processes, " variant=", variant, " bytes=", bytes));
         ExpectMeans(processes, options, /*staged=*/random() % 3 == 0);
       }
@@ -129,27 +128,27 @@ TEST(GradientSync, GivesTheTreesMeanAtAnyPlacement) {
 }
 
 TEST(GradientSync, WorksOverAPluginThatOnlyEnqueues) {
-  for (const bool horovod : {false, true}) {
-    ExpectMeans(3, {.replicas = 4, .horovod = horovod, .bucket_bytes = 0}, /*staged=*/false, comm::TestMemory::kCuda);
+  for (const std::string strategy : {"ddp", "horovod"}) {
+    ExpectMeans(3, {.replicas = 4, .strategy = strategy, .bucket_mb = 0}, /*staged=*/false, comm::TestMemory::kCuda);
   }
 }
 
 // Backward stops halfway until the other rank has received a mean, which only overlap lets it do.
 TEST(GradientSync, SendsWhileBackwardStillRuns) {
-  for (const bool horovod : {false, true}) {
+  for (const std::string strategy : {"ddp", "horovod"}) {
     const auto rank_body = [&](comm::Job&, comm::Communicator& communicator) {
       const at::Tensor early = Random({4}, 0).requires_grad_(), late = Random({4}, 1).requires_grad_();
       const FlatLayout layout({{"early", early}, {"late", late}});
       Collectives collectives(communicator, at::kCPU);
       Timeline timeline;
-      GradientSync sync(layout, collectives, {.replicas = 2, .horovod = horovod, .bucket_bytes = 0}, &timeline);
+      GradientSync sync(layout, collectives, {.replicas = 2, .strategy = strategy, .bucket_mb = 0}, &timeline);
       const at::Tensor middle = early.mul(2);
       bool overlapped = false;
       middle.register_hook([&](const at::Tensor&) {
         for (int tries = 0; tries < 20000 && !overlapped;
              ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-          overlapped =
-              timeline.Events(0, 0).find(horovod ? "fused gradients\"" : "gradient bucket 0\"") != std::string::npos;
+          overlapped = timeline.Events(0, 0).find(strategy == "horovod" ? "fused gradients\""
+                                                                        : "gradient bucket 0\"") != std::string::npos;
         }
       });
       sync.Backward(middle.mul(late).sum(), {}, true);
@@ -165,7 +164,7 @@ TEST(GradientSync, HorovodNamesAGradientThatDiffersBetweenRanks) {
     const at::Tensor weight = Random({2 + job.rank(), 3 - job.rank()}, 0).requires_grad_();
     const FlatLayout layout({{"weight", weight}});
     Collectives collectives(communicator, at::kCPU);
-    GradientSync sync(layout, collectives, {.replicas = 2, .horovod = true}, nullptr);
+    GradientSync sync(layout, collectives, {.replicas = 2, .strategy = "horovod"}, nullptr);
     sync.Backward(weight.sum(), {}, true);
     return sync.Finish();
   };
@@ -173,12 +172,12 @@ TEST(GradientSync, HorovodNamesAGradientThatDiffersBetweenRanks) {
 }
 
 TEST(GradientSync, ARankThatFailsInMidStepEndsTheOthers) {
-  for (const bool horovod : {false, true}) {
+  for (const std::string strategy : {"ddp", "horovod"}) {
     const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
       const Toy toy;
       const FlatLayout layout(toy.parameters);
       Collectives collectives(communicator, at::kCPU);
-      GradientSync sync(layout, collectives, {.replicas = 3, .horovod = horovod, .bucket_bytes = 0}, nullptr);
+      GradientSync sync(layout, collectives, {.replicas = 3, .strategy = strategy, .bucket_mb = 0}, nullptr);
       sync.Backward(toy.Loss(job.rank(), 0), {}, true);
       if (job.rank() == 1) return job.Fail(absl::InternalError("on fire"));
       RETURN_IF_ERROR(sync.Finish());

@@ -15,16 +15,35 @@ cc_library(
         "//data:batches",
         "//data:dataset",
         "//include:model",
+        "//trainers:evaluation_batches",
         "//trainers:packing",
         "@deps//:absl",
         "@torch",
     ],
 )
 
+cc_test(
+    name = "classification_test",
+    srcs = ["classification_test.cc"],
+    deps = [
+        ":classification",
+        "//base:testing",
+        "//comm/testing:ranks",
+        "//data:sampler",
+        "//include:layers",
+        "//include:registry",
+        "//models:layers",
+        "//models:make_model",
+        "//trainers/checkpoint:state",
+        "@deps//:gtest_main",
+        "@torch",
+    ],
+)
+
 cc_library(
-    name = "trainer",
-    srcs = ["trainer.cc"],
-    hdrs = ["trainer.h"],
+    name = "classification",
+    srcs = ["classification.cc"],
+    hdrs = ["classification.h"],
     deps = [
         ":evaluation",
         "//base:status",
@@ -32,33 +51,18 @@ cc_library(
         "//data:batches",
         "//data:dataset",
         "//data:sampler",
+        "//include:kernels",
         "//include:model",
+        "//models:make_model",
         "//models:torch_errors",
         "//models/kernels",
-        "//trainers:replica_buffers",
-        "//trainers/device:cuda_calls",
+        "//trainers:engine",
+        "//trainers:step_log",
+        "//trainers/checkpoint:state",
         "//trainers/device:setup",
-        "//trainers/device:side_stream",
         "//trainers/optim:optimizer",
         "//trainers/optim:schedule",
-        "//trainers/sync:gradient_sync",
         "@deps//:absl",
-        "@torch",
-    ],
-)
-
-cc_test(
-    name = "trainer_test",
-    srcs = ["trainer_test.cc"],
-    deps = [
-        ":trainer",
-        "//base:testing",
-        "//comm/testing:ranks",
-        "//data:sampler",
-        "//models:layers",
-        "//models:make_model",
-        "//trainers/checkpoint:trainer_state",
-        "@deps//:gtest_main",
         "@torch",
     ],
 )

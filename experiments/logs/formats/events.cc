@@ -27,7 +27,7 @@ std::string PhaseWordOfFolder(std::string_view name) {
 absl::Status EventLog::Add(const std::filesystem::path& file, std::string_view bytes) {
   std::error_code ignored;
   const std::string folder = std::filesystem::absolute(file, ignored).lexically_normal().parent_path().filename();
-  const absl::StatusOr<bool> is_whole = experiments::ReadScalars(bytes, by_folder_[folder]);
+  const absl::StatusOr<bool> is_whole = trainers::ReadScalars(bytes, by_folder_[folder]);
   RETURN_IF_ERROR(Prefixed(is_whole.status(), file.string(), " "));
   if (!*is_whole) warnings_.push_back(absl::StrCat(file.string(), ": the last event is cut short, and is left out."));
   return absl::OkStatus();
@@ -37,7 +37,7 @@ std::string EventLog::Table() const {
   std::string table = "step\ttag\tvalue\n";
   for (const auto& [folder, scalars] : by_folder_) {
     const std::string phase = PhaseWordOfFolder(folder);
-    for (const experiments::Scalar& scalar : scalars) {
+    for (const trainers::Scalar& scalar : scalars) {
       const std::string prefix = !phase.empty() && PhaseOf(scalar.tag) == Phase::kUnstated ? phase + "/" : "";
       absl::StrAppend(&table, scalar.step, "\t", prefix,
                       absl::StrReplaceAll(scalar.tag, {{"\t", " "}, {"\n", " "}, {"\r", " "}, {"\"", "'"}}), "\t",

@@ -27,7 +27,7 @@ class EventLog {
 
  private:
   // Keras keeps "epoch_loss" in the folders "train" and "validation", so such a folder's name is part of the tag.
-  std::map<std::string, std::vector<experiments::Scalar>> by_folder_;
+  std::map<std::string, std::vector<trainers::Scalar>> by_folder_;
   std::vector<std::string> warnings_;
 };
 

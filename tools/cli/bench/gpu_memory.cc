@@ -48,7 +48,7 @@ absl::StatusOr<int> CountGpus() {
 absl::StatusOr<int> TakeGpu(int local_rank) {
   ASSIGN_OR_RETURN(const int visible, CountGpus());
   const int gpu = trainers::GpuOfRank(local_rank, visible);
-  trainers::PrepareProcess({.device = c10::Device(c10::kCUDA, gpu)});
+  trainers::PrepareProcess(Config(), c10::Device(c10::kCUDA, gpu));
   return gpu;
 }
 

@@ -29,8 +29,8 @@ cc_library(
         "//experiments/analysis:run_folder",
         "//experiments/config:limited_file",
         "//experiments/logs:import",
+        "//experiments/run:run_record",
         "//experiments/study:folder",
-        "//trainers/record",
         "@deps//:absl",
     ],
 )
@@ -63,7 +63,7 @@ cc_test(
         "//base:files",
         "//base:testing",
         "//experiments/config:config_file",
-        "//trainers/record",
+        "//experiments/run:run_record",
         "//trainers/record/tensorboard:event_writer",
         "@deps//:absl",
         "@deps//:gtest_main",

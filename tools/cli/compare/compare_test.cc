@@ -2,8 +2,8 @@
 #include "base/files.h"
 #include "base/testing.h"
 #include "experiments/config/config_file.h"
+#include "experiments/run/run_record.h"
 #include "tools/cli/compare/compare_command.h"
-#include "trainers/record/record.h"
 #include "trainers/record/tensorboard/event_writer.h"
 
 namespace lockstep::tools {
@@ -24,13 +24,12 @@ class CompareTest : public testing::Test {
   }
 
   // Its loss falls from 6 by one an epoch.
-  static void WriteRun(const fs::path& folder, const experiments::Config& config,
-                       const std::string& status = "finished") {
-    Write(folder / experiments::kConfigFile, experiments::ToToml(config));
-    Write(folder / experiments::kSummaryFile, experiments::SummaryJson({.status = status, .weights_sha256 = "ab"}));
+  static void WriteRun(const fs::path& folder, const Config& config, const std::string& status = "finished") {
+    Write(folder / trainers::kConfigFile, ToToml(config));
+    Write(folder / trainers::kSummaryFile, trainers::SummaryJson({.status = status, .weights_sha256 = "ab"}));
     for (int epoch = 1; epoch <= 5; ++epoch) {
-      Write(folder / experiments::kMetricsFile,
-            experiments::EpochLine(
+      Write(folder / trainers::kMetricsFile,
+            trainers::EpochLine(
                 {.epoch = epoch, .loss = 7.0 - epoch, .seconds = 2, .wait_seconds = 0.5, .test_accuracy = 0.5}));
     }
   }
@@ -110,7 +109,7 @@ TEST_F(CompareTest, PrintsTheLineThatEachFigureCameFrom) {
 
 TEST_F(CompareTest, ReadsTensorBoardEventsAsKerasLaysThemOut) {
   for (const auto& [folder, scale] : {std::pair("fit/train", 1.0), {"fit/validation", 0.5}}) {
-    ASSERT_OK_AND_ASSIGN(experiments::EventWriter writer, experiments::EventWriter::Open(folder));
+    ASSERT_OK_AND_ASSIGN(trainers::EventWriter writer, trainers::EventWriter::Open(folder));
     for (int epoch = 0; epoch < 2; ++epoch) {
       writer.AddScalar("batch_loss", 50 + 100 * epoch, 9);
       writer.AddScalar("epoch_loss", epoch, scale * (3 - epoch));
@@ -126,11 +125,11 @@ TEST_F(CompareTest, ReadsTensorBoardEventsAsKerasLaysThemOut) {
 
 TEST_F(CompareTest, ReadsTheEventsThatTensorboardXNestsAndNoOtherRuns) {
   for (const auto& [folder, loss] : {std::pair("a/Loss/train", 3), {"a/Loss/val", 5}, {"a/older", 9}}) {
-    ASSERT_OK_AND_ASSIGN(experiments::EventWriter writer, experiments::EventWriter::Open(folder));
+    ASSERT_OK_AND_ASSIGN(trainers::EventWriter writer, trainers::EventWriter::Open(folder));
     writer.AddScalar("Loss", 1, loss);
     ASSERT_OK(writer.Flush());
   }
-  ASSERT_OK(experiments::EventWriter::Open("a"));
+  ASSERT_OK(trainers::EventWriter::Open("a"));
   ASSERT_OK(Compare({"a"}, {{"steps-per-epoch", {"1"}}}));
   EXPECT_THAT(Output("report_epochs.csv"), HasSubstr("\n\"a\",1,1,3,,,,,,5,"));
 }

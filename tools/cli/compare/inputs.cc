@@ -10,8 +10,8 @@
 #include "base/status.h"
 #include "experiments/analysis/run_folder.h"
 #include "experiments/config/limited_file.h"
+#include "experiments/run/run_record.h"
 #include "experiments/study/folder.h"
-#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {
@@ -81,11 +81,11 @@ std::string NameOf(const Input& input, const std::vector<Input>& inputs) {
 }
 
 std::set<fs::path> RunsIn(const fs::path& folder) {
-  if (experiments::IsRunFolder(folder)) return {folder};
+  if (trainers::IsRunFolder(folder)) return {folder};
   std::set<fs::path> runs;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (experiments::IsRunFolder(entry)) runs.insert(entry);
+    if (trainers::IsRunFolder(entry)) runs.insert(entry);
   }
   return runs;
 }

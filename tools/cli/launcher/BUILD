@@ -125,7 +125,10 @@ cc_library(
     name = "signal_queue",
     srcs = ["signal_queue.cc"],
     hdrs = ["signal_queue.h"],
-    deps = [":process"],
+    deps = [
+        ":process",
+        "//base:stop_signals",
+    ],
 )
 
 cc_binary(

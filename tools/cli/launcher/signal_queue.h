@@ -5,12 +5,10 @@
 #include <map>
 #include <optional>
 
+#include "base/stop_signals.h"
 #include "tools/cli/launcher/process.h"
 
 namespace lockstep::tools {
-
-// Those on which a run writes a checkpoint and exits. Schedulers warn of a time limit with the last two.
-inline constexpr int kStopSignals[] = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 
 // Catches kStopSignals and SIGCHLD while it exists. One at a time.
 class SignalQueue {

@@ -26,11 +26,11 @@ cc_library(
         "//comm:job",
         "//experiments/config:config_file",
         "//experiments/report:text",
+        "//experiments/run:run_record",
         "//experiments/study:folder",
         "//experiments/study:plan",
         "//tools/cli/launcher:process",
         "//tools/cli/launcher:signal_queue",
-        "//trainers/record",
         "@deps//:absl",
     ],
 )

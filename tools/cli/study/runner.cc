@@ -11,10 +11,10 @@
 #include "base/status.h"
 #include "experiments/config/config_file.h"
 #include "experiments/report/text.h"
+#include "experiments/run/run_record.h"
 #include "experiments/study/folder.h"
 #include "tools/cli/launcher/process.h"
 #include "tools/cli/launcher/signal_queue.h"
-#include "trainers/record/record.h"
 
 namespace lockstep::tools {
 namespace {
@@ -75,7 +75,7 @@ class Runner {
     const comm::Descriptor memory(first() ? -1 : memfd_create("settings", MFD_CLOEXEC));
     const std::string settings = first() ? std::filesystem::absolute(study::SettingsFile(options_.folder, run)).string()
                                          : absl::StrCat("/proc/", getpid(), "/fd/", memory.get());
-    if (!first()) RETURN_IF_ERROR(AppendToFile(settings, experiments::ToToml(run.config)));
+    if (!first()) RETURN_IF_ERROR(AppendToFile(settings, ToToml(run.config)));
     std::vector<std::string> argv = {"lockstep", "train", settings};
     // Resuming under a launcher or on several nodes chooses the plugin anew unless a flag names it.
     if (run.config.comm != "auto") argv.push_back("--comm=" + run.config.comm);

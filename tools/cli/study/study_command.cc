@@ -46,10 +46,9 @@ absl::StatusOr<Study> RequestedStudy(const Arguments& arguments) {
 
 absl::Status RequireSameStudy(comm::Job& peers, const Study& study) {
   std::map<std::string, std::string> facts = {{"the number of variants", absl::StrCat(study.variants.size())}};
-  for (const experiments::Setting& setting : experiments::Settings()) {
+  for (const Setting& setting : Settings()) {
     // Paths may differ between hosts. Each run compares what they lead to.
-    if (setting.role == experiments::Role::kLocal || setting.key == "model" || setting.key == "init" ||
-        setting.key == "comm")
+    if (setting.role == Role::kLocal || setting.key == "model" || setting.key == "init" || setting.key == "comm")
       continue;
     for (const study::Variant& variant : study.variants) {
       std::string& values = facts[setting.key];
@@ -60,7 +59,7 @@ absl::Status RequireSameStudy(comm::Job& peers, const Study& study) {
   return peers.RequireSame(facts);
 }
 
-absl::Status CheckPlugin(const experiments::Config& config) {
+absl::Status CheckPlugin(const Config& config) {
   if (config.comm == "auto") return absl::OkStatus();
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(config.comm));
   if (plugin.info().host_memory || !SurveyMachine(config).survey.gpus.empty()) return absl::OkStatus();
@@ -134,7 +133,7 @@ absl::StatusOr<int> RunStudy(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Study study, RequestedStudy(arguments));
   ASSIGN_OR_RETURN(const ReportOptions report_options, ParseReportOptions(arguments));
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
-  const experiments::Config shared = study.variants.front().config;
+  const Config shared = study.variants.front().config;
   ASSIGN_OR_RETURN(const std::unique_ptr<comm::Job> peers, JoinPeers(cluster, JobOptionsOf(shared)));
   RETURN_IF_ERROR(RequireSameStudy(*peers, study));
   RETURN_IF_ERROR(KeepWhatCanRun(*peers, study));

@@ -25,8 +25,7 @@ TEST(Staging, AFinishedGradientDoesNotWaitForLaterKernels) {
     const FlatLayout layout({{"early", early}, {"late", late}});
     Collectives collectives(communicator, device);
     Timeline timeline;
-    GradientSync sync(layout, collectives, {.replicas = 2, .horovod = true, .cycle = std::chrono::seconds(1)},
-                      &timeline);
+    GradientSync sync(layout, collectives, {.replicas = 2, .strategy = "horovod", .cycle_time_ms = 1000}, &timeline);
     std::atomic<bool> released = false;
     bool sent = device.is_cpu();
     const at::Tensor middle = early.mul(2);

@@ -14,7 +14,7 @@
 //   Summary { 1: Value { 1: string tag, 2: float simple_value, 8: Tensor } }
 //   Tensor { 1: enum dtype, 4: bytes tensor_content, 5: repeated float float_val, 6: repeated double double_val }
 //   SessionLog { 1: enum status }
-namespace lockstep::experiments::event_format {
+namespace lockstep::trainers::event_format {
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -26,6 +26,6 @@ inline uint32_t Checksum(std::string_view bytes) {
   return std::rotr(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)), 15) + 0xa282ead8U;
 }
 
-}  // namespace lockstep::experiments::event_format
+}  // namespace lockstep::trainers::event_format
 
 #endif  // TRAINERS_RECORD_TENSORBOARD_EVENT_FORMAT_H_

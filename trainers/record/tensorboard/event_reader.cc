@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "trainers/record/tensorboard/event_format.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 using namespace event_format;
@@ -125,4 +125,4 @@ absl::StatusOr<bool> ReadScalars(std::string_view bytes, std::vector<Scalar>& sc
   return true;
 }
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers

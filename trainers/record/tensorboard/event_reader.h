@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 
 struct Scalar {
   std::string tag;
@@ -24,6 +24,6 @@ bool IsEventFile(std::string_view bytes);
 // its step on. Returns false if the last event is cut short. An error reads on from the file's name.
 absl::StatusOr<bool> ReadScalars(std::string_view bytes, std::vector<Scalar>& scalars);
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers
 
 #endif  // TRAINERS_RECORD_TENSORBOARD_EVENT_READER_H_

@@ -7,7 +7,7 @@
 #include "base/testing.h"
 #include "trainers/record/tensorboard/event_writer.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 namespace fs = std::filesystem;
@@ -59,4 +59,4 @@ TEST(EventReader, ARestartReplacesTheStepsThatItRunsAgain) {
 }
 
 }  // namespace
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers

@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "trainers/record/tensorboard/event_format.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 namespace fs = std::filesystem;
@@ -99,4 +99,4 @@ void EventWriter::AddEvent(int64_t step, int field, std::string_view payload) {
   PutWithChecksum(pending_, event);
 }
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 
 // Writes scalars as a TensorBoard event file. For one thread at a time. What was not flushed is lost.
 class EventWriter {
@@ -35,6 +35,6 @@ class EventWriter {
   std::string pending_;
 };
 
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers
 
 #endif  // TRAINERS_RECORD_TENSORBOARD_EVENT_WRITER_H_

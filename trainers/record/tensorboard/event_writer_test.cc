@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/testing.h"
 
-namespace lockstep::experiments {
+namespace lockstep::trainers {
 namespace {
 
 namespace fs = std::filesystem;
@@ -38,4 +38,4 @@ TEST(EventWriter, AResumedRunsFileSortsLastEvenAfterAClockThatWasAhead) {
 }
 
 }  // namespace
-}  // namespace lockstep::experiments
+}  // namespace lockstep::trainers

@@ -7,7 +7,7 @@
 namespace {
 
 void WriteSteps(const char* folder, int first, int last, double offset) {
-  auto writer = lockstep::experiments::EventWriter::Open(folder, first);
+  auto writer = lockstep::trainers::EventWriter::Open(folder, first);
   CHECK_OK(writer.status());
   for (int step = first; step <= last; ++step) writer->AddScalar("train/loss", step, offset + step / 4.0);
   CHECK_OK(writer->Flush());

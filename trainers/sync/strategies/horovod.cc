@@ -8,6 +8,7 @@
 // Ranks need not finish their gradients in the same order, as what is sent follows only from what all have agreed.
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "absl/crc/crc32c.h"
@@ -196,11 +197,16 @@ class Horovod final : public Strategy {
   ProgressThread progress_thread_;  // Last, so that it stops first.
 };
 
-}  // namespace
+// About what backward makes between two cycles.
+int64_t IntakeBytes(const Config& /*config*/) { return 4 << 20; }
 
-std::unique_ptr<Strategy> NewHorovod(const SyncContext& context, int64_t fusion_bytes,
-                                     std::chrono::duration<double> cycle) {
-  return std::make_unique<Horovod>(context, fusion_bytes, cycle);
+std::unique_ptr<Strategy> Make(const SyncContext& context, const Config& config) {
+  return std::make_unique<Horovod>(context, BytesOfMib(config.fusion_threshold_mb),
+                                   std::chrono::duration<double, std::milli>(config.cycle_time_ms));
 }
 
+const Choices<StrategyKind> kHorovod("horovod",
+                                     {.make = Make, .intake_bytes = IntakeBytes, .broadcasts_optimizer = true});
+
+}  // namespace
 }  // namespace lockstep::trainers

@@ -1,3 +1,5 @@
+// Fixed buckets, each sent in its turn once it is full.
+
 #include "base/status.h"
 #include "trainers/sync/progress_thread.h"
 #include "trainers/sync/strategy.h"
@@ -66,10 +68,14 @@ class Ddp final : public Strategy {
   ProgressThread progress_thread_;  // Last, so that it stops first.
 };
 
-}  // namespace
+int64_t BucketBytes(const Config& config) { return BytesOfMib(config.bucket_mb); }
 
-std::unique_ptr<Strategy> NewDdp(const SyncContext& context, int64_t bucket_bytes) {
-  return std::make_unique<Ddp>(context, bucket_bytes);
+std::unique_ptr<Strategy> Make(const SyncContext& context, const Config& config) {
+  return std::make_unique<Ddp>(context, BucketBytes(config));
 }
 
+const Choices<StrategyKind> kDdp(
+    "ddp", {.make = Make, .intake_bytes = BucketBytes, .shares_buffers = true, .divides_first = true});
+
+}  // namespace
 }  // namespace lockstep::trainers

@@ -1,6 +1,6 @@
-// The trainer against plain single-process calculations with LibTorch's own modules and optimizers.
+// The task and the engine against plain single-process calculations with LibTorch's own modules and optimizers.
 
-#include "trainers/tasks/trainer.h"
+#include "trainers/tasks/classification.h"
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/cross_entropy_loss.h>
@@ -17,7 +17,7 @@
 #include "lockstep/layers.h"
 #include "lockstep/registry.h"
 #include "models/make_model.h"
-#include "trainers/checkpoint/trainer_state.h"
+#include "trainers/checkpoint/state.h"
 
 namespace lockstep::trainers {
 namespace {
@@ -59,11 +59,7 @@ Model NewModel(const std::string& name, const models::ReplicaGather& gather = {}
   return models::MakeModel(name, {3, 4, 4, 3, 8, false, dropout, gather}, 0, at::kCPU).value();
 }
 
-TrainerOptions Options(int replicas, int64_t accumulate = 1) {
-  return {.plan = {(kData.train.count + replicas - 1) / replicas, 5, accumulate},
-          .schedule = {.learning_rate = 0.05},
-          .sync = {.replicas = replicas}};
-}
+Config ConfigFor(int64_t replicas) { return {.replicas = replicas, .batch_size = 5, .epochs = 2, .lr = 0.05}; }
 
 at::Tensor Joined(const std::vector<models::NamedTensor>& state) {
   std::vector<at::Tensor> parts;
@@ -71,63 +67,64 @@ at::Tensor Joined(const std::vector<models::NamedTensor>& state) {
   return at::cat(parts);
 }
 
-absl::Status RunEpochs(Trainer& trainer) {
-  RETURN_IF_ERROR(trainer.BroadcastState());
+absl::Status RunEpochs(Classification& task) {
+  RETURN_IF_ERROR(task.BroadcastState());
   for (int epoch = 0; epoch < 2; ++epoch) {
-    trainer.BeginEpoch(epoch);
-    for (int64_t step = 0; step < trainer.options().plan.steps(); ++step) RETURN_IF_ERROR(trainer.Step(step).status());
+    for (int64_t step = 0; step < task.plan().steps(); ++step) RETURN_IF_ERROR(task.Step({epoch, step}).status());
   }
   return absl::OkStatus();
 }
 
-using Inspect = std::function<absl::Status(Trainer&, comm::Job&)>;
+using Inspect = std::function<absl::Status(Classification&, comm::Job&)>;
 
 // Rank 0's weights and buffers after two epochs.
-at::Tensor Train(const std::string& name, const TrainerOptions& options, int processes, const Inspect& inspect = {},
-                 double dropout = 0) {
+at::Tensor Train(const std::string& name, const Config& config, int processes, const Inspect& inspect = {},
+                 const Classification::GraphMaker& new_graph = {}) {
   at::Tensor result;
   const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
     Collectives collectives(communicator, at::kCPU);
     const models::ReplicaGather gather = [&](const at::Tensor& value) {
       return collectives.Stack(value, "statistics").value();
     };
-    const Model model = NewModel(name, options.sync.overlap ? nullptr : gather, dropout);
+    const Model model = NewModel(name, config.sync_batchnorm ? gather : nullptr, config.dropout);
     model.parameters[0].tensor.detach().add_(job.rank());  // The first broadcast must undo this.
-    Trainer trainer(model, kData, collectives, options, nullptr);
-    RETURN_IF_ERROR(RunEpochs(trainer));
-    if (job.rank() == 0) result = Joined(trainer.ModelState());
-    return inspect ? inspect(trainer, job) : absl::OkStatus();
+    Classification task(config, model, kData, collectives, nullptr, new_graph);
+    RETURN_IF_ERROR(RunEpochs(task));
+    if (job.rank() == 0) result = Joined(model.State());
+    return inspect ? inspect(task, job) : absl::OkStatus();
   };
   EXPECT_THAT(comm::RunRanks(processes, rank_body), Each(absl::OkStatus()));
   return result;
 }
 
 // The same, with all replicas' samples in one batch.
-at::Tensor TrainPlainly(const std::string& name, const TrainerOptions& options) {
+at::Tensor TrainPlainly(const std::string& name, const Config& config) {
   const Model model = NewModel(name);
   std::vector<at::Tensor> parameters;
   for (const auto& [key, tensor] : model.parameters) parameters.push_back(tensor);
-  const OptimizerOptions& o = options.optimizer;
   std::unique_ptr<torch::optim::Optimizer> optimizer;
-  if (o.adamw) {
+  if (config.optimizer == "adamw") {
     optimizer = std::make_unique<torch::optim::AdamW>(
-        parameters, torch::optim::AdamWOptions().betas({o.beta1, o.beta2}).weight_decay(o.weight_decay));
+        parameters, torch::optim::AdamWOptions().betas({config.beta1, config.beta2}).weight_decay(config.weight_decay));
   } else {
-    optimizer = std::make_unique<torch::optim::SGD>(
-        parameters, torch::optim::SGDOptions(0).momentum(o.momentum).nesterov(o.nesterov).weight_decay(o.weight_decay));
+    optimizer = std::make_unique<torch::optim::SGD>(parameters, torch::optim::SGDOptions(0)
+                                                                    .momentum(config.momentum)
+                                                                    .nesterov(config.nesterov)
+                                                                    .weight_decay(config.weight_decay));
   }
   data::Batches batches(kData, {}, at::kCPU);
-  const int replicas = options.sync.replicas;
-  for (int64_t step = 0, steps = options.plan.steps(); step < 2 * steps; ++step) {
+  const int replicas = config.replicas;
+  const EpochPlan plan = PlanOf(config, kData.train.count);
+  for (int64_t step = 0, steps = plan.steps(); step < 2 * steps; ++step) {
     batches.BeginEpoch(data::EpochOrder(kData.train.count, replicas, step / steps), 1, 0, 0);
     optimizer->zero_grad();
-    const std::vector<BatchRange> ranges = options.plan.BatchesOf(step % steps);
+    const std::vector<BatchRange> ranges = plan.BatchesOf(step % steps);
     for (const BatchRange& range : ranges) {
       const data::Batch batch = batches.Train(0, range.first * replicas, range.count * replicas);
       at::cross_entropy_loss(model.forward(batch.images), batch.labels).div(std::ssize(ranges)).backward();
     }
-    if (o.clip_norm > 0) torch::nn::utils::clip_grad_norm_(parameters, o.clip_norm);
-    optimizer->param_groups()[0].options().set_lr(options.schedule.LearningRateAt(step, steps));
+    if (config.clip_norm > 0) torch::nn::utils::clip_grad_norm_(parameters, config.clip_norm);
+    optimizer->param_groups()[0].options().set_lr(LearningRateAt(config, step, steps));
     optimizer->step();
   }
   return Joined(model.State());
@@ -135,35 +132,41 @@ at::Tensor TrainPlainly(const std::string& name, const TrainerOptions& options) 
 
 double Distance(const at::Tensor& a, const at::Tensor& b) { return a.sub(b).abs().max().item<double>(); }
 
-TEST(Trainer, MatchesLibTorchsOptimizersWithAccumulationClippingAndSchedules) {
-  const OptimizerOptions optimizers[] = {{},
-                                         {.momentum = 0.9, .weight_decay = 0.01},
-                                         {.momentum = 0.8, .nesterov = true, .clip_norm = 0.1},
-                                         {.adamw = true, .weight_decay = 0.1, .beta1 = 0.8, .clip_norm = 0.3}};
+TEST(Classification, MatchesLibTorchsOptimizersWithAccumulationClippingAndSchedules) {
+  const Config optimizers[] = {{},
+                               {.momentum = 0.9, .weight_decay = 0.01},
+                               {.momentum = 0.8, .nesterov = true, .clip_norm = 0.1},
+                               {.optimizer = "adamw", .weight_decay = 0.1, .beta1 = 0.8, .clip_norm = 0.3}};
   for (int i = 0; i < 8; ++i) {
-    TrainerOptions options = Options(3, 1 + i % 3);
-    options.optimizer = optimizers[i / 2];
-    options.sync.horovod = i % 2 == 1;
-    options.schedule = {
-        .learning_rate = 0.02, .scale = 3, .warmup_epochs = 1, .decay = Schedule::Decay::kCosine, .epochs = 2};
-    EXPECT_LT(Distance(Train("mlp", options, 2), TrainPlainly("mlp", options)), 2e-5) << i;
+    Config config = optimizers[i / 2];
+    config.replicas = 3;
+    config.batch_size = 5;
+    config.accumulate = 1 + i % 3;
+    config.epochs = 2;
+    config.lr = 0.02;
+    config.scale_lr = true;
+    config.warmup_epochs = 1;
+    config.schedule = "cosine";
+    config.strategy = i % 2 == 1 ? "horovod" : "ddp";
+    EXPECT_LT(Distance(Train("mlp", config, 2), TrainPlainly("mlp", config)), 2e-5) << i;
   }
 }
 
-TEST(Trainer, SynchronizedBatchNormIsBatchNormOverAllReplicas) {
-  TrainerOptions options = Options(3);
-  options.optimizer = {.momentum = 0.9, .weight_decay = 0.01};
-  const at::Tensor want = TrainPlainly("net", options);
-  EXPECT_GT(Distance(Train("net", options, 3), want), 1e-3);
-  options.sync.overlap = false;
-  const at::Tensor ddp = Train("net", options, 3);
+TEST(Classification, SynchronizedBatchNormIsBatchNormOverAllReplicas) {
+  Config config = ConfigFor(3);
+  config.momentum = 0.9;
+  config.weight_decay = 0.01;
+  const at::Tensor want = TrainPlainly("net", config);
+  EXPECT_GT(Distance(Train("net", config, 3), want), 1e-3);
+  config.sync_batchnorm = true;
+  const at::Tensor ddp = Train("net", config, 3);
   EXPECT_LT(Distance(ddp, want), 2e-5);
-  options.sync.horovod = true;
-  EXPECT_TRUE(Train("net", options, 3).equal(ddp));
+  config.strategy = "horovod";
+  EXPECT_TRUE(Train("net", config, 3).equal(ddp));
 }
 
 // On a 1x1 map a 3x3 kernel's corner sees only padding.
-TEST(Trainer, ASkippedTapStillDecays) {
+TEST(Classification, ASkippedTapStillDecays) {
   const at::Tensor weight = at::ones({2, 2, 3, 3}).contiguous(at::MemoryFormat::ChannelsLast).requires_grad_();
   const FlatLayout layout({{"weight", weight}});
   Accumulator accumulator(layout, WalkLeaves({0, 1}, 1), false, [](int) {});
@@ -177,28 +180,28 @@ TEST(Trainer, ASkippedTapStillDecays) {
   EXPECT_EQ(weight[0][0][0][0].item<float>(), 0.4375);  // 1 - 0.5 * 0.5, less 0.5 * (0.5 * 0.5 + 0.5 * 0.75).
 }
 
-TEST(Trainer, DdpSharesBuffersAndHorovodKeepsThemApart) {
+TEST(Classification, DdpSharesBuffersAndHorovodKeepsThemApart) {
   for (const bool horovod : {false, true}) {
-    TrainerOptions options = Options(2);
-    options.sync.horovod = horovod;
-    Train("net", options, 1, [&](Trainer& trainer, comm::Job&) {
-      const std::vector<models::NamedTensor> state = trainer.ReplicaState();
+    Config config = ConfigFor(2);
+    config.strategy = horovod ? "horovod" : "ddp";
+    Train("net", config, 1, [&](Classification& task, comm::Job&) {
+      const std::vector<models::NamedTensor> state = task.engine().ReplicaState();
       EXPECT_EQ(state[5].name, "replica/1/norm.num_batches_tracked");
       state[5].tensor.fill_(1000);
-      RETURN_IF_ERROR(trainer.Step(0).status());
+      RETURN_IF_ERROR(task.Step({}).status());
       EXPECT_EQ(state[5].tensor.item<int64_t>(), horovod ? 1001 : 11);
       return absl::OkStatus();
     });
   }
 }
 
-TEST(Trainer, EvaluationCountsEachImageOnceOnAnyNumberOfProcesses) {
+TEST(Classification, EvaluationCountsEachImageOnceOnAnyNumberOfProcesses) {
   std::vector<Score> scores;
   for (int processes = 1; processes <= 4; ++processes) {
-    TrainerOptions options = Options(4);
-    options.sync.horovod = true;
-    const at::Tensor state = Train("net", options, processes, [&](Trainer& trainer, comm::Job& job) {
-      ASSIGN_OR_RETURN(const Score score, trainer.Evaluate(job));
+    Config config = ConfigFor(4);
+    config.strategy = "horovod";
+    const at::Tensor state = Train("net", config, processes, [&](Classification& task, comm::Job& job) {
+      ASSIGN_OR_RETURN(const Score score, task.Evaluate(job));
       if (job.rank() == processes - 1) scores.push_back(score);
       return absl::OkStatus();
     });
@@ -217,15 +220,14 @@ TEST(Trainer, EvaluationCountsEachImageOnceOnAnyNumberOfProcesses) {
   }
 }
 
-TEST(Trainer, HalfPrecisionsStayCloseAndAgreeOnAnyPlacement) {
-  for (const Precision precision : {Precision::kFp16, Precision::kBf16}) {
-    TrainerOptions options = Options(3);
-    const at::Tensor exact = Train("mlp", options, 1);
-    options.precision = precision;
-    options.optimizer.loss_scaling = precision == Precision::kFp16;
-    const at::Tensor rough = Train("mlp", options, 1);
+TEST(Classification, HalfPrecisionsStayCloseAndAgreeOnAnyPlacement) {
+  for (const char* precision : {"fp16", "bf16"}) {
+    Config config = ConfigFor(3);
+    const at::Tensor exact = Train("mlp", config, 1);
+    config.precision = precision;
+    const at::Tensor rough = Train("mlp", config, 1);
     EXPECT_THAT(Distance(rough, exact), testing::AllOf(testing::Gt(0), testing::Lt(0.03)));
-    EXPECT_TRUE(Train("mlp", options, 3).equal(rough));
+    EXPECT_TRUE(Train("mlp", config, 3).equal(rough));
   }
 }
 
@@ -234,7 +236,11 @@ TEST(Optimizer, AnOverflowOnlyHalvesTheLossScale) {
     const FlatLayout layout(NewModel("mlp").parameters);
     const Flat gradients = layout.Zeros();
     Optimizer optimizer(layout, gradients,
-                        {.adamw = adamw, .momentum = 0.9, .weight_decay = 0.1, .clip_norm = 1, .loss_scaling = true});
+                        {.optimizer = adamw ? "adamw" : "sgd",
+                         .momentum = 0.9,
+                         .weight_decay = 0.1,
+                         .clip_norm = 1,
+                         .precision = "fp16"});
     optimizer.SetLearningRate(0.1);
     const at::Tensor before = optimizer.weights()[0].clone();
     gradients[0].fill_(1)[5].fill_(INFINITY);
@@ -269,21 +275,22 @@ TEST(Optimizer, LeavesAParameterThatNoReplicaUsedAsLibTorchsDo) {
       for (int replica = 0; replica < 3; ++replica) loss(plain, step, replica).div(3).backward();
       adamw ? plain_adamw.step() : plain_sgd.step();
     }
-    const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
-      const auto own = parameters();
-      const FlatLayout layout(own);
+    const auto rank_body = [&](comm::Job&, comm::Communicator& communicator) {
+      const Model model{.parameters = parameters()};
+      const auto& own = model.parameters;
+      const Config config{.replicas = 3, .optimizer = adamw ? "adamw" : "sgd", .momentum = 0.9, .weight_decay = 0.5};
       Collectives collectives(communicator, at::kCPU);
-      GradientSync sync(layout, collectives, {.replicas = 3}, nullptr);
-      Optimizer optimizer(layout, sync.mean(),
-                          {.adamw = adamw, .momentum = 0.9, .weight_decay = 0.5, .may_skip = true});
+      Engine engine(model, config, collectives, {});
+      Optimizer optimizer(engine.layout(), engine.gradients(), config, /*may_skip=*/true);
       optimizer.SetLearningRate(0.125);
-      const ReplicaRange replicas = ReplicasOfRank(job.rank(), job.size(), 3);
       for (int step = 0; step < 3; ++step) {
-        for (int replica = replicas.begin; replica < replicas.end; ++replica)
-          sync.Backward(loss(own, step, replica), {}, true);
-        RETURN_IF_ERROR(sync.Finish());
-        ASSIGN_OR_RETURN(const std::vector<uint8_t> unused, sync.FindUnused());
-        optimizer.Step(unused);
+        engine.BeginStep({0, step});
+        for (int replica = 0; replica < engine.replicas().size(); ++replica) {
+          engine.BeginReplica(replica);
+          engine.Backward(loss(own, step, engine.replicas().begin + replica), {}, true);
+        }
+        RETURN_IF_ERROR(engine.FinishStep());
+        optimizer.Step(engine.unused());
       }
       EXPECT_TRUE(own[0].tensor.equal(at::ones({3})));
       EXPECT_LT(Distance(Joined(own), Joined(plain)), 1e-6);
@@ -311,21 +318,23 @@ class FakeGraph final : public StepGraph {
   std::map<int, uint64_t> seeds_;
 };
 
-TEST(Trainer, ReplayedStepsSeeLiveBatchesRatesAndSeeds) {
-  TrainerOptions options = Options(2);
-  options.schedule.warmup_epochs = 2;
-  const at::Tensor plain = Train("mlp", options, 1, {}, /*dropout=*/0.5);
+TEST(Classification, ReplayedStepsSeeLiveBatchesRatesAndSeeds) {
+  Config config = ConfigFor(2);
+  config.warmup_epochs = 2;
+  config.dropout = 0.5;
+  const at::Tensor plain = Train("mlp", config, 1);
   int replays = 0;
-  options.new_graph = [&](c10::Device, int) { return std::make_unique<FakeGraph>(replays); };
-  EXPECT_TRUE(Train("mlp", options, 1, {}, /*dropout=*/0.5).equal(plain));
+  config.cuda_graph = true;
+  const auto new_graph = [&](c10::Device, int) { return std::make_unique<FakeGraph>(replays); };
+  EXPECT_TRUE(Train("mlp", config, 1, {}, new_graph).equal(plain));
   EXPECT_EQ(replays, 5);  // Of ten steps, three warm up and two are short.
 }
 
-TEST(Trainer, ARankThatHasDriftedIsNamed) {
-  Train("mlp", Options(3), 3, [](Trainer& trainer, comm::Job& job) {
-    EXPECT_OK(CheckForDrift(trainer.weights(), job));
-    if (job.rank() == 0) trainer.weights()[0][9].add_(1e-6);
-    EXPECT_THAT(CheckForDrift(trainer.weights(), job),
+TEST(Classification, ARankThatHasDriftedIsNamed) {
+  Train("mlp", ConfigFor(3), 3, [](Classification& task, comm::Job& job) {
+    EXPECT_OK(CheckForDrift(task.engine(), job));
+    if (job.rank() == 0) task.engine().model().parameters[0].tensor.detach()[0][9].add_(1e-6);
+    EXPECT_THAT(CheckForDrift(task.engine(), job),
                 testing::AllOf(FailsWith("the weights of rank 0 ("), FailsWith("those of rank 1")));
     return absl::OkStatus();
   });
@@ -333,19 +342,19 @@ TEST(Trainer, ARankThatHasDriftedIsNamed) {
 
 // The values of PyTorch's StepLR(2, 0.1), CosineAnnealingLR(4) and LinearLR.
 TEST(Schedule, GivesPyTorchsRates) {
-  const auto rates = [](const Schedule& schedule) {
+  const auto rates = [](const Config& config) {
     std::vector<double> result;
-    for (int step = 0; step < 4; ++step) result.push_back(schedule.LearningRateAt(step, 1));
+    for (int step = 0; step < 4; ++step) result.push_back(LearningRateAt(config, step, 1));
     return result;
   };
   const auto near = [](const std::vector<double>& values) {
     return testing::Pointwise(testing::DoubleNear(1e-12), values);
   };
-  EXPECT_THAT(rates({.learning_rate = 1, .decay = Schedule::Decay::kStep, .decay_every = 2}), near({1, 1, 0.1, 0.1}));
-  EXPECT_THAT(rates({.learning_rate = 1, .decay = Schedule::Decay::kCosine, .epochs = 4}),
+  EXPECT_THAT(rates({.lr = 1, .schedule = "step", .decay_every = 2}), near({1, 1, 0.1, 0.1}));
+  EXPECT_THAT(rates({.epochs = 4, .lr = 1, .schedule = "cosine"}),
               near({1, 0.8535533905932737, 0.5, 0.14644660940672627}));
-  EXPECT_THAT(rates({.learning_rate = 1, .scale = 4, .warmup_epochs = 3}), near({2, 3, 4, 4}));
-  EXPECT_THAT(rates({.learning_rate = 1, .warmup_epochs = 2}), near({0.5, 1, 1, 1}));
+  EXPECT_THAT(rates({.replicas = 4, .lr = 1, .scale_lr = true, .warmup_epochs = 3}), near({2, 3, 4, 4}));
+  EXPECT_THAT(rates({.lr = 1, .warmup_epochs = 2}), near({0.5, 1, 1, 1}));
 }
 
 }  // namespace

@@ -1,0 +1,135 @@
+#include "trainers/engine.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "trainers/device/setup.h"
+
+namespace lockstep::trainers {
+
+Engine::Engine(const models::Model& model, const Config& config, Collectives& collectives, const EngineOptions& options)
+    : model_(model),
+      collectives_(collectives),
+      options_(options),
+      seed_(config.seed),
+      shares_buffers_(StrategyOf(config).shares_buffers),
+      replicas_(ReplicasOfRank(collectives.rank(), collectives.size(), config.replicas)),
+      buffers_(model.buffers, replicas_.size() + 1, device(), /*by_copy=*/options.users_module),
+      layout_(model.parameters),
+      sync_(layout_, collectives, config, options.timeline),
+      waiting_(device()),
+      gradient_views_(layout_.Views(gradients())) {}
+
+// The next four functions are the step, for the command, for Run and for DataParallel.
+
+void Engine::BeginStep(Position position, StepGraph* recording) {
+  position_ = position;
+  recording_ = recording;
+  if (shares_buffers_ && options_.users_module) CopyFirstBuffers();  // The user may have changed them.
+}
+
+void Engine::BeginReplica(int replica) {
+  buffers_.Use(replica);
+  if (recording_ != nullptr) return recording_->DrawFrom(replica);
+  if (options_.in_run) SeedGenerators(device(), SeedOf(position_, replicas_.begin + replica));
+}
+
+void Engine::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
+  const Timeline::Span span(options_.timeline, "backward");
+  sync_.Backward(loss, weight, last_batch);  // The last replica's gradients leave as they become ready.
+}
+
+absl::Status Engine::FinishStep(std::span<uint8_t> votes) {
+  const Timeline::Span span(options_.timeline, "wait for gradients");
+  buffers_.Use(0);
+  if (options_.in_run) waiting_.Start();
+  RETURN_IF_ERROR(sync_.Finish());
+  // A graph can't wait for the answer, and its steps are all alike.
+  if (options_.finds_unused && recording_ == nullptr) RETURN_IF_ERROR(FindUnused(votes));
+  if (shares_buffers_) RETURN_IF_ERROR(ShareBuffers());
+  if (options_.in_run) waiting_.Stop();
+  return absl::OkStatus();
+}
+
+absl::Status Engine::FindUnused(std::span<uint8_t> votes) {
+  unused_.clear();
+  for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!sync_.used(i));
+  unused_.insert(unused_.end(), votes.begin(), votes.end());
+  RETURN_IF_ERROR(collectives_.Intersect(unused_, "the search for unused parameters"));
+  std::copy(unused_.begin() + layout_.size(), unused_.end(), votes.begin());
+  unused_.resize(layout_.size());
+  return absl::OkStatus();
+}
+
+void Engine::PublishGradients() {
+  for (int i = 0; i < layout_.size(); ++i) {
+    if (unused_.empty() || !unused_[i]) layout_.parameter(i).mutable_grad() = gradient_views_[i].variable_data();
+  }
+}
+
+absl::Status Engine::ShareBuffers() {
+  if (buffers_.empty()) return absl::OkStatus();
+  const Timeline::Span span(options_.timeline, "broadcast buffers");
+  if (collectives_.size() > 1) {
+    if (collectives_.rank() == 0) buffers_.Store();
+    RETURN_IF_ERROR(collectives_.Broadcast(buffers_.bytes(0), "the broadcast of buffers"));
+    if (collectives_.rank() != 0) buffers_.Load();
+  }
+  CopyFirstBuffers();
+  return absl::OkStatus();
+}
+
+void Engine::CopyFirstBuffers() {
+  if (buffers_.empty() || replicas_.size() == 1) return;
+  buffers_.Store();
+  for (int replica = 1; replica < replicas_.size(); ++replica) buffers_.bytes(replica).copy_(buffers_.bytes(0));
+}
+
+absl::Status Engine::BroadcastModel(const Flat& flat) {
+  std::vector<at::Tensor> tensors = flat;
+  for (const auto& [name, parameter] : model_.parameters) {
+    if (flat.empty() || !parameter.requires_grad()) tensors.push_back(parameter.detach());
+  }
+  for (const at::Tensor& tensor : tensors)
+    RETURN_IF_ERROR(collectives_.Broadcast(tensor, "the broadcast of parameters"));
+  return ShareBuffers();
+}
+
+absl::Status Engine::WithFirstBuffers(absl::FunctionRef<absl::Status()> body) {
+  const int spare = replicas_.size();
+  buffers_.Store();
+  RETURN_IF_ERROR(
+      collectives_.Broadcast(buffers_.bytes(spare).copy_(buffers_.bytes(0)), "the broadcast before evaluation"));
+  buffers_.Use(spare);
+  RETURN_IF_ERROR(body());
+  buffers_.Use(0);
+  return absl::OkStatus();
+}
+
+std::vector<models::NamedTensor> Engine::ReplicaState() const {
+  buffers_.Store();
+  std::vector<models::NamedTensor> state;
+  for (int replica = 0; replica < replicas_.size(); ++replica) {
+    for (const auto& [name, tensor] : buffers_.tensors(replica))
+      state.push_back({absl::StrCat("replica/", replicas_.begin + replica, "/", name), tensor});
+  }
+  return state;
+}
+
+absl::Status Engine::LoadBuffers() {
+  buffers_.Load();
+  return shares_buffers_ ? ShareBuffers() : absl::OkStatus();
+}
+
+uint64_t Engine::SeedOf(Position position, int64_t replica) const {
+  // SplitMix64's output function.
+  const auto scramble = [](uint64_t x) {
+    x += 0x9e3779b97f4a7c15;
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+    return x ^ (x >> 31);
+  };
+  return scramble(scramble(scramble(scramble(seed_) + position.epoch) + position.step) + replica);
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,101 @@
+#include "trainers/group.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/status.h"
+#include "base/version.h"
+#include "models/torch_errors.h"
+#include "trainers/device/setup.h"
+#include "trainers/settings/settings.h"
+
+namespace lockstep::trainers {
+namespace {
+
+// Those that steer a communication library.
+Facts LibraryVariables() {
+  Facts variables = comm::ProcessVariables();
+  std::erase_if(variables, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return !name.starts_with("NCCL_") && !name.starts_with("OMPI_MCA_") && !name.starts_with("GLOO_") &&
+           !name.starts_with("UCX_");
+  });
+  return variables;
+}
+
+}  // namespace
+
+Facts SharedFacts(const Config& config) {
+  Facts facts = {{"the lockstep version", BuildVersion()}, {"the libtorch version", LibTorchVersion()}};
+  for (const Setting& setting : Settings()) {
+    if (setting.role != Role::kLocal) facts[setting.key] = std::filesystem::path(setting.Text(config)).filename();
+  }
+  return facts;
+}
+
+absl::Status Group::OnAll(absl::FunctionRef<absl::Status()> stage) {
+  return job_.Agree(models::CatchTorchErrors(stage));
+}
+
+absl::Status Group::OnFirst(absl::FunctionRef<absl::Status()> stage) {
+  const absl::Status own = first() ? models::CatchTorchErrors(stage) : absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string told,
+                   job_.Broadcast(static_cast<char>(own.raw_code()) + std::string(own.message())));
+  return told[0] == 0 ? absl::OkStatus() : job_.Agree({static_cast<absl::StatusCode>(told[0]), told.substr(1)});
+}
+
+absl::Status Group::Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build) {
+  device_kind_ = CpuKind();
+  if (config.device == "cuda") {
+    if (survey.gpus.empty()) return Invalid("the device is cuda, but no GPU is visible. ", survey.problem);
+    device_ = at::Device(at::kCUDA, GpuOfRank(job_.local_rank(), survey.gpus.size()));
+    const Gpu& gpu = survey.gpus[device_.index()];
+    RETURN_IF_ERROR(CheckUsable(gpu, survey, build));
+    device_kind_ = absl::StrCat(gpu.name, ", cuDNN ", build.cudnn_version);
+    gpu_uuid_ = gpu.uuid;
+  }
+  ASSIGN_OR_RETURN(plugin_, comm::Plugin::Load(config.comm));
+  if (!plugin_on_gpu() && !plugin().host_memory) {
+    return Invalid("the plugin ", config.comm,
+                   " carries only GPU memory, and this run is on the CPU.\nUse --comm=gloo or --comm=mpi.");
+  }
+  if (config.cuda_graph && job_.size() > 1 && !plugin_on_gpu()) {
+    return Invalid("cuda_graph can't record ", config.comm,
+                   ", whose messages pass through the host.\nUse --comm=nccl or --no-cuda-graph.");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summary) {
+  summary.environment = {{"lockstep", BuildVersion()},
+                         {"libtorch", LibTorchVersion()},
+                         {"device", device_kind_},
+                         {"threads", absl::StrCat(config.threads)}};
+  summary.plugin = absl::StrCat(plugin().name, " (", plugin().library_version, ")");
+  summary.interface = job_.interface();
+  summary.hosts = job_.hosts();
+  ASSIGN_OR_RETURN(summary.devices, job_.AllGather(device_kind_));
+  summary.variables = LibraryVariables();
+  const std::vector<std::string>& kinds = summary.devices;
+  const auto other = std::ranges::find_if(kinds, [&](const std::string& kind) { return kind != kinds[0]; });
+  summary.replayable =
+      config.reduction == "ordered" && (device_.is_cpu() || config.deterministic) && other == kinds.end();
+  if (other == kinds.end()) return "";
+  return absl::StrCat("rank 0 computes on ", kinds[0], " and rank ", other - kinds.begin(), " on ", *other,
+                      ".\nThey may round differently, so the bits depend on the placement.");
+}
+
+absl::Status Group::Connect() {
+  // NCCL tells GPUs apart by host too, and can be told to share one.
+  const char *host_id = std::getenv("NCCL_HOSTID"), *sharing = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+  const bool may_share = !plugin_on_gpu() || (sharing != nullptr && *sharing == '1');
+  const std::string alias = may_share ? absl::StrCat(job_.rank()) : host_id != nullptr ? host_id : "";
+  ASSIGN_OR_RETURN(const std::vector<std::string> uuids, job_.AllGather(gpu_uuid_ + alias));
+  RETURN_IF_ERROR(job_.Agree(CheckDistinct(uuids)));
+  ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));
+  collectives_.emplace(*communicator, device_);
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,171 @@
+#include "trainers/library/client.h"
+
+#include <ATen/ops/tensor.h>
+#include <torch/nn/module.h>
+
+#include <atomic>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/version.h"
+#include "comm/plugin_choice.h"
+#include "data/sampler.h"
+#include "lockstep/error.h"
+#include "models/torch_errors.h"
+#include "trainers/device/setup.h"
+#include "trainers/job_options.h"
+#include "trainers/settings/settings.h"
+
+namespace lockstep::trainers {
+namespace {
+
+std::atomic<const std::string*> face_in_job = nullptr;
+
+void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw Error(std::string(status.message()));
+}
+
+template <typename T>
+T ValueOrThrow(absl::StatusOr<T> result) {
+  ThrowIfError(result.status());
+  return *std::move(result);
+}
+
+comm::JobOptions WithGrace(comm::JobOptions options) {
+  options.grace = comm::kProgramGrace;
+  return options;
+}
+
+}  // namespace
+
+void SetOptions(Config& config, std::initializer_list<std::pair<const char*, std::string>> options) {
+  for (const auto& [key, text] : options)
+    ThrowIfError(Prefixed(SettingOfAnyRun(key)->Set(config, text), "the option ", key, " "));
+}
+
+models::Model TensorsOf(const torch::nn::Module& module) {
+  models::Model model;
+  for (const auto& item : module.named_parameters()) model.parameters.push_back({item.key(), item.value()});
+  for (const auto& item : module.named_buffers()) model.buffers.push_back({item.key(), item.value()});
+  return model;
+}
+
+absl::Status CheckSampleCount(int64_t count) {
+  if (count >= 1 && count <= data::kMaxSamples) return absl::OkStatus();
+  return Invalid("the data must have 1 to ", data::kMaxSamples, " samples, not ", count, ".");
+}
+
+at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed) {
+  ThrowIfError(CheckSampleCount(count));
+  return at::tensor(data::EpochOrder(count, replicas, seed), at::kLong).view({-1, replicas});
+}
+
+Client::SoleJob::SoleJob(const std::string& face) {
+  const std::string* other = nullptr;
+  if (face_in_job.compare_exchange_strong(other, &face)) return;
+  throw Error("this process already has a " + *other + ".\nPut both models in one module, and wrap that.");
+}
+
+Client::SoleJob::~SoleJob() { face_in_job = nullptr; }
+
+Client::Client(std::string face, Config config)
+    : face_(std::move(face)),
+      sole_job_(face_),
+      config_(std::move(config)),
+      environment_(ValueOrThrow(comm::DetectLauncher())),
+      job_(ValueOrThrow(comm::Job::Join(environment_, WithGrace(JobOptionsOf(config_))))),
+      group_(*job_) {
+  config_.processes = job_->size();
+}
+
+absl::Status Client::Place(torch::nn::Module& module) {
+  const GpuSurvey survey = config_.device == "cpu" ? GpuSurvey() : SurveyGpus();
+  if (config_.device == "auto") config_.device = survey.gpus.empty() && survey.problem.empty() ? "cpu" : "cuda";
+  config_.comm = comm::NamedPlugin(config_.comm);
+  if (config_.comm == "auto") {
+    const comm::PluginNeeds needs{.launcher = environment_ ? std::optional(environment_->launcher) : std::nullopt,
+                                  .processes = job_->size(),
+                                  .local_processes = job_->local_size(),
+                                  .gpus = static_cast<int>(survey.gpus.size())};
+    ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs));
+    config_.comm = choice.name;
+  }
+  RETURN_IF_ERROR(group_.Prepare(config_, survey, survey.gpus.empty() ? CudaBuild() : DescribeCudaBuild()));
+  config_.comm = group_.plugin().name;
+  if (device().is_cuda()) {
+    UseDevice(device());
+    module.to(device());
+  }
+  model_ = TensorsOf(module);
+  for (const models::NamedTensor& parameter : model_.parameters) {
+    if (!parameter.tensor.requires_grad()) frozen_.push_back(parameter);
+  }
+  const at::Device found = FlatLayout(model_.parameters).device();
+  if (found == device()) return absl::OkStatus();
+  return Invalid("the module is on ", found.str(), ", but the option `device` is cpu.\nSet it to cuda.");
+}
+
+absl::Status Client::Adopt(torch::nn::Module& module, Facts facts, const EngineOptions& options) {
+  RETURN_IF_ERROR(group_.OnAll([&] { return Place(module); }));
+  facts["the lockstep version"] = BuildVersion();
+  for (const char* key :
+       {"replicas", "device", "strategy", "reduction", "compression", "bucket_mb", "fusion_threshold_mb"})
+    facts[absl::StrCat("the option ", key)] = SettingOfAnyRun(key)->Text(config_);
+  for (int place = 0; const auto& [name, tensor] : model_.State()) {
+    facts[name] = absl::StrCat("tensor ", place++, ", ", c10::toString(tensor.scalar_type()), " [",
+                               absl::StrJoin(tensor.sizes(), ", "), tensor.requires_grad() ? "], trainable" : "]");
+  }
+  RETURN_IF_ERROR(job_->RequireSame(facts));
+  RETURN_IF_ERROR(group_.Connect());
+  return engine_.emplace(model_, config_, group_.collectives(), options).BroadcastModel();
+}
+
+absl::Status Client::CheckStillFrozen() const {
+  for (const auto& [name, parameter] : frozen_) {
+    if (!parameter.requires_grad()) continue;
+    return Invalid(name, " was frozen when ", face_, " was made, and no longer is.\n",
+                   "Leave it trainable until then, and freeze it afterwards.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Client::Attempt(absl::FunctionRef<absl::Status()> body) {
+  if (closed_) return Invalid("this ", face_, " has finished or failed.");
+  if (in_call_) return Invalid("a function that ", face_, " calls can't call it in turn.");
+  in_call_ = true;
+  absl::Status status = models::CatchTorchErrors(body);
+  in_call_ = false;
+  if (status.ok()) return status;
+  closed_ = true;
+  status = job_->Fail(status);
+  engine_.reset();
+  if (on_failure) on_failure(status);
+  return status;
+}
+
+void Client::Call(absl::FunctionRef<absl::Status()> body) { ThrowIfError(Attempt(body)); }
+
+absl::Status Client::Conclude(absl::FunctionRef<absl::Status()> conclude) {
+  return Attempt([&] {
+    RETURN_IF_ERROR(conclude());
+    RETURN_IF_ERROR(job_->Leave());
+    closed_ = true;
+    engine_.reset();
+    return absl::OkStatus();
+  });
+}
+
+void Client::Leave(absl::FunctionRef<absl::Status()> conclude) { ThrowIfError(Conclude(conclude)); }
+
+void Client::Close(absl::FunctionRef<absl::Status()> conclude) noexcept {
+  if (closed_) return;
+  if (std::uncaught_exceptions() > exceptions_at_start_)
+    return Attempt([] { return absl::AbortedError("the program threw an exception."); }).IgnoreError();
+  const absl::Status left = Conclude(conclude);
+  if (left.ok()) return;
+  // The program may be saving its work.
+  if (std::current_exception() || std::uncaught_exceptions() > 0) return comm::PrintErrorOnce(left);
+  comm::ExitWithError(left);
+}
+
+}  // namespace lockstep::trainers

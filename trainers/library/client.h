@@ -1,0 +1,95 @@
+#ifndef TRAINERS_LIBRARY_CLIENT_H_
+#define TRAINERS_LIBRARY_CLIENT_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "lockstep/model.h"
+#include "trainers/engine.h"
+#include "trainers/group.h"
+
+namespace torch::nn {
+class Module;
+}
+
+// What Run and DataParallel share.
+namespace lockstep::trainers {
+
+// Sets each key to its text, or throws an Error that names the option.
+void SetOptions(Config& config, std::initializer_list<std::pair<const char*, std::string>> options);
+
+// The module's own tensors.
+models::Model TensorsOf(const torch::nn::Module& module);
+
+absl::Status CheckSampleCount(int64_t count);
+
+// An epoch's row numbers, with a column for each replica. Throws Error.
+at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed);
+
+// A user's module in a job: its group, its engine, and the turning of a failure into an exception on all ranks.
+class Client {
+ public:
+  // Blocks until all ranks have come, or throws. `face` is the class that errors name.
+  Client(std::string face, Config config);
+
+  // Settles the device and the plugin, moves the module there, and gives all ranks rank 0's tensors. The ranks must
+  // agree on `facts`.
+  absl::Status Adopt(torch::nn::Module& module, Facts facts, const EngineOptions& options);
+  // Nothing would average a thawed parameter's gradient, and the ranks would drift apart.
+  absl::Status CheckStillFrozen() const;
+
+  // An error in `body` fails the job, and its root cause is thrown.
+  void Call(absl::FunctionRef<absl::Status()> body);
+  // The last call: runs `conclude`, waits for all ranks and leaves the job.
+  void Leave(absl::FunctionRef<absl::Status()> conclude);
+  // The same for a destructor. It fails the job if an exception is unwinding the stack, and does nothing after Leave.
+  void Close(absl::FunctionRef<absl::Status()> conclude) noexcept;
+
+  // Gets the root cause once the job has failed.
+  std::function<void(const absl::Status&)> on_failure;
+
+  Config& config() { return config_; }
+  comm::Job& job() const { return *job_; }
+  Group& group() { return group_; }
+  Engine& engine() { return *engine_; }
+  const models::Model& model() const { return model_; }
+  at::Device device() const { return group_.device(); }
+
+ private:
+  // A launcher gives a process one place in one job.
+  struct SoleJob {
+    explicit SoleJob(const std::string& face);
+    SoleJob(const SoleJob&) = delete;
+    ~SoleJob();
+  };
+
+  absl::Status Place(torch::nn::Module& module);
+  absl::Status Attempt(absl::FunctionRef<absl::Status()> body);
+  absl::Status Conclude(absl::FunctionRef<absl::Status()> conclude);
+
+  const std::string face_;
+  const SoleJob sole_job_;
+  const int exceptions_at_start_ = std::uncaught_exceptions();
+  Config config_;
+  const std::optional<comm::LaunchEnvironment> environment_;
+  const std::unique_ptr<comm::Job> job_;
+  Group group_;
+  models::Model model_;
+  std::vector<models::NamedTensor> frozen_;
+  bool in_call_ = false;
+  bool closed_ = false;
+  std::optional<Engine> engine_;  // Last, as it uses the others until it is destroyed.
+};
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_LIBRARY_CLIENT_H_

@@ -1,0 +1,123 @@
+#include "trainers/library/optimizer_state.h"
+
+#include <c10/util/Type.h>
+#include <torch/optim/optimizer.h>
+#include <torch/serialize/archive.h>
+
+#include <set>
+#include <sstream>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace lockstep::trainers {
+namespace {
+
+std::string Saved(absl::FunctionRef<void(torch::serialize::OutputArchive&)> save) {
+  torch::serialize::OutputArchive archive;
+  save(archive);
+  std::ostringstream bytes;
+  archive.save_to(bytes);
+  return std::move(bytes).str();
+}
+
+torch::serialize::InputArchive Opened(const std::string& bytes, at::Device device) {
+  torch::serialize::InputArchive archive;
+  archive.load_from(bytes.data(), bytes.size(), device);
+  return archive;
+}
+
+// An archive is the only way to the tensors in a state of any kind.
+void MoveTo(at::Device device, torch::optim::OptimizerParamState& state) {
+  torch::serialize::InputArchive archive =
+      Opened(Saved([&state](torch::serialize::OutputArchive& out) { state.serialize(out); }), device);
+  state.serialize(archive);
+}
+
+void MoveToParameters(torch::optim::Optimizer& optimizer) {
+  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      const auto found = optimizer.state().find(parameter.unsafeGetTensorImpl());
+      if (found != optimizer.state().end() && !parameter.is_cpu()) MoveTo(parameter.device(), *found->second);
+    }
+  }
+}
+
+// A run goes on only if these texts are as stored, so they must not change with LibTorch's way of printing.
+std::string TextOf(const c10::IValue& value) {
+  if (value.isDouble()) return ExactText(value.toDouble());
+  if (value.isBool()) return value.toBool() ? "true" : "false";
+  if (!value.isTuple()) return c10::str(value);
+  std::vector<std::string> elements;
+  for (const c10::IValue& element : value.toTupleRef().elements()) elements.push_back(TextOf(element));
+  return absl::StrJoin(elements, ", ");
+}
+
+std::map<std::string, std::string> OptionsOf(const torch::optim::OptimizerParamGroup& group) try {
+  torch::serialize::InputArchive archive =
+      Opened(Saved([&group](torch::serialize::OutputArchive& out) { group.options().serialize(out); }), at::kCPU);
+  std::map<std::string, std::string> options;
+  for (const std::string& key : archive.keys()) {
+    c10::IValue value;
+    if (archive.try_read(key, value)) options[key] = TextOf(value);
+  }
+  return options;
+} catch (const c10::Error&) {
+  return {};  // The base class throws, for options that have no `serialize`.
+}
+
+}  // namespace
+
+std::string SaveOptimizer(const torch::optim::Optimizer& optimizer) {
+  static const size_t empty_size = Saved([](torch::serialize::OutputArchive&) {}).size();
+  std::string bytes = Saved([&optimizer](torch::serialize::OutputArchive& out) { optimizer.save(out); });
+  return bytes.size() == empty_size ? "" : std::move(bytes);
+}
+
+void LoadOptimizer(const std::string& bytes, torch::optim::Optimizer& optimizer) {
+  if (bytes.empty()) return;
+  torch::serialize::InputArchive archive = Opened(bytes, at::kCPU);
+  optimizer.load(archive);
+  MoveToParameters(optimizer);
+}
+
+absl::Status BroadcastOptimizer(torch::optim::Optimizer& optimizer, comm::Job& job) {
+  ASSIGN_OR_RETURN(const std::string bytes, job.Broadcast(job.rank() == 0 ? SaveOptimizer(optimizer) : ""));
+  if (!bytes.empty()) job.rank() == 0 ? MoveToParameters(optimizer) : LoadOptimizer(bytes, optimizer);
+  return absl::OkStatus();
+}
+
+std::map<std::string, std::string> DescribeOptimizer(const std::string& name,
+                                                     const torch::optim::Optimizer& optimizer) {
+  std::map<std::string, std::string> facts = {{name, c10::demangle(typeid(optimizer).name())}};
+  for (int index = 0; const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    const std::string prefix = index == 0 ? name + "." : absl::StrCat(name, ".group", index, ".");
+    for (const auto& [key, text] : OptionsOf(group)) facts[prefix + key] = text;
+    ++index;
+  }
+  return facts;
+}
+
+absl::Status CheckParametersAreOf(const models::Model& model, const std::string& name,
+                                  const torch::optim::Optimizer& optimizer) {
+  std::set<const void*> known;
+  for (const models::NamedTensor& parameter : model.parameters) known.insert(parameter.tensor.unsafeGetTensorImpl());
+  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& parameter : group.params()) {
+      if (known.contains(parameter.unsafeGetTensorImpl())) continue;
+      return Invalid("'", name, "' updates a tensor of shape [", absl::StrJoin(parameter.sizes(), ", "),
+                     "] that is no parameter of the module.\nRegister it there before you make the Run.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+double LearningRateOf(const torch::optim::Optimizer& optimizer) try {
+  return optimizer.param_groups().empty() ? 0 : optimizer.param_groups()[0].options().get_lr();
+} catch (const c10::Error&) {
+  return 0;
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,37 @@
+#ifndef TRAINERS_LIBRARY_OPTIMIZER_STATE_H_
+#define TRAINERS_LIBRARY_OPTIMIZER_STATE_H_
+
+#include <map>
+#include <string>
+
+#include "absl/status/status.h"
+#include "comm/job.h"
+#include "lockstep/model.h"
+
+namespace torch::optim {
+class Optimizer;
+}
+
+// What a torch::optim optimizer holds, as far as it shows that.
+namespace lockstep::trainers {
+
+// Empty if the optimizer has no `save` of its own.
+std::string SaveOptimizer(const torch::optim::Optimizer& optimizer);
+// Puts each parameter's state on that parameter's device.
+void LoadOptimizer(const std::string& bytes, torch::optim::Optimizer& optimizer);
+// Gives all ranks rank 0's state, likewise.
+absl::Status BroadcastOptimizer(torch::optim::Optimizer& optimizer, comm::Job& job);
+
+// Its class under `name`, and its options under such keys as NAME.lr and NAME.group1.lr.
+std::map<std::string, std::string> DescribeOptimizer(const std::string& name, const torch::optim::Optimizer& optimizer);
+
+// Nothing averages the gradient of a parameter outside the model.
+absl::Status CheckParametersAreOf(const models::Model& model, const std::string& name,
+                                  const torch::optim::Optimizer& optimizer);
+
+// Of the first group, or 0 if its options have none.
+double LearningRateOf(const torch::optim::Optimizer& optimizer);
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_LIBRARY_OPTIMIZER_STATE_H_

@@ -1,0 +1,84 @@
+#ifndef TRAINERS_LIBRARY_RUN_STATE_H_
+#define TRAINERS_LIBRARY_RUN_STATE_H_
+
+#include <chrono>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/stop_signals.h"
+#include "lockstep/run.h"
+#include "trainers/library/client.h"
+#include "trainers/library/kept_state.h"
+#include "trainers/library/replica_pass.h"
+#include "trainers/loop.h"
+
+namespace lockstep::internal {
+
+// Leads a program's own loop through the engine and the Loop. Run and Step say what the calls mean. Those that return a
+// Status go through Call.
+class RunState : public trainers::Client {
+ public:
+  RunState(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const RunOptions& options);
+  ~RunState();
+
+  absl::Status Keep(const std::string& name, trainers::Keeper keeper);
+  absl::Status KeepOptimizer(const std::string& name, torch::optim::Optimizer& optimizer);
+  absl::Status Begin(int64_t count, const StepOptions& options);
+  bool NextStep();
+  absl::Status BeginPass();
+  bool NextReplica();
+  absl::Status Backward(const at::Tensor& loss, std::optional<double> weight, bool last_batch);
+  absl::StatusOr<double> StepLoss();
+  absl::Status Log(const std::string& name, double value);
+  absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
+                                   const std::function<Figures(const at::Tensor&)>& test);
+  absl::Status Finish();
+
+  trainers::Position position() const { return position_; }
+  int64_t steps_per_epoch() const { return plan_.steps(); }
+  const at::Tensor& rows() const { return rows_; }
+  int64_t replica() const;
+
+ private:
+  enum class Stage { kNew, kRestored, kInStep, kDone };
+
+  absl::Status DescribeSettings(int64_t count);
+  absl::Status Restore();
+  absl::Status AdvanceLoop();
+  void StopOnSignal();
+  absl::Status CheckNotInPass() const;
+  absl::Status ShareWrittenBuffers();
+  // What is drawn outside any replica must not depend on how many this process has. `use` tells such draws apart.
+  void Reseed(int64_t use);
+
+  const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  torch::nn::Module& module_;
+  torch::optim::Optimizer& optimizer_;
+  const std::string out_;
+  const bool quiet_;
+  const trainers::Facts own_settings_;
+  trainers::KeptState kept_;
+  std::map<std::string, torch::optim::Optimizer*> optimizers_;
+  trainers::Summary summary_;
+  Figures figures_;                             // Logged outside any step.
+  std::optional<trainers::Recorder> recorder_;  // Rank 0's.
+  std::optional<StopSignals> signals_;
+
+  Stage stage_ = Stage::kNew;
+  int64_t count_ = 0;
+  trainers::EpochPlan plan_;
+  std::optional<trainers::Loop> loop_;
+  trainers::Position position_;
+  at::Tensor order_;  // Of the current epoch.
+  std::optional<trainers::ReplicaPass> pass_;
+  at::Tensor rows_;  // These two outlast a failure.
+  int64_t replica_ = 0;
+  bool has_gradients_ = false;  // Whether the current step has had a whole pass.
+  double learning_rate_ = 0;
+  std::vector<int64_t> buffer_versions_;
+};
+
+}  // namespace lockstep::internal
+
+#endif  // TRAINERS_LIBRARY_RUN_STATE_H_

@@ -1,0 +1,109 @@
+#include "trainers/record/recorder.h"
+
+#include <cstdio>
+#include <random>
+
+#include "absl/strings/str_format.h"
+#include "base/files.h"
+#include "base/sha256.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace lockstep::trainers {
+
+void CarryOver(const Summary& earlier, Summary& now) {
+  now.run_id = earlier.run_id;
+  if (now.init_sha256.empty()) now.init_sha256 = earlier.init_sha256;
+  now.replayable &= earlier.replayable;
+  for (const auto& [key, value] : earlier.environment) {
+    if (now.environment[key] == value) continue;
+    now.replayable = false;
+    PrintWarning(absl::StrCat("the run had ", key, " ", value, " and goes on with ", now.environment[key],
+                              ".\nIt may not end in the bits of a run that never stopped."));
+  }
+}
+
+std::string NewRunId() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x", random(), random());
+}
+
+absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed) {
+  Summary running = summary_;
+  running.status = "running";
+  RETURN_IF_ERROR(folder_->Begin(config, running, progress));
+  summary_ = std::move(running);
+  if (quiet_) return absl::OkStatus();
+  display_.emplace(config.epochs, steps_per_epoch, progress.steps_done);
+  if (resumed) absl::PrintF("resuming %s after step %d\n", folder_->path().string(), progress.steps_done);
+  if (!resumed) absl::PrintF("writing to %s\n", folder_->path().string());
+  fflush(stdout);
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::AddSteps(const Progress& progress, std::span<const StepRecord> steps) {
+  if (display_) display_->ShowSteps(progress);
+  return folder_->AddSteps(progress.steps_done, steps);
+}
+
+absl::Status Recorder::AddEpoch(const Progress& progress, double learning_rate, Figures figures) {
+  const auto take = [&figures](const char* name) {
+    const auto node = figures.extract(name);
+    return node ? std::optional(node.mapped()) : std::nullopt;
+  };
+  const EpochRecord epoch{.epoch = progress.epochs_done + 1,
+                          .steps = progress.epoch_steps,
+                          .loss = progress.loss_sum / progress.weight_sum,
+                          .seconds = progress.seconds,
+                          .wait_seconds = progress.wait_seconds,
+                          .samples_per_second = progress.samples / progress.seconds,
+                          .lr = learning_rate,
+                          .test_loss = take("test_loss"),
+                          .test_accuracy = take("test_accuracy"),
+                          .figures = figures};
+  if (display_) display_->ShowEpoch(epoch);
+  return folder_->AddEpoch(epoch, progress.steps_done);
+}
+
+absl::Status Recorder::AddCheckpoint(const Progress& progress, std::string_view file) {
+  return folder_->AddCheckpoint(progress.steps_done, file);
+}
+
+absl::Status Recorder::Finish(const std::string& weights, const Figures& figures) {
+  RETURN_IF_ERROR(WriteFileAtomically(folder_->path() / kWeightsFile, weights));
+  Summary finished = summary_;
+  finished.status = "finished";
+  finished.weights_sha256 = Sha256Of(weights);
+  finished.figures = figures;
+  return Update(finished,
+                absl::StrCat("finished ", folder_->path().string(), "\nweights sha256 ", finished.weights_sha256));
+}
+
+absl::Status Recorder::Interrupt() {
+  Summary interrupted = summary_;
+  interrupted.status = "interrupted";
+  return Update(
+      interrupted,
+      summary_.program.empty()
+          ? "stopped at a checkpoint. Go on with --resume=" + ShellQuoted(folder_->path().string())
+          : "stopped. Start the program again to go on from the last checkpoint in " + folder_->path().string());
+}
+
+void Recorder::Fail(const absl::Status& error) {
+  if (summary_.status != "running") return;
+  Summary failed = summary_;
+  failed.status = "failed";
+  failed.error = error.message();
+  Update(failed, "").IgnoreError();  // The disk may be the very cause.
+}
+
+absl::Status Recorder::Update(Summary summary, const std::string& message) {
+  if (display_) display_->Clear();
+  RETURN_IF_ERROR(folder_->WriteSummary(summary));
+  summary_ = std::move(summary);
+  if (!quiet_ && !message.empty()) absl::PrintF("%s\n", message);
+  fflush(stdout);
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,42 @@
+#include "trainers/step_log.h"
+
+#include <ATen/ops/stack.h>
+
+#include <map>
+
+namespace lockstep::trainers {
+
+void PackSteps(std::span<const StepLog> steps, Packer& packer) {
+  std::vector<at::Tensor> losses;
+  for (const StepLog& step : steps) {
+    for (const StepLog::Loss& loss : step.losses) losses.push_back(loss.value);
+  }
+  const at::Tensor values = losses.empty() ? at::Tensor() : at::stack(losses).cpu().to(at::kDouble);
+  for (int64_t next = 0; const StepLog& step : steps) {
+    packer.Add(step.losses.size());
+    for (const StepLog::Loss& loss : step.losses) packer.Add(values.const_data_ptr<double>()[next++]).Add(loss.weight);
+    packer.Add(step.figures.size());
+    for (const auto& [name, value] : step.figures) packer.AddText(name).Add(value);
+  }
+}
+
+StepTotals UnpackStep(std::span<Unpacker> by_rank) {
+  StepTotals totals;
+  std::map<std::string, int> counts;
+  for (Unpacker& message : by_rank) {
+    for (int64_t left = message.Take(); left > 0; --left) {
+      const double loss = message.Take(), weight = message.Take();
+      totals.loss_sum += loss * weight;
+      totals.weight_sum += weight;
+    }
+    for (int64_t left = message.Take(); left > 0; --left) {
+      const std::string name(message.TakeText());
+      totals.figures[name] += message.Take();
+      ++counts[name];
+    }
+  }
+  for (auto& [name, value] : totals.figures) value /= counts[name];
+  return totals;
+}
+
+}  // namespace lockstep::trainers

@@ -1,0 +1,44 @@
+#ifndef TRAINERS_STEP_LOG_H_
+#define TRAINERS_STEP_LOG_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trainers/packing.h"
+#include "trainers/record/record.h"
+
+namespace lockstep::trainers {
+
+// What this process's replicas gave in one step, in their order.
+struct StepLog {
+  struct Loss {
+    at::Tensor value;  // A scalar, still on the device.
+    double weight = 0;
+  };
+  std::vector<Loss> losses;
+  std::vector<std::pair<std::string, double>> figures;
+};
+
+// What all replicas gave.
+struct StepTotals {
+  double loss_sum = 0;  // Of the losses times their weights.
+  double weight_sum = 0;
+  Figures figures;  // The mean of the values under each name.
+
+  double loss() const { return loss_sum / weight_sum; }
+};
+
+// Waits for the device once, however many steps there are.
+void PackSteps(std::span<const StepLog> steps, Packer& packer);
+
+// Reads one step from each rank's message. The sums are in replica order, so placement changes no bit.
+StepTotals UnpackStep(std::span<Unpacker> by_rank);
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_STEP_LOG_H_
