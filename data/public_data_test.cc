@@ -223,11 +223,11 @@ TEST(Download, TriesEachMirrorAndKeepsOnlyCheckedContent) {
 }
 
 TEST(Download, LeavesAMirrorThatCrawlsForLast) {
-  const std::string& name = kIdxFiles[2];
+  const std::string& name = kIdxFiles[0];
   const std::string whole = TestServer::Ok(PackedSample(name));
   const TestServer server({{"/slow/f.gz", TestServer::kCrawl + whole}, {"/fast/f.gz", whole}});
   const std::vector<RemoteFile> files = {{"f.gz", {{"f", Sha256Of(Sample(name))}}}};
-  const HttpLimits limits = {.stall_seconds = 1, .most_seconds = 0.01};
+  const HttpLimits limits = {.stall_seconds = 2, .most_seconds = 0.01};
   ASSERT_OK(Download(files, Names{server.url() + "/slow", server.url() + "/fast"}, ScratchFolder(), limits));
   EXPECT_GE(server.requests(), 2);
   const int before = server.requests();

@@ -7,14 +7,15 @@ nm=$1
 library=tools/install/liblockstep.so
 declared=$(sed 's://.*::' include/lockstep/*.h)
 
-# The qualified names of the functions in the namespace lockstep, without their parameters.
+# The qualified names of the functions in the namespace lockstep, without their parameters. Model's are all inline.
 functions() {
-  "$nm" --demangle --defined-only "$@" $library | sed -nE 's/^[0-9a-f]+ [Tt] (lockstep::[A-Za-z_:~]+)(\[abi:cxx11\])?\(.*/\1/p' | sort -u
+  "$nm" --demangle --defined-only "$@" $library | sed -nE 's/^[0-9a-f]+ [Tt] (lockstep::[A-Za-z_:~]+)(\[abi:cxx11\])?\(.*/\1/p' |
+    grep -v ::Model:: | sort -u
 }
 is_public() {
   local name=${1#lockstep::}
   name=${name#models::}
-  [[ $name != *::*::* && $declared =~ [^A-Za-z_.\<\>:]${name##*::}\( ]] || return
+  [[ $name != *::*::* && $declared =~ [^A-Za-z_.\>:]${name##*::}\( ]] || return
   [[ $name != *::* || $declared =~ (class|struct)\ ${name%%::*}\ [:{f] ]]
 }
 

@@ -1,6 +1,7 @@
 #include "trainers/library/optimizer_state.h"
 
 #include <c10/util/Type.h>
+#include <torch/optim/lbfgs.h>
 #include <torch/optim/optimizer.h>
 #include <torch/serialize/archive.h>
 
@@ -71,6 +72,10 @@ std::map<std::string, std::string> OptionsOf(const torch::optim::OptimizerParamG
 }  // namespace
 
 std::string SaveOptimizer(const torch::optim::Optimizer& optimizer) {
+  for (const auto& [parameter, state] : optimizer.state()) {
+    // LBFGS can't save its scratch list until the history is full, and makes a new one when it has none.
+    if (auto* lbfgs = dynamic_cast<torch::optim::LBFGSParamState*>(state.get())) lbfgs->al(std::nullopt);
+  }
   static const size_t empty_size = Saved([](torch::serialize::OutputArchive&) {}).size();
   std::string bytes = Saved([&optimizer](torch::serialize::OutputArchive& out) { optimizer.save(out); });
   return bytes.size() == empty_size ? "" : std::move(bytes);
