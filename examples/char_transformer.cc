@@ -70,7 +70,8 @@ int main(int argc, char** argv) try {
 
   torch::manual_seed(0);
   Transformer net;
-  torch::optim::AdamW optimizer(net.parameters(), 0.003);
+  // The default eps, 1e-8, magnifies the rounding of a gradient that is almost zero.
+  torch::optim::AdamW optimizer(net.parameters(), torch::optim::AdamWOptions(0.003).eps(1e-6));
 
   lockstep::Run run(net, optimizer,
                     {.replicas = 4, .out = argv[2], .checkpoint_every = 5, .settings = {{"dropout", dropout}}});

@@ -92,7 +92,7 @@ def char_transformer(text: Path) -> tuple[nn.Module, list[float], list[float]]:
     lines = torch.tensor([line[: CONTEXT + 1] for line in padded])
     net = Transformer()
     parallel = nn.parallel.DistributedDataParallel(net)
-    optimizer = torch.optim.AdamW(net.parameters(), 0.003)
+    optimizer = torch.optim.AdamW(net.parameters(), 0.003, eps=1e-6)
     losses = []
     for epoch in range(5):
         for rows in batches(len(lines), 4, epoch):
