@@ -8,3 +8,9 @@ filegroup(
     ),
     visibility = ["//tools/install:__pkg__"],
 )
+
+filegroup(
+    name = "results",
+    srcs = ["results.md"] + glob(["resnet50/*"]),
+    visibility = ["//tests:__pkg__"],
+)

@@ -81,3 +81,13 @@ filegroup(
     srcs = glob(["run_v1/**"]),
     visibility = ["//tests:__subpackages__"],
 )
+
+sh_test(
+    name = "results_test",
+    srcs = ["results_test.sh"],
+    args = ["$(rootpath //tools:lockstep)"],
+    data = [
+        "//docs:results",
+        "//tools:lockstep",
+    ],
+)
