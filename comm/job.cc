@@ -146,7 +146,9 @@ int Job::size() const { return static_cast<int>(hosts().size()); }
 int Job::local_rank() const { return state_->local_rank; }
 int Job::local_size() const { return std::ranges::count(state_->roster.nodes, state_->roster.nodes[rank()]); }
 const std::vector<std::string>& Job::hosts() const { return state_->roster.hosts; }
+const std::vector<int>& Job::nodes() const { return state_->roster.nodes; }
 const std::string& Job::interface() const { return state_->interface.name; }
+const std::string& Job::address() const { return state_->interface.address; }
 
 absl::StatusOr<std::vector<std::string>> Job::AllGather(std::string value) {
   return state_->watchdog->Collect(kAllToAll, "Job::AllGather", std::move(value));

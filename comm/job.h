@@ -60,7 +60,9 @@ class Job {
   int local_rank() const;
   int local_size() const;
   const std::vector<std::string>& hosts() const;  // By rank.
+  const std::vector<int>& nodes() const;          // By rank: the lowest rank of its node.
   const std::string& interface() const;
+  const std::string& address() const;  // At which the other ranks reach this one.
 
   // All ranks must make the following calls in the same order, from one thread at a time. They need no plugin, carry
   // hundreds of megabytes, and wait for a slow rank without limit.

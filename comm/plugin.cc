@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdlib>
 #include <set>
@@ -42,6 +43,9 @@ std::set<fs::path> Entries(const fs::path& folder) {
 std::vector<fs::path> BazelPackages(const fs::path& program) {
   std::vector<fs::path> packages = {program.string() + ".runfiles/lockstep/comm_plugins"};
   if (const char* runfiles = getenv("TEST_SRCDIR")) packages.push_back(fs::path(runfiles) / "lockstep/comm_plugins");
+  // Runfiles hold this build's plugins alone, where bazel-bin may have those of an earlier configuration too.
+  const auto has_plugins = [](const fs::path& package) { return !Entries(package).empty(); };
+  if (std::ranges::any_of(packages, has_plugins)) return packages;
   for (fs::path folder = program; folder.has_relative_path(); folder = folder.parent_path()) {
     if (folder.filename() == "bin" && folder.parent_path().parent_path().filename() == "bazel-out") {
       packages.push_back(folder / "comm_plugins");

@@ -37,3 +37,9 @@ filegroup(
         exclude = ["BUILD"],
     ),
 )
+
+filegroup(
+    name = "python",
+    srcs = glob(["python/*.py"]),
+    visibility = ["//visibility:public"],
+)

@@ -1,6 +1,7 @@
 package(default_visibility = [
     "//experiments:__subpackages__",
     "//models:__subpackages__",
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//experiments:__subpackages__",
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",

@@ -45,11 +45,12 @@ absl::Status Group::OnFirst(absl::FunctionRef<absl::Status()> stage) {
   return told[0] == 0 ? absl::OkStatus() : job_.Agree({static_cast<absl::StatusCode>(told[0]), told.substr(1)});
 }
 
-absl::Status Group::Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build) {
+absl::Status Group::Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build,
+                            std::optional<int> gpu_index) {
   device_kind_ = CpuKind();
   if (config.device == "cuda") {
     if (survey.gpus.empty()) return Invalid("the device is cuda, but no GPU is visible. ", survey.problem);
-    device_ = at::Device(at::kCUDA, GpuOfRank(job_.local_rank(), survey.gpus.size()));
+    device_ = at::Device(at::kCUDA, gpu_index.value_or(GpuOfRank(job_.local_rank(), survey.gpus.size())));
     const Gpu& gpu = survey.gpus[device_.index()];
     RETURN_IF_ERROR(CheckUsable(gpu, survey, build));
     device_kind_ = absl::StrCat(gpu.name, ", cuDNN ", build.cudnn_version);

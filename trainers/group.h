@@ -32,8 +32,10 @@ class Group {
   // The same for what only rank 0 does, such as work on the run folder. Its errors name no rank.
   absl::Status OnFirst(absl::FunctionRef<absl::Status()> stage);
 
-  // Takes this rank's GPU, if the device is cuda, and loads the plugin. Neither setting is "auto". Sends nothing.
-  absl::Status Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build);
+  // Takes a GPU, if the device is cuda, and loads the plugin. Neither setting is "auto". Sends nothing. Without
+  // `gpu_index`, the GPU is the local rank's.
+  absl::Status Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build,
+                       std::optional<int> gpu_index = std::nullopt);
   // Writes who computes with what into `summary`. Returns a note if ranks may round differently, or nothing.
   absl::StatusOr<std::string> Describe(const Config& config, Summary& summary);
   absl::Status Connect();

@@ -108,12 +108,12 @@ absl::Status Loop::CheckWeights() {
 }
 
 absl::Status Loop::SaveCheckpoint() {
-  const bool first = recorder_ != nullptr;
-  ASSIGN_OR_RETURN(const std::string file,
-                   SaveState(engine_, first ? options_.other_state() : std::vector<models::NamedTensor>(), progress_,
-                             group_.job(), first ? recorder_->summary().run_id : ""));
+  const auto other_state = recorder_ != nullptr ? options_.other_state() : std::vector<models::NamedTensor>();
+  const auto write = [this](std::vector<models::StoredTensor> tensors) {
+    return recorder_->AddCheckpoint(progress_, std::move(tensors));
+  };
   // The others wait here, and not in a step that is being timed.
-  return group_.job().Agree(first ? recorder_->AddCheckpoint(progress_, file) : absl::OkStatus());
+  return group_.job().Agree(SaveState(engine_, other_state, group_.job(), write));
 }
 
 absl::Status Loop::Diverged(std::string_view what) const {

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//comm:__subpackages__",
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])
@@ -48,12 +49,24 @@ cc_library(
     name = "diagnosis",
     srcs = ["diagnosis.cc"],
     hdrs = ["diagnosis.h"],
+    visibility = [
+        "//comm:__subpackages__",
+        "//tools:__subpackages__",
+        "//trainers/library:__pkg__",
+    ],
     deps = [
         ":protocol",
         "//base:status",
         "//base:text",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "forks",
+    srcs = ["forks.cc"],
+    hdrs = ["forks.h"],
+    deps = [":descriptor"],
 )
 
 cc_library(
@@ -83,6 +96,7 @@ cc_library(
         ":connection",
         ":descriptor",
         ":diagnosis",
+        ":forks",
         ":network",
         ":protocol",
         ":timing",
@@ -136,6 +150,7 @@ cc_library(
     hdrs = ["rendezvous.h"],
     deps = [
         ":connection",
+        ":forks",
         ":hub",
         ":meeting_point",
         ":network",

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "comm/control/admission.h"
+#include "comm/control/forks.h"
 #include "comm/control/network.h"
 
 namespace lockstep::comm {
@@ -36,7 +37,10 @@ Hub::Hub(Descriptor listener, Hello own, std::string secret, Timing timing,
       hosts_(own_.size),
       activities_(own_.size),
       next_warning_(kFirstArrivalWarning),
-      thread_([this] { Run(); }) {}
+      thread_([this] {
+        KeepFromForks(listener_);
+        Run();
+      }) {}
 
 Hub::~Hub() {
   stop_ = true;
@@ -87,6 +91,7 @@ void Hub::Exchange() {
   });
   if (interests[0].revents == 0) return;
   for (Descriptor socket = Accept(listener_); socket.valid(); socket = Accept(listener_)) {
+    KeepFromForks(socket);
     peers_.push_back({.connection = Connection(std::move(socket)), .last_heard = now_});
   }
 }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/version.h"
+#include "comm/control/forks.h"
 #include "comm/control/network.h"
 
 namespace lockstep::comm {
@@ -110,6 +111,7 @@ class Applicant {
   absl::StatusOr<Membership> Take(Connection connection, Roster roster, std::vector<Message> unread) const {
     if (std::ssize(roster.hosts) != hello_.size) return absl::UnavailableError("rank 0 sent a broken list of ranks.");
     if (roster.address.empty()) roster.address = OwnAddress(connection.socket());
+    KeepFromForks(connection.socket());
     return Membership{.connection = std::move(connection), .roster = std::move(roster), .unread = std::move(unread)};
   }
 

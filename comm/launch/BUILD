@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//comm:__subpackages__",
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])

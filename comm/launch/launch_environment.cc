@@ -163,7 +163,10 @@ std::optional<LaunchEnvironment> Innermost(Reader& in) {
   if (in.Has("MPI_LOCALRANKID")) return FromHydra(in);
   if (in.Has("HOROVOD_RANK")) return FromHorovodrun(in);
   if (in.Has("PET_NNODES") && in.Text("PET_NNODES") != "1" && !in.Has("LOCAL_RANK")) return FromKubeflow(in);
-  if (in.Has("RANK") && in.Has("WORLD_SIZE") && (in.Has("LOCAL_RANK") || !in.Has("PET_NNODES")))
+  // A Python script may want Slurm's numbers under torchrun's names.
+  const bool copies_slurm = in.Text("RANK") == in.Text("SLURM_PROCID") && !in.Has("MASTER_ADDR") &&
+                            in.Text("WORLD_SIZE") == in.Text("SLURM_STEP_NUM_TASKS");
+  if (in.Has("RANK") && in.Has("WORLD_SIZE") && !copies_slurm && (in.Has("LOCAL_RANK") || !in.Has("PET_NNODES")))
     return FromTorchrun(in);
   // Under `srun --pty`, only the first task has the terminal and runs what is typed. Steps that are started from there
   // inherit the variable, but not the terminal.

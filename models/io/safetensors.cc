@@ -80,7 +80,7 @@ absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file) {
   return content;
 }
 
-std::string Serialize(const Safetensors& content) {
+std::string SerializeHeader(const Safetensors& content) {
   Json header = {{kMetadataKey, content.metadata}};
   uint64_t offset = 0;
   for (const StoredTensor& tensor : content.tensors) {
@@ -91,9 +91,14 @@ std::string Serialize(const Safetensors& content) {
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
-  std::string file(reinterpret_cast<const char*>(&length), sizeof(length));
-  file.reserve(sizeof(length) + length + offset);
-  file += text;
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
+std::string Serialize(const Safetensors& content) {
+  std::string file = SerializeHeader(content);
+  size_t size = file.size();
+  for (const StoredTensor& tensor : content.tensors) size += tensor.bytes.size();
+  file.reserve(size);
   for (const StoredTensor& tensor : content.tensors) file += tensor.bytes;
   return file;
 }

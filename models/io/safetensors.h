@@ -30,6 +30,8 @@ struct Safetensors {
 absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file);
 
 std::string Serialize(const Safetensors& content);
+// All that comes before the tensors' bytes.
+std::string SerializeHeader(const Safetensors& content);
 
 }  // namespace lockstep::models
 

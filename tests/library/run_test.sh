@@ -51,7 +51,7 @@ stray shape \[7\] that is no parameter
 empty must have 1 to
 skip step 1 had no loop over its replicas
 outside belong inside the loop
-late call Keep before Steps
+late what to keep before the loop
 thaw frozen was frozen
 forget replica 0 gave no loss
 plain from a plain backward
@@ -59,11 +59,11 @@ vector shape \[5\]
 nan the loss became NaN at step 1
 negative at least 0, not -1
 weightless have the weight 0
-twice replica 0 has had its Backward
+twice replica 0 has had its backward pass
 leave has not reached its end
 edit rare changed inside the loop
 figure logs 'loss' itself
-again has one loop over Steps
+again has one loop over steps
 END
 says '"status": "failed".*gave no loss' cat "$out/forget/summary.json"
 fails_with "records 'seed' itself" $worker train "$out/key" key=seed

@@ -5,6 +5,7 @@ load("@mpi//:build.bzl", MPI = "ROOT")
 load("@torch//:build.bzl", "LOCKED", "WITH_CUDA", TORCH = "ROOT")
 
 package(default_visibility = [
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])

@@ -40,12 +40,12 @@ std::string Checksum(models::Safetensors content) {
 
 }  // namespace
 
-std::string Serialize(const Checkpoint& checkpoint) {
+models::Safetensors ContentOf(const Checkpoint& checkpoint) {
   models::Safetensors content{checkpoint.tensors, {{kVersionKey, absl::StrCat(kVersion)}}};
   ForEachField(checkpoint.progress, [&](const char* key, double value) { content.metadata[key] = ExactText(value); });
   if (!checkpoint.run_id.empty()) content.metadata[kRunKey] = checkpoint.run_id;
   content.metadata[kChecksumKey] = Checksum(content);
-  return models::Serialize(content);
+  return content;
 }
 
 absl::StatusOr<Checkpoint> ParseCheckpoint(std::string_view file) {

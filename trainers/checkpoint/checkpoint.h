@@ -32,7 +32,9 @@ struct Checkpoint {
   std::string run_id;  // Of the run that wrote it, if that has one.
 };
 
-std::string Serialize(const Checkpoint& checkpoint);
+// What the file holds. It points into the same tensors' bytes.
+models::Safetensors ContentOf(const Checkpoint& checkpoint);
+inline std::string Serialize(const Checkpoint& checkpoint) { return models::Serialize(ContentOf(checkpoint)); }
 
 // The result points into `file`. An error completes the sentence "FILE ...". It is kUnimplemented if the file is of a
 // later format, and so not known to be damaged.

@@ -17,19 +17,19 @@ std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector
   return tensors;
 }
 
-absl::StatusOr<std::string> SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state,
-                                      const Progress& progress, comm::Job& job, const std::string& run_id) {
+absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state, comm::Job& job,
+                       absl::FunctionRef<absl::Status(std::vector<models::StoredTensor>)> write) {
   ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, job.Gather(models::SerializeWeights(engine.ReplicaState())));
-  if (job.rank() != 0) return "";
+  if (job.rank() != 0) return absl::OkStatus();
   std::vector<models::NamedTensor> state = WithPrefix("model/", engine.model().parameters);
   state.insert(state.end(), other_state.begin(), other_state.end());
   const models::StoredCopies shared = models::ToStored(state);
-  Checkpoint checkpoint{progress, shared.stored.tensors, run_id};
+  std::vector<models::StoredTensor> tensors = shared.stored.tensors;
   for (const std::string& bytes : by_rank) {
     ASSIGN_OR_RETURN(const models::Safetensors buffers, models::ParseSafetensors(bytes));
-    checkpoint.tensors.insert(checkpoint.tensors.end(), buffers.tensors.begin(), buffers.tensors.end());
+    tensors.insert(tensors.end(), buffers.tensors.begin(), buffers.tensors.end());
   }
-  return Serialize(checkpoint);
+  return write(std::move(tensors));
 }
 
 absl::StatusOr<Progress> RestoreState(std::string file, int64_t epochs, Engine& engine, Group& group,

@@ -17,10 +17,10 @@ namespace lockstep::trainers {
 
 std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector<models::NamedTensor> tensors);
 
-// A checkpoint's bytes on rank 0, and nothing on the others. `other_state` is rank 0's, such as its optimizer's. All
-// ranks call it.
-absl::StatusOr<std::string> SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state,
-                                      const Progress& progress, comm::Job& job, const std::string& run_id);
+// Calls `write` on rank 0 with a checkpoint's tensors, which last only as long as that call. `other_state` is rank 0's,
+// such as its optimizer's. All ranks call it.
+absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state, comm::Job& job,
+                       absl::FunctionRef<absl::Status(std::vector<models::StoredTensor>)> write);
 
 // Gives each rank its part of rank 0's checkpoint `file`, which any number of processes may have saved, and returns
 // where the run stands. With an empty `file` that is the start. All ranks call it.

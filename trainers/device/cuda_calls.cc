@@ -16,11 +16,16 @@
 namespace lockstep::trainers {
 namespace {
 
+// Later LibTorch registers a generator by itself, at its first draw in a capture.
+void Register(auto& graph, const at::Generator& generator) {
+  if constexpr (requires { graph.register_generator_state(generator); }) graph.register_generator_state(generator);
+}
+
 class CudaGraph final : public StepGraph {
  public:
   CudaGraph(c10::Device device, int sources) : default_(at::cuda::detail::getDefaultCUDAGenerator(device.index())) {
     for (int i = 0; i < sources; ++i) {
-      graph_.register_generator_state(sources_.emplace_back(at::cuda::detail::createCUDAGenerator(device.index())));
+      Register(graph_, sources_.emplace_back(at::cuda::detail::createCUDAGenerator(device.index())));
     }
   }
 

@@ -12,6 +12,16 @@ namespace {
 
 c10::Stream Current(c10::Device device) { return c10::impl::VirtualGuardImpl(device.type()).getStream(device); }
 
+// Its name depends on LibTorch's version.
+template <typename Flag>
+Flag TimingFlag() {
+  if constexpr (requires { Flag::TIMING; }) {
+    return Flag::TIMING;
+  } else {
+    return Flag::BACKEND_DEFAULT;
+  }
+}
+
 SideStream::Mark EndOf(const c10::Stream& stream) {
   auto event = std::make_shared<c10::Event>(stream.device_type());
   event->record(stream);
@@ -49,7 +59,7 @@ void DeviceStopwatch::Mark(double sign) {
   if (device_.is_cpu()) {
     seconds_ += sign * std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
   } else if (!CurrentStream(device_).capturing) {
-    marks_.emplace_back(device_.type(), c10::EventFlag::BACKEND_DEFAULT).record(Current(device_));
+    marks_.emplace_back(device_.type(), TimingFlag<c10::EventFlag>()).record(Current(device_));
   }
 }
 

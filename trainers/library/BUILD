@@ -1,4 +1,5 @@
 package(default_visibility = [
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
     "//trainers:__subpackages__",
@@ -108,7 +109,6 @@ cc_library(
         ":client",
         ":evaluation",
         ":kept_state",
-        ":optimizer_state",
         ":program_folder",
         ":replica_pass",
         "//base:sha256",
@@ -130,9 +130,12 @@ cc_library(
     name = "run",
     srcs = ["run.cc"],
     deps = [
+        ":optimizer_state",
         ":run_state",
         "//base:status",
+        "//base:text",
         "//include:run",
+        "@torch",
     ],
 )
 
@@ -146,6 +149,38 @@ cc_library(
         "//base:text",
         "//include:data_parallel",
         "//trainers:packing",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "collective",
+    srcs = ["collective.cc"],
+    hdrs = ["collective.h"],
+    deps = [
+        "//base:status",
+        "//trainers/device:side_stream",
+        "//trainers/sync:collectives",
+        "//trainers/sync:reduction",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "collective_queue",
+    srcs = ["collective_queue.cc"],
+    hdrs = ["collective_queue.h"],
+    deps = [
+        ":client",
+        ":collective",
+        "//base:status",
+        "//comm:plugin_choice",
+        "//comm/control:diagnosis",
+        "//models:torch_errors",
+        "//trainers:packing",
+        "//trainers/device:setup",
+        "@deps//:absl",
         "@torch",
     ],
 )

@@ -38,7 +38,7 @@ comm::JobOptions WithGrace(comm::JobOptions options) {
 
 }  // namespace
 
-void SetOptions(Config& config, std::initializer_list<std::pair<const char*, std::string>> options) {
+void SetOptions(Config& config, const Facts& options) {
   for (const auto& [key, text] : options)
     ThrowIfError(Prefixed(SettingOfAnyRun(key)->Set(config, text), "the option ", key, " "));
 }
@@ -49,6 +49,15 @@ models::Model TensorsOf(const torch::nn::Module& module) {
   for (const auto& item : module.named_buffers()) model.buffers.push_back({item.key(), item.value()});
   return model;
 }
+
+ModulePlacer PlacerOf(torch::nn::Module& module) {
+  return [&module](at::Device device) {
+    if (device.is_cuda()) module.to(device);
+    return TensorsOf(module);
+  };
+}
+
+std::optional<comm::LaunchEnvironment> DetectLauncherOrThrow() { return ValueOrThrow(comm::DetectLauncher()); }
 
 absl::Status CheckSampleCount(int64_t count) {
   if (count >= 1 && count <= data::kMaxSamples) return absl::OkStatus();
@@ -63,40 +72,40 @@ at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed) {
 Client::SoleJob::SoleJob(const std::string& face) {
   const std::string* other = nullptr;
   if (face_in_job.compare_exchange_strong(other, &face)) return;
-  throw Error("this process already has a " + *other + ".\nPut both models in one module, and wrap that.");
+  throw Error("this process already has a " + *other +
+              ", and can be in only one job.\nEnd that one first. For two models, put both in one module.");
 }
 
 Client::SoleJob::~SoleJob() { face_in_job = nullptr; }
 
-Client::Client(std::string face, Config config)
+Client::Client(std::string face, Config config, std::optional<comm::LaunchEnvironment> environment)
     : face_(std::move(face)),
       sole_job_(face_),
       config_(std::move(config)),
-      environment_(ValueOrThrow(comm::DetectLauncher())),
+      environment_(std::move(environment)),
       job_(ValueOrThrow(comm::Job::Join(environment_, WithGrace(JobOptionsOf(config_))))),
       group_(*job_) {
   config_.processes = job_->size();
 }
 
-absl::Status Client::Place(torch::nn::Module& module) {
+absl::StatusOr<std::string> Client::SettlePlugin(const std::string& comm, int gpus) const {
+  if (comm != "auto") return comm;
+  const comm::PluginNeeds needs{.launcher = environment_ ? std::optional(environment_->launcher) : std::nullopt,
+                                .processes = job_->size(),
+                                .local_processes = job_->local_size(),
+                                .gpus = gpus};
+  ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs));
+  return choice.name;
+}
+
+absl::Status Client::Place(const ModulePlacer& place) {
   const GpuSurvey survey = config_.device == "cpu" ? GpuSurvey() : SurveyGpus();
   if (config_.device == "auto") config_.device = survey.gpus.empty() && survey.problem.empty() ? "cpu" : "cuda";
-  config_.comm = comm::NamedPlugin(config_.comm);
-  if (config_.comm == "auto") {
-    const comm::PluginNeeds needs{.launcher = environment_ ? std::optional(environment_->launcher) : std::nullopt,
-                                  .processes = job_->size(),
-                                  .local_processes = job_->local_size(),
-                                  .gpus = static_cast<int>(survey.gpus.size())};
-    ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs));
-    config_.comm = choice.name;
-  }
+  ASSIGN_OR_RETURN(config_.comm, SettlePlugin(comm::NamedPlugin(config_.comm), survey.gpus.size()));
   RETURN_IF_ERROR(group_.Prepare(config_, survey, survey.gpus.empty() ? CudaBuild() : DescribeCudaBuild()));
   config_.comm = group_.plugin().name;
-  if (device().is_cuda()) {
-    UseDevice(device());
-    module.to(device());
-  }
-  model_ = TensorsOf(module);
+  if (device().is_cuda()) UseDevice(device());
+  model_ = place(device());
   for (const models::NamedTensor& parameter : model_.parameters) {
     if (!parameter.tensor.requires_grad()) frozen_.push_back(parameter);
   }
@@ -105,8 +114,8 @@ absl::Status Client::Place(torch::nn::Module& module) {
   return Invalid("the module is on ", found.str(), ", but the option `device` is cpu.\nSet it to cuda.");
 }
 
-absl::Status Client::Adopt(torch::nn::Module& module, Facts facts, const EngineOptions& options) {
-  RETURN_IF_ERROR(group_.OnAll([&] { return Place(module); }));
+absl::Status Client::Adopt(const ModulePlacer& place, Facts facts, const EngineOptions& options) {
+  RETURN_IF_ERROR(group_.OnAll([&] { return Place(place); }));
   facts["the lockstep version"] = BuildVersion();
   for (const char* key :
        {"replicas", "device", "strategy", "reduction", "compression", "bucket_mb", "fusion_threshold_mb"})
@@ -116,7 +125,7 @@ absl::Status Client::Adopt(torch::nn::Module& module, Facts facts, const EngineO
                                absl::StrJoin(tensor.sizes(), ", "), tensor.requires_grad() ? "], trainable" : "]");
   }
   RETURN_IF_ERROR(job_->RequireSame(facts));
-  RETURN_IF_ERROR(group_.Connect());
+  RETURN_IF_ERROR(connect(group_));
   return engine_.emplace(model_, config_, group_.collectives(), options).BroadcastModel();
 }
 

@@ -4,7 +4,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,14 +20,20 @@ namespace torch::nn {
 class Module;
 }
 
-// What Run and DataParallel share.
+// What the faces of the library share.
 namespace lockstep::trainers {
 
 // Sets each key to its text, or throws an Error that names the option.
-void SetOptions(Config& config, std::initializer_list<std::pair<const char*, std::string>> options);
+void SetOptions(Config& config, const Facts& options);
 
 // The module's own tensors.
 models::Model TensorsOf(const torch::nn::Module& module);
+// Moves a module to a device, unless that is the CPU, and returns its tensors there.
+using ModulePlacer = std::function<models::Model(at::Device)>;
+ModulePlacer PlacerOf(torch::nn::Module& module);
+
+// Throws Error.
+std::optional<comm::LaunchEnvironment> DetectLauncherOrThrow();
 
 absl::Status CheckSampleCount(int64_t count);
 
@@ -39,11 +44,13 @@ at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed);
 class Client {
  public:
   // Blocks until all ranks have come, or throws. `face` is the class that errors name.
-  Client(std::string face, Config config);
+  Client(std::string face, Config config, std::optional<comm::LaunchEnvironment> environment = DetectLauncherOrThrow());
 
   // Settles the device and the plugin, moves the module there, and gives all ranks rank 0's tensors. The ranks must
   // agree on `facts`.
-  absl::Status Adopt(torch::nn::Module& module, Facts facts, const EngineOptions& options);
+  absl::Status Adopt(const ModulePlacer& place, Facts facts, const EngineOptions& options);
+  // The plugin that `comm` stands for, where this rank would use one of `gpus`.
+  absl::StatusOr<std::string> SettlePlugin(const std::string& comm, int gpus) const;
   // Nothing would average a thawed parameter's gradient, and the ranks would drift apart.
   absl::Status CheckStillFrozen() const;
 
@@ -56,6 +63,8 @@ class Client {
 
   // Gets the root cause once the job has failed.
   std::function<void(const absl::Status&)> on_failure;
+  // Adopt connects through this, once the plugin is loaded.
+  std::function<absl::Status(Group&)> connect = &Group::Connect;
 
   Config& config() { return config_; }
   comm::Job& job() const { return *job_; }
@@ -72,7 +81,7 @@ class Client {
     ~SoleJob();
   };
 
-  absl::Status Place(torch::nn::Module& module);
+  absl::Status Place(const ModulePlacer& place);
   absl::Status Attempt(absl::FunctionRef<absl::Status()> body);
   absl::Status Conclude(absl::FunctionRef<absl::Status()> conclude);
 

@@ -66,7 +66,7 @@ class DataParallel::State : public trainers::Client {
  public:
   State(torch::nn::Module& module, const DataParallelOptions& options) : Client("DataParallel", ConfigOf(options)) {
     config().replicas = job().size();
-    Call([&] { return Adopt(module, {}, {.users_module = true, .in_run = false}); });
+    Call([&] { return Adopt(trainers::PlacerOf(module), {}, {.users_module = true, .in_run = false}); });
   }
 
   absl::Status Backward(const at::Tensor& loss) {

@@ -1,11 +1,10 @@
 #include "trainers/library/evaluation.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/arange.h>
-#include <torch/nn/module.h>
 
 #include <cmath>
 
-#include "absl/cleanup/cleanup.h"
 #include "base/status.h"
 #include "trainers/evaluation_batches.h"
 #include "trainers/packing.h"
@@ -27,17 +26,10 @@ std::string PackBatch(Figures figures, int64_t rows) {
 
 }  // namespace
 
-absl::StatusOr<Figures> EvaluateModule(torch::nn::Module& module, int64_t count, int64_t batch_size, comm::Job& job,
-                                       absl::FunctionRef<Figures(const at::Tensor& rows)> test) {
+absl::StatusOr<Figures> EvaluateBatches(int64_t count, int64_t batch_size, comm::Job& job,
+                                        absl::FunctionRef<Figures(const at::Tensor& rows)> test) {
   if (count < 1 || batch_size < 1)
-    return Invalid("Evaluate needs a count and a batch size of at least 1, not ", count, " and ", batch_size, ".");
-  // A program may keep some parts in eval mode. Parents come first here, as train() also sets their children.
-  std::vector<std::pair<torch::nn::Module*, bool>> modes = {{&module, module.is_training()}};
-  for (const auto& part : module.modules(/*include_self=*/false)) modes.emplace_back(part.get(), part->is_training());
-  const absl::Cleanup restore_modes = [&modes] {
-    for (const auto& [part, training] : modes) part->train(training);
-  };
-  module.eval();
+    return Invalid("an evaluation needs a count and a batch size of at least 1, not ", count, " and ", batch_size, ".");
   const at::NoGradGuard no_gradients;
   ASSIGN_OR_RETURN(const std::vector<std::string> results, TestEachBatch(count, batch_size, job, [&](BatchRange batch) {
                      return PackBatch(test(at::arange(batch.first, batch.first + batch.count, at::kLong)), batch.count);

@@ -8,15 +8,11 @@
 #include "comm/job.h"
 #include "trainers/record/record.h"
 
-namespace torch::nn {
-class Module;
-}
-
 namespace lockstep::trainers {
 
 // The means of what `test` gives for each batch of `count` samples, as Run::Evaluate describes. All ranks call it.
-absl::StatusOr<Figures> EvaluateModule(torch::nn::Module& module, int64_t count, int64_t batch_size, comm::Job& job,
-                                       absl::FunctionRef<Figures(const at::Tensor& rows)> test);
+absl::StatusOr<Figures> EvaluateBatches(int64_t count, int64_t batch_size, comm::Job& job,
+                                        absl::FunctionRef<Figures(const at::Tensor& rows)> test);
 
 }  // namespace lockstep::trainers
 

@@ -9,7 +9,6 @@
 #include "models/io/weights.h"
 #include "models/torch_errors.h"
 #include "trainers/checkpoint/state.h"
-#include "trainers/library/client.h"
 #include "trainers/library/optimizer_state.h"
 
 namespace lockstep::trainers {
@@ -64,12 +63,17 @@ Keeper KeeperOf(torch::nn::Module& module) {
           }};
 }
 
-Keeper KeeperOf(torch::optim::Optimizer& optimizer) {
+Keeper KeeperOf(torch::optim::Optimizer& optimizer, const std::string& name, Client& client) {
   return {[&optimizer] { return SaveOptimizer(optimizer); },
           [&optimizer](const std::string& bytes) {
             TORCH_CHECK(!bytes.empty(), "its `save` wrote nothing, so its state and learning rate are lost.\n",
                         "Give it `save` and `load`, and start a new run.");
             LoadOptimizer(bytes, optimizer);
+          },
+          [&optimizer, name, &client]() -> absl::StatusOr<Facts> {
+            RETURN_IF_ERROR(CheckParametersAreOf(client.model(), name, optimizer));
+            RETURN_IF_ERROR(BroadcastOptimizer(optimizer, client.job()));
+            return DescribeOptimizer(name, optimizer);
           }};
 }
 
@@ -87,6 +91,8 @@ std::vector<models::NamedTensor> Save(const KeptState& kept) {
     const auto bytes = std::make_shared<std::string>(keeper.save());
     tensors.push_back(
         {kPrefix + name, at::from_blob(bytes->data(), {std::ssize(*bytes)}, [bytes](void*) {}, at::kByte)});
+    if (keeper.tensors_to_save)
+      std::ranges::move(WithPrefix(kPrefix + name + "/", keeper.tensors_to_save()), std::back_inserter(tensors));
   }
   return tensors;
 }
@@ -96,12 +102,20 @@ absl::Status Load(const Checkpoint& checkpoint, const KeptState& kept) {
     const auto stored = std::ranges::find(checkpoint.tensors, kPrefix + name, &models::StoredTensor::name);
     if (stored == checkpoint.tensors.end()) return Invalid("can't resume: the checkpoint has no '", name, "'.");
     const absl::Status loaded = models::CatchTorchErrors([&] {
-      keeper.load(std::string(stored->bytes));
+      const std::string bytes(stored->bytes);
+      if (keeper.tensors_to_load)
+        RETURN_IF_ERROR(RestoreTensors(checkpoint, WithPrefix(stored->name + "/", keeper.tensors_to_load(bytes))));
+      keeper.load(bytes);
       return absl::OkStatus();
     });
     RETURN_IF_ERROR(Prefixed(loaded, "can't restore '", name, "' from the checkpoint: "));
   }
   return absl::OkStatus();
+}
+
+absl::Status Broadcast(const KeptState& kept, comm::Job& job) {
+  ASSIGN_OR_RETURN(const std::string bytes, job.Broadcast(job.rank() == 0 ? models::SerializeWeights(Save(kept)) : ""));
+  return Load({.tensors = Parsed(bytes)}, kept);
 }
 
 }  // namespace lockstep::trainers

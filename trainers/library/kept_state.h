@@ -8,9 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "lockstep/model.h"
 #include "trainers/checkpoint/checkpoint.h"
+#include "trainers/library/client.h"
 
 namespace torch::nn {
 class Module;
@@ -20,13 +21,20 @@ class LRScheduler;
 class Optimizer;
 }  // namespace torch::optim
 
-// What a program keeps in checkpoints besides its module. Each thing is a tensor of bytes there, named state/NAME.
+// What a program keeps in checkpoints besides its module. Each thing is a tensor of bytes there, named state/NAME, and
+// perhaps more tensors, named state/NAME/KEY.
 namespace lockstep::trainers {
 
-// Both may throw.
+// All may throw, and the last three may be empty.
 struct Keeper {
   std::function<std::string()> save;
   std::function<void(const std::string&)> load;
+  // Runs on all ranks before the steps, and returns what the run is to record among its settings.
+  std::function<absl::StatusOr<Facts>()> start;
+  // Tensors that are stored as they are, which spares a copy: those that go with the bytes just saved, and those to
+  // fill before the given bytes are loaded.
+  std::function<std::vector<models::NamedTensor>()> tensors_to_save;
+  std::function<std::vector<models::NamedTensor>(const std::string&)> tensors_to_load;
 };
 
 Keeper KeeperOf(int64_t& value);
@@ -34,13 +42,16 @@ Keeper KeeperOf(double& value);
 // One that is undefined or has another shape is made anew, on the kind of device that it was on.
 Keeper KeeperOf(at::Tensor& value, at::Device device);
 Keeper KeeperOf(torch::nn::Module& module);
-Keeper KeeperOf(torch::optim::Optimizer& optimizer);
+// At the start, all ranks get rank 0's state.
+Keeper KeeperOf(torch::optim::Optimizer& optimizer, const std::string& name, Client& client);
 Keeper KeeperOf(torch::optim::LRScheduler& scheduler);
 
 using KeptState = std::map<std::string, Keeper>;
 
 std::vector<models::NamedTensor> Save(const KeptState& kept);
 absl::Status Load(const Checkpoint& checkpoint, const KeptState& kept);
+// Loads rank 0's state on all ranks.
+absl::Status Broadcast(const KeptState& kept, comm::Job& job);
 
 }  // namespace lockstep::trainers
 

@@ -30,7 +30,7 @@ ReplicaPass::ReplicaPass(Engine& engine, comm::Job& job, Position position, at::
 absl::StatusOr<bool> ReplicaPass::Next() {
   if (awaits_backward_) {
     return Invalid("replica ", replica(), " gave no loss.\n",
-                   "Call Backward once for each replica. With a weight of 0, its loss does not count.");
+                   "Each replica needs one backward pass. With a weight of 0, its loss does not count.");
   }
   if (++local_replica_ == engine_.replicas().size()) {
     RETURN_IF_ERROR(Finish());
@@ -45,8 +45,8 @@ absl::StatusOr<bool> ReplicaPass::Next() {
 absl::Status ReplicaPass::Backward(const at::Tensor& loss, std::optional<double> given_weight, bool last_batch) {
   const double weight = given_weight.value_or(rows_.size(0));
   if (!awaits_backward_) {
-    return Invalid("replica ", replica(), " has had its Backward.\n",
-                   "Add the losses up, or give all but the last to Accumulate.");
+    return Invalid("replica ", replica(), " has had its backward pass.\n",
+                   "Add the losses up, or accumulate all but the last.");
   }
   if (!std::isfinite(weight) || weight < 0)
     return Invalid("a loss's weight must be finite and at least 0, not ", weight, ".");

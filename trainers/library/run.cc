@@ -1,9 +1,56 @@
 #include "lockstep/run.h"
 
+#include <torch/nn/module.h>
+
+#include <cerrno>
+
 #include "base/status.h"
+#include "base/text.h"
+#include "trainers/library/optimizer_state.h"
 #include "trainers/library/run_state.h"
 
 namespace lockstep {
+namespace {
+
+template <typename Options>
+void CheckIsKnown(const Options& options) {
+  if (options.struct_size != sizeof(Options))
+    throw Error("the program was built against a later Lockstep than this library, or has set struct_size.");
+}
+
+Config ConfigOf(const RunOptions& options) {
+  CheckIsKnown(options);
+  Config config{.deterministic = options.deterministic};
+  trainers::SetOptions(config, {{"replicas", absl::StrCat(options.replicas)},
+                                {"seed", absl::StrCat(options.seed)},
+                                {"name", options.name.empty() ? program_invocation_short_name : options.name},
+                                {"comm", options.comm},
+                                {"device", options.device},
+                                {"strategy", options.strategy},
+                                {"reduction", options.reduction},
+                                {"compression", options.compression},
+                                {"threads", absl::StrCat(options.threads)},
+                                {"checkpoint_every", absl::StrCat(options.checkpoint_every)},
+                                {"keep_checkpoints", absl::StrCat(options.keep_checkpoints)},
+                                {"bucket_mb", ExactText(options.bucket_mb)},
+                                {"fusion_threshold_mb", ExactText(options.fusion_threshold_mb)},
+                                {"cycle_time_ms", ExactText(options.cycle_time_ms)},
+                                {"interface", options.interface},
+                                {"timeout", ExactText(options.timeout)}});
+  return config;
+}
+
+std::function<void()> EnterEvalMode(torch::nn::Module& module) {
+  // A program may keep some parts in eval mode. Parents come first here, as train() also sets their children.
+  std::vector<std::pair<torch::nn::Module*, bool>> modes = {{&module, module.is_training()}};
+  for (const auto& part : module.modules(/*include_self=*/false)) modes.emplace_back(part.get(), part->is_training());
+  module.eval();
+  return [modes] {
+    for (const auto& [part, training] : modes) part->train(training);
+  };
+}
+
+}  // namespace
 
 internal::Cursor<Step> Step::begin() {
   run_->Call([this] { return run_->BeginPass(); });
@@ -28,8 +75,20 @@ double Step::Loss() const {
 
 bool StepRange::Next() { return step_.run_->NextStep(); }
 
-Run::Run(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const RunOptions& options)
-    : state_(std::make_unique<internal::RunState>(module, optimizer, options)) {}
+Run::Run(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const RunOptions& options) {
+  Config config = ConfigOf(options);
+  state_ = std::make_unique<internal::RunState>(
+      std::move(config),
+      internal::Program{.name = program_invocation_short_name,
+                        .out = options.out,
+                        .quiet = options.quiet,
+                        .settings = options.settings,
+                        .place = trainers::PlacerOf(module),
+                        .learning_rate = [&optimizer] { return trainers::LearningRateOf(optimizer); },
+                        .enter_eval_mode = [&module] { return EnterEvalMode(module); }});
+  state_->Call([this] { return state_->Start(); });
+  Keep("optimizer", optimizer);
+}
 
 Run::~Run() = default;
 
@@ -58,7 +117,7 @@ void Run::Keep(const std::string& name, torch::optim::LRScheduler& scheduler) {
 }
 
 void Run::Keep(const std::string& name, torch::optim::Optimizer& optimizer) {
-  state_->Call([&] { return state_->KeepOptimizer(name, optimizer); });
+  state_->Call([&] { return state_->Keep(name, trainers::KeeperOf(optimizer, name, *state_)); });
 }
 
 void Run::Keep(const std::string& name, std::function<std::string()> save,
@@ -67,7 +126,10 @@ void Run::Keep(const std::string& name, std::function<std::string()> save,
 }
 
 StepRange Run::Steps(int64_t count, const StepOptions& options) {
-  state_->Call([&] { return state_->Begin(count, options); });
+  state_->Call([&] {
+    CheckIsKnown(options);
+    return state_->Begin(count, options);
+  });
   return StepRange(*state_);
 }
 

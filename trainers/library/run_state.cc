@@ -1,11 +1,9 @@
 #include "trainers/library/run_state.h"
 
-#include <torch/optim/optimizer.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstdio>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "base/sha256.h"
 #include "base/status.h"
@@ -14,7 +12,6 @@
 #include "trainers/checkpoint/state.h"
 #include "trainers/device/setup.h"
 #include "trainers/library/evaluation.h"
-#include "trainers/library/optimizer_state.h"
 #include "trainers/library/program_folder.h"
 #include "trainers/settings/settings.h"
 
@@ -23,34 +20,6 @@ namespace {
 
 // Uses of random numbers outside any replica. An evaluation's batches count on from the last.
 enum : int64_t { kBeforePass, kAfterPass, kAfterEvaluation, kInEvaluation };
-
-template <typename Options>
-void CheckIsKnown(const Options& options) {
-  if (options.struct_size != sizeof(Options))
-    throw Error("the program was built against a later Lockstep than this library, or has set struct_size.");
-}
-
-Config ConfigOf(const RunOptions& options) {
-  CheckIsKnown(options);
-  Config config{.deterministic = options.deterministic};
-  trainers::SetOptions(config, {{"replicas", absl::StrCat(options.replicas)},
-                                {"seed", absl::StrCat(options.seed)},
-                                {"name", options.name.empty() ? program_invocation_short_name : options.name},
-                                {"comm", options.comm},
-                                {"device", options.device},
-                                {"strategy", options.strategy},
-                                {"reduction", options.reduction},
-                                {"compression", options.compression},
-                                {"threads", absl::StrCat(options.threads)},
-                                {"checkpoint_every", absl::StrCat(options.checkpoint_every)},
-                                {"keep_checkpoints", absl::StrCat(options.keep_checkpoints)},
-                                {"bucket_mb", ExactText(options.bucket_mb)},
-                                {"fusion_threshold_mb", ExactText(options.fusion_threshold_mb)},
-                                {"cycle_time_ms", ExactText(options.cycle_time_ms)},
-                                {"interface", options.interface},
-                                {"timeout", ExactText(options.timeout)}});
-  return config;
-}
 
 std::string ShapesDigest(const models::Model& model) {
   std::string shapes;
@@ -62,25 +31,7 @@ std::string ShapesDigest(const models::Model& model) {
 
 }  // namespace
 
-RunState::RunState(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const RunOptions& options)
-    : Client("Run", ConfigOf(options)),
-      module_(module),
-      optimizer_(optimizer),
-      out_(options.out),
-      quiet_(options.quiet),
-      own_settings_(options.settings) {
-  Call([&] {
-    if (job().size() > config().replicas) {
-      return job().Agree(Invalid(job().size(), " processes are more than the run's ",
-                                 Counted(config().replicas, "replica"),
-                                 ", and each process needs one.\nUse fewer processes, or raise the option `replicas`, "
-                                 "which changes the result."));
-    }
-    RETURN_IF_ERROR(Adopt(module, {}, {.users_module = true}));
-    trainers::PinArithmetic(config(), device());
-    buffer_versions_ = trainers::VersionsOf(model().buffers);
-    return KeepOptimizer("optimizer", optimizer);
-  });
+RunState::RunState(Config config, Program program) : Client("Run", std::move(config)), program_(std::move(program)) {
   on_failure = [this](const absl::Status& error) {
     if (recorder_) recorder_->Fail(error);
     recorder_.reset();
@@ -95,16 +46,24 @@ RunState::~RunState() {
   });
 }
 
+absl::Status RunState::Start() {
+  if (job().size() > config().replicas) {
+    return job().Agree(Invalid(job().size(), " processes are more than the run's ",
+                               Counted(config().replicas, "replica"),
+                               ", and each process needs one.\nUse fewer processes, or raise the option `replicas`, "
+                               "which changes the result."));
+  }
+  RETURN_IF_ERROR(Adopt(program_.place, {}, {.users_module = true}));
+  trainers::PinArithmetic(config(), device());
+  buffer_versions_ = trainers::VersionsOf(model().buffers);
+  return absl::OkStatus();
+}
+
 absl::Status RunState::Keep(const std::string& name, trainers::Keeper keeper) {
-  if (stage_ != Stage::kNew) return Invalid("call Keep before Steps, which restores what is kept.");
+  if (stage_ != Stage::kNew) return Invalid("say what to keep before the loop over steps, which restores it.");
   if (name.empty() || trainers::StorableName(name) != name) return Invalid("what is kept needs a name in UTF-8.");
   if (kept_.emplace(name, std::move(keeper)).second) return absl::OkStatus();
   return Invalid("something is kept under the name '", name, "' already.");
-}
-
-absl::Status RunState::KeepOptimizer(const std::string& name, torch::optim::Optimizer& optimizer) {
-  optimizers_.emplace(name, &optimizer);
-  return Keep(name, trainers::KeeperOf(optimizer));
 }
 
 absl::Status RunState::DescribeSettings(int64_t count) {
@@ -113,12 +72,12 @@ absl::Status RunState::DescribeSettings(int64_t count) {
   trainers::Facts& settings = summary_.settings;
   settings = {
       {"samples", absl::StrCat(count)}, {"module", ShapesDigest(model())}, {"kept", absl::StrJoin(kept_names, ", ")}};
-  for (const auto& [name, optimizer] : optimizers_) {
-    RETURN_IF_ERROR(trainers::CheckParametersAreOf(model(), name, *optimizer));
-    RETURN_IF_ERROR(trainers::BroadcastOptimizer(*optimizer, job()));
-    settings.merge(trainers::DescribeOptimizer(name, *optimizer));
+  for (const auto& [name, keeper] : kept_) {
+    if (!keeper.start) continue;
+    ASSIGN_OR_RETURN(trainers::Facts facts, keeper.start());
+    settings.merge(facts);
   }
-  for (const auto& [key, text] : own_settings_) {
+  for (const auto& [key, text] : program_.settings) {
     if (SettingOfAnyRun(key) != nullptr ||
         !settings.emplace(trainers::StorableName(key), trainers::StorableName(text)).second)
       return Invalid("the run records '", key, "' itself.\nGive yours another name in the option `settings`.");
@@ -133,9 +92,7 @@ absl::Status RunState::DescribeSettings(int64_t count) {
 
 absl::Status RunState::Begin(int64_t count, const StepOptions& options) {
   if (stage_ != Stage::kNew)
-    return Invalid(
-        "a Run has one loop over Steps.\nGive it all the epochs, and ask Step::ends_epoch() where one ends.");
-  CheckIsKnown(options);
+    return Invalid("a Run has one loop over steps.\nGive it all the epochs. A step's ends_epoch says where one ends.");
   config().reshuffle = options.reshuffle;
   trainers::SetOptions(config(), {{"batch_size", absl::StrCat(options.batch_size)},
                                   {"epochs", absl::StrCat(options.epochs)},
@@ -153,9 +110,9 @@ absl::Status RunState::Begin(int64_t count, const StepOptions& options) {
 absl::Status RunState::Restore() {
   trainers::ProgramFolder run;
   RETURN_IF_ERROR(group().OnFirst([&] {
-    summary_.program = program_invocation_short_name;
-    summary_.init_sha256 = Sha256Of(models::SerializeWeights(model().State()));
-    ASSIGN_OR_RETURN(run, trainers::OpenProgramFolder(out_, config().name, summary_));
+    summary_.program = program_.name;
+    summary_.init_sha256 = Sha256Of(SerializeWeights());
+    ASSIGN_OR_RETURN(run, trainers::OpenProgramFolder(program_.out, config().name, summary_));
     return absl::OkStatus();
   }));
   ASSIGN_OR_RETURN(const trainers::Progress progress,
@@ -165,7 +122,7 @@ absl::Status RunState::Restore() {
   signals_.emplace();
   RETURN_IF_ERROR(group().OnFirst([&] {
     summary_.startup_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
-    return recorder_.emplace(std::move(run.folder), summary_, quiet_)
+    return recorder_.emplace(std::move(run.folder), summary_, program_.quiet)
         .Begin(config(), progress, plan_.steps(), run.resumed);
   }));
   loop_.emplace(config(), engine(), group(), recorder_ ? &*recorder_ : nullptr, progress,
@@ -178,34 +135,59 @@ absl::Status RunState::Restore() {
   return absl::OkStatus();
 }
 
+std::string RunState::SerializeWeights() const {
+  return models::SerializeWeights(program_.weights ? program_.weights() : model().State());
+}
+
+at::Tensor RunState::RowsOf(trainers::Position position) {
+  orders_.erase(orders_.begin(), orders_.lower_bound(position_.epoch));
+  at::Tensor& order = orders_[position.epoch];
+  if (!order.defined())
+    order = trainers::ShardTable(count_, config().replicas, trainers::OrderSeed(config(), position.epoch));
+  const trainers::BatchRange batch = plan_.BatchesOf(position.step)[0];
+  return order.narrow(0, batch.first, batch.count);
+}
+
+at::Tensor RunState::RowsOf(trainers::Position position, int64_t replica) {
+  return RowsOf(position).select(1, replica).contiguous();
+}
+
+uint64_t RunState::DataSeedOf(trainers::Position position, int64_t replica) {
+  return engine().SeedOf(position, config().replicas + replica);
+}
+
 bool RunState::NextStep() {
   Call([this] { return AdvanceLoop(); });
   if (stage_ == Stage::kInStep) return true;
-  signals_.reset();
   if (loop_->signal() != 0) StopOnSignal();
   // One that came after the ranks last asked each other finds all steps in a checkpoint.
-  if (StopSignals::Received() != 0) std::raise(StopSignals::Received());
+  ReleaseSignals();
   return false;
 }
 
+void RunState::ReleaseSignals() {
+  if (!signals_) return;
+  signals_.reset();
+  if (StopSignals::Received() != 0) std::raise(StopSignals::Received());
+}
+
 absl::Status RunState::AdvanceLoop() {
-  if (stage_ == Stage::kDone) return Invalid("a Run has one loop over Steps, and that has ended.");
+  if (stage_ == Stage::kDone) return Invalid("a Run has one loop over steps, and that has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
   if (stage_ == Stage::kInStep && !std::exchange(has_gradients_, false)) {
     return Invalid("step ", loop_->steps_done() + 1, " had no loop over its replicas.\n",
-                   "Each step needs one: for (const at::Tensor& rows : step) run.Backward(...);");
+                   "Each step needs one, with a backward pass for each replica.");
   }
   RETURN_IF_ERROR(ShareWrittenBuffers());
   ASSIGN_OR_RETURN(const bool more, loop_->Next());
   stage_ = more ? Stage::kInStep : Stage::kDone;
   position_ = more ? loop_->position() : trainers::Position{config().epochs, 0};
-  if (more && (position_.step == 0 || !order_.defined()))
-    order_ = trainers::ShardTable(count_, config().replicas, trainers::OrderSeed(config(), position_.epoch));
   Reseed(kBeforePass);
   return absl::OkStatus();
 }
 
 void RunState::StopOnSignal() {
+  signals_.reset();
   Leave([this] { return group().OnFirst([this] { return recorder_->Interrupt(); }); });
   recorder_.reset();
   std::fflush(nullptr);
@@ -216,7 +198,7 @@ void RunState::StopOnSignal() {
 absl::Status RunState::CheckNotInPass() const {
   if (!pass_) return absl::OkStatus();
   return Invalid("the loop over a step's replicas has not reached its end.\n",
-                 "Don't leave it early, and call nothing but Backward, Accumulate and Log in it.");
+                 "Don't leave it early, and give the run nothing but losses and figures in it.");
 }
 
 // Between steps a process shows only its first replica's buffers, so a write there has to reach all replicas.
@@ -228,11 +210,10 @@ absl::Status RunState::ShareWrittenBuffers() {
 void RunState::Reseed(int64_t use) { trainers::SeedGenerators(device(), engine().SeedOf(position_, -1 - use)); }
 
 absl::Status RunState::BeginPass() {
-  if (stage_ != Stage::kInStep) return Invalid("this step is over, as the loop over Steps has ended.");
+  if (stage_ != Stage::kInStep) return Invalid("this step is over, as the loop over steps has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
   RETURN_IF_ERROR(ShareWrittenBuffers());
-  const trainers::BatchRange batch = plan_.BatchesOf(position_.step)[0];
-  pass_.emplace(engine(), job(), position_, order_.narrow(0, batch.first, batch.count), loop_->log());
+  pass_.emplace(engine(), job(), position_, RowsOf(position_), loop_->log());
   return absl::OkStatus();
 }
 
@@ -247,7 +228,7 @@ bool RunState::NextReplica() {
     pass_.reset();
     has_gradients_ = true;
     buffer_versions_ = trainers::VersionsOf(model().buffers);
-    learning_rate_ = trainers::LearningRateOf(optimizer_);
+    learning_rate_ = program_.learning_rate();
     Reseed(kAfterPass);
     return absl::OkStatus();
   });
@@ -260,10 +241,7 @@ int64_t RunState::replica() const {
 }
 
 absl::Status RunState::Backward(const at::Tensor& loss, std::optional<double> weight, bool last_batch) {
-  if (!pass_)
-    return Invalid(
-        "Backward and Accumulate belong inside the loop over a step's replicas:\nfor (const at::Tensor& rows : step) "
-        "run.Backward(...);");
+  if (!pass_) return Invalid("backward passes belong inside the loop over a step's replicas.");
   RETURN_IF_ERROR(CheckStillFrozen());
   return pass_->Backward(loss, weight, last_batch);
 }
@@ -294,8 +272,9 @@ absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
   RETURN_IF_ERROR(ShareWrittenBuffers());
   const auto start = std::chrono::steady_clock::now();
   Figures means;
+  const absl::Cleanup restore_modes = program_.enter_eval_mode ? program_.enter_eval_mode() : [] {};
   RETURN_IF_ERROR(engine().WithFirstBuffers([&] {
-    ASSIGN_OR_RETURN(means, trainers::EvaluateModule(module_, count, batch_size, job(), [&](const at::Tensor& rows) {
+    ASSIGN_OR_RETURN(means, trainers::EvaluateBatches(count, batch_size, job(), [&](const at::Tensor& rows) {
                        Reseed(kInEvaluation + rows[0].item<int64_t>());
                        return test(rows);
                      }));
@@ -310,12 +289,11 @@ absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
 
 absl::Status RunState::Finish() {
   RETURN_IF_ERROR(CheckNotInPass());
-  if (stage_ == Stage::kRestored) return Invalid("the program called Steps, but did not loop over them.");
+  if (stage_ == Stage::kRestored) return Invalid("the program asked for the steps, but did not loop over them.");
   if (stage_ == Stage::kInStep) RETURN_IF_ERROR(loop_->EndEarly(has_gradients_));
   RETURN_IF_ERROR(engine().ShareBuffers());
   if (stage_ == Stage::kNew) return absl::OkStatus();
-  RETURN_IF_ERROR(
-      group().OnFirst([this] { return recorder_->Finish(models::SerializeWeights(model().State()), figures_); }));
+  RETURN_IF_ERROR(group().OnFirst([this] { return recorder_->Finish(SerializeWeights(), figures_); }));
   recorder_.reset();
   signals_.reset();
   return absl::OkStatus();

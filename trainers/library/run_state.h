@@ -15,17 +15,34 @@
 
 namespace lockstep::internal {
 
+// What a run needs of a program, in C++ or in Python. The functions may throw.
+struct Program {
+  std::string name;
+  std::string out;
+  bool quiet = false;
+  trainers::Facts settings;
+  trainers::ModulePlacer place;
+  std::function<double()> learning_rate;
+  // What the weights file holds. If this is empty, the parameters and buffers.
+  std::function<std::vector<models::NamedTensor>()> weights;
+  // Puts the module in eval mode, and returns what undoes that. May be empty.
+  std::function<std::function<void()>()> enter_eval_mode;
+};
+
 // Leads a program's own loop through the engine and the Loop. Run and Step say what the calls mean. Those that return a
 // Status go through Call.
 class RunState : public trainers::Client {
  public:
-  RunState(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const RunOptions& options);
+  // Blocks until all ranks have come. It may run on another thread than Start and all that follows.
+  RunState(Config config, Program program);
   ~RunState();
 
+  absl::Status Start();
   absl::Status Keep(const std::string& name, trainers::Keeper keeper);
-  absl::Status KeepOptimizer(const std::string& name, torch::optim::Optimizer& optimizer);
   absl::Status Begin(int64_t count, const StepOptions& options);
   bool NextStep();
+  // For a program that leaves the loop early: gives the stop signals back, and raises one that has come.
+  void ReleaseSignals();
   absl::Status BeginPass();
   bool NextReplica();
   absl::Status Backward(const at::Tensor& loss, std::optional<double> weight, bool last_batch);
@@ -39,12 +56,17 @@ class RunState : public trainers::Client {
   int64_t steps_per_epoch() const { return plan_.steps(); }
   const at::Tensor& rows() const { return rows_; }
   int64_t replica() const;
+  // Of any step's batch, for reading data ahead.
+  at::Tensor RowsOf(trainers::Position position, int64_t replica);
+  uint64_t DataSeedOf(trainers::Position position, int64_t replica);
 
  private:
   enum class Stage { kNew, kRestored, kInStep, kDone };
 
   absl::Status DescribeSettings(int64_t count);
   absl::Status Restore();
+  std::string SerializeWeights() const;
+  at::Tensor RowsOf(trainers::Position position);  // With a column for each replica.
   absl::Status AdvanceLoop();
   void StopOnSignal();
   absl::Status CheckNotInPass() const;
@@ -53,13 +75,8 @@ class RunState : public trainers::Client {
   void Reseed(int64_t use);
 
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
-  torch::nn::Module& module_;
-  torch::optim::Optimizer& optimizer_;
-  const std::string out_;
-  const bool quiet_;
-  const trainers::Facts own_settings_;
+  const Program program_;
   trainers::KeptState kept_;
-  std::map<std::string, torch::optim::Optimizer*> optimizers_;
   trainers::Summary summary_;
   Figures figures_;                             // Logged outside any step.
   std::optional<trainers::Recorder> recorder_;  // Rank 0's.
@@ -70,7 +87,7 @@ class RunState : public trainers::Client {
   trainers::EpochPlan plan_;
   std::optional<trainers::Loop> loop_;
   trainers::Position position_;
-  at::Tensor order_;  // Of the current epoch.
+  std::map<int64_t, at::Tensor> orders_;  // By epoch, from the current one on.
   std::optional<trainers::ReplicaPass> pass_;
   at::Tensor rows_;  // These two outlast a failure.
   int64_t replica_ = 0;

@@ -65,8 +65,8 @@ absl::Status Recorder::AddEpoch(const Progress& progress, double learning_rate, 
   return folder_->AddEpoch(epoch, progress.steps_done);
 }
 
-absl::Status Recorder::AddCheckpoint(const Progress& progress, std::string_view file) {
-  return folder_->AddCheckpoint(progress.steps_done, file);
+absl::Status Recorder::AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) {
+  return folder_->AddCheckpoint({progress, std::move(tensors), summary_.run_id});
 }
 
 absl::Status Recorder::Finish(const std::string& weights, const Figures& figures) {

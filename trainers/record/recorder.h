@@ -28,7 +28,7 @@ class Recorder {
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps);
   // `progress` holds the finished epoch's sums, and does not yet count it as done.
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures);
-  absl::Status AddCheckpoint(const Progress& progress, std::string_view file);
+  absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors);
 
   // The three ends of a run. `weights` is the file of final weights.
   absl::Status Finish(const std::string& weights, const Figures& figures = {});

@@ -218,10 +218,14 @@ absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
   return events_->Flush();
 }
 
-absl::Status RunFolder::AddCheckpoint(int64_t step, std::string_view file) {
+absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
   for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
-  RETURN_IF_ERROR(
-      WriteFileAtomically(path_ / kCheckpointFolder / absl::StrFormat("step-%012d.safetensors", step), file));
+  // In pieces, as a copy of a large model and its optimizer may not fit in memory.
+  const std::string header = models::SerializeHeader(ContentOf(checkpoint));
+  std::vector<std::string_view> pieces = {header};
+  for (const models::StoredTensor& tensor : checkpoint.tensors) pieces.push_back(tensor.bytes);
+  const std::string name = absl::StrFormat("step-%012d.safetensors", checkpoint.progress.steps_done);
+  RETURN_IF_ERROR(WriteFileAtomically(path_ / kCheckpointFolder / name, pieces));
   const std::vector<fs::path> files = Checkpoints(path_);
   std::error_code ignored;
   for (int64_t i = 0; i + keep_checkpoints_ < std::ssize(files); ++i) fs::remove(files[i], ignored);

@@ -37,7 +37,7 @@ class RunFolder {
   absl::Status AddSteps(int64_t last_step, std::span<const StepRecord> steps);
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
   // Syncs the logs first, so that they are never behind a checkpoint.
-  absl::Status AddCheckpoint(int64_t step, std::string_view file);
+  absl::Status AddCheckpoint(const Checkpoint& checkpoint);
   absl::Status WriteSummary(const Summary& summary);
 
  private:

@@ -44,7 +44,7 @@ Accumulator::Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool co
   }
   for (int i = 0; i < layout.size(); ++i) {
     TORCH_CHECK(!torch::autograd::impl::post_acc_grad_hooks(layout.parameter(i)), layout.name(i),
-                " is already being synchronized.");
+                " is already being synchronized, or has a post-accumulate-grad hook.");
   }
   for (int i = 0; i < layout.size(); ++i) {
     torch::autograd::impl::set_post_acc_grad_hooks(layout.parameter(i), std::make_unique<Hook>(*this, i));
@@ -63,6 +63,11 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
     running_ = true;
     const absl::Cleanup stop = [this] { running_ = false; };
     loss.backward(weight);
+  }
+  for (int i = 0; i < layout_.size(); ++i) {
+    TORCH_CHECK(!layout_.parameter(i).grad().defined(), layout_.name(i),
+                " has a post-accumulate-grad hook of its own, ",
+                "which has replaced Lockstep's.\nDo that work after the loop over replicas.");
   }
   for (Intake& intake : intakes_) {
     Store(intake);
@@ -83,7 +88,7 @@ at::Tensor Accumulator::Lend(int i) {
 
 void Accumulator::Receive(int i) {
   TORCH_CHECK(running_, layout_.name(i), " got a gradient from a plain backward(), which no other rank would see.\n",
-              "Call Lockstep's Backward or Accumulate in its place.");
+              "Give the loss to Lockstep in its place.");
   TORCH_CHECK(stages_[i] != Stage::kFinal, layout_.name(i),
               " got a second gradient in one backward pass, after its first was sent.");
   at::Tensor gradient = std::exchange(layout_.parameter(i).mutable_grad(), {});

@@ -41,6 +41,9 @@ comm::Buffer BufferOf(const at::Tensor& tensor) {
 
 }  // namespace
 
+// Not view(-1), which leaves a single element any stride.
+at::Tensor AsBytes(const at::Tensor& values) { return values.as_strided({values.numel()}, {1}).view(at::kByte); }
+
 at::Tensor Collectives::Mirror(const at::Tensor& tensor, int which) {
   if (!staged_) return tensor;
   return pinned_[which]
@@ -76,18 +79,18 @@ absl::Status Collectives::AllReduce(const at::Tensor& values, comm::ReduceOp op,
   return absl::OkStatus();
 }
 
-absl::Status Collectives::Broadcast(const at::Tensor& values, std::string_view label) {
+absl::Status Collectives::Broadcast(const at::Tensor& values, std::string_view label, int root) {
   if (size() == 1 || values.numel() == 0) return absl::OkStatus();
   if (!values.is_contiguous()) {
     const at::Tensor copy = values.contiguous();
-    RETURN_IF_ERROR(Broadcast(copy, label));
+    RETURN_IF_ERROR(Broadcast(copy, label, root));
     values.copy_(copy);
     return absl::OkStatus();
   }
-  const at::Tensor bytes = values.view(-1).view(at::kByte), mirror = Mirror(bytes, 0);
-  if (rank() == 0) Copy(bytes, mirror);
-  RETURN_IF_ERROR(communicator_.Broadcast(BufferOf(mirror), 0, Options(label)));
-  if (rank() != 0) Copy(mirror, bytes);
+  const at::Tensor bytes = AsBytes(values), mirror = Mirror(bytes, 0);
+  if (rank() == root) Copy(bytes, mirror);
+  RETURN_IF_ERROR(communicator_.Broadcast(BufferOf(mirror), root, Options(label)));
+  if (rank() != root) Copy(mirror, bytes);
   return absl::OkStatus();
 }
 

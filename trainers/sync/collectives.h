@@ -15,6 +15,9 @@
 
 namespace lockstep::trainers {
 
+// The bytes of a contiguous tensor, as a view.
+at::Tensor AsBytes(const at::Tensor& values);
+
 // Collectives on contiguous tensors of one device, ordered on the calling thread's current stream. A GPU's tensors
 // reach a host-only plugin through pinned memory. Any thread may call, but never two at once.
 class Collectives {
@@ -31,8 +34,8 @@ class Collectives {
   bool blocking() const { return size() > 1 && communicator_.cuda_device() < 0; }
 
   absl::Status AllReduce(const at::Tensor& values, comm::ReduceOp op, std::string_view label);
-  // From rank 0. `values` may have any layout.
-  absl::Status Broadcast(const at::Tensor& values, std::string_view label);
+  // `values` may have any layout.
+  absl::Status Broadcast(const at::Tensor& values, std::string_view label, int root = 0);
   // `all` is size() equal parts, of which this rank has filled its own.
   absl::Status AllGather(const at::Tensor& all, std::string_view label);
   // As Communicator::AllToAll, on one-dimensional tensors.
@@ -51,6 +54,8 @@ class Collectives {
   // Sends nothing, but has the watchdog see whether the current stream gets this far.
   absl::Status Watch(std::string_view label);
 
+  // Blocks until the GPU has finished all collectives, or the job fails.
+  absl::Status Drain() { return communicator_.Drain(); }
   void Abort(const absl::Status& why) { communicator_.Abort(why); }
 
  private:

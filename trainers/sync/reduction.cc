@@ -61,8 +61,8 @@ class NativeReduction final : public Reduction {
 // and hands the result to all.
 class OrderedReduction final : public Reduction {
  public:
-  OrderedReduction(Collectives& collectives, int replicas)
-      : collectives_(collectives), replicas_(replicas), rank_(collectives.rank()), size_(collectives.size()) {
+  OrderedReduction(Collectives& collectives, int replicas, int divisor)
+      : collectives_(collectives), divisor_(divisor), rank_(collectives.rank()), size_(collectives.size()) {
     std::vector<ReplicaRange> nodes;
     for (int rank = 0; rank < size_; ++rank) {
       const TreeWalk walk = WalkLeaves(ReplicasOfRank(rank, size_, replicas), replicas);
@@ -83,11 +83,11 @@ class OrderedReduction final : public Reduction {
     if (size_ > 1) {
       const std::vector<comm::Slice> slices = Slices(mean.numel());
       ASSIGN_OR_RETURN(const std::vector<at::Tensor> nodes, Collect(partials, slices, label));
-      FinishTree(nodes, compressed ? 1 : replicas_, Part(partials[0], slices[rank_]));
+      FinishTree(nodes, compressed ? 1 : divisor_, Part(partials[0], slices[rank_]));
       RETURN_IF_ERROR(Spread(partials[0], slices, label));
     }
     if (compressed) mean.copy_(partials[0]);
-    if (compressed || size_ == 1) Divide(mean, replicas_);
+    if (compressed || size_ == 1) Divide(mean, divisor_);
     return absl::OkStatus();
   }
 
@@ -148,7 +148,7 @@ class OrderedReduction final : public Reduction {
   }
 
   Collectives& collectives_;
-  int replicas_, rank_, size_;
+  int divisor_, rank_, size_;
   TreeWalk local_walk_;
   std::vector<size_t> first_node_;  // By rank, and one past the last.
   std::vector<Level> levels_;       // Of the tree over all ranks' partial sums.
@@ -159,7 +159,11 @@ class OrderedReduction final : public Reduction {
 }  // namespace
 
 std::unique_ptr<Reduction> NewOrderedReduction(Collectives& collectives, int replicas) {
-  return std::make_unique<OrderedReduction>(collectives, replicas);
+  return std::make_unique<OrderedReduction>(collectives, replicas, replicas);
+}
+
+std::unique_ptr<Reduction> NewOrderedSum(Collectives& collectives) {
+  return std::make_unique<OrderedReduction>(collectives, collectives.size(), 1);
 }
 
 std::unique_ptr<Reduction> NewNativeReduction(Collectives& collectives, int replicas, bool divide_first) {

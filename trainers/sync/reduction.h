@@ -30,6 +30,9 @@ class Reduction {
 // Adds in the order of tree.h. The plugin only moves bytes.
 std::unique_ptr<Reduction> NewOrderedReduction(Collectives& collectives, int replicas);
 
+// The same over one replica a rank, whose Average leaves the sum undivided.
+std::unique_ptr<Reduction> NewOrderedSum(Collectives& collectives);
+
 // Leaves the order to the plugin's all-reduce.
 std::unique_ptr<Reduction> NewNativeReduction(Collectives& collectives, int replicas, bool divide_first);
 

@@ -1,4 +1,5 @@
 package(default_visibility = [
+    "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
 ])

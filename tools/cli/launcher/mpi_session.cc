@@ -54,6 +54,8 @@ comm::Variables RuntimeVariables(const fs::path& mpirun) {
   });
   // mpirun sends its variables to other nodes in the clear.
   variables.erase(comm::kSecretVariable);
+  // Shared memory is named after the job. Its usual name holds a process id, which containers on one host can share.
+  variables["PMIX_SERVER_NSPACE"] = "lockstep-" + comm::NewJobId();
   // Open MPI won't start without one, and services and batch systems may set none.
   variables.emplace("HOME", "/nonexistent");
   // Open MPI remembers where it was installed, and Lockstep's own copy may have been moved since.

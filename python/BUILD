@@ -1,0 +1,48 @@
+load("@gloo//:build.bzl", "WITH_GLOO")
+load("@pytorch//:prefix.bzl", "PREFIX")
+load("@torch//:build.bzl", "LOCKED", "WITH_CUDA")
+load("//comm_plugins/kit:plugin.bzl", "only_if")
+
+exports_files(["start"])
+
+BUILD_FOLDER = "lockstep/builds/torch-2.10.0-cpu/"
+
+# The native files for the locked PyTorch, where the wheel would have them.
+NATIVE_FILES = {
+    "//python/native:libbinding.so": "lib/libbinding.so",
+    "//tools:lockstep": "bin/lockstep",
+} | {
+    "//comm_plugins/%s:liblockstep_%s.so" % (name, name): "lib/lockstep/liblockstep_%s.so" % name
+    for name in ["mpi"] + (["gloo"] if WITH_GLOO else [])
+}
+
+genrule(
+    name = "native_files",
+    srcs = NATIVE_FILES.keys(),
+    outs = [BUILD_FOLDER + path for path in NATIVE_FILES.values()],
+    cmd = ";".join(["cp $(location %s) $(RULEDIR)/%s%s" % (label, BUILD_FOLDER, path) for label, path in NATIVE_FILES.items()]),
+    target_compatible_with = only_if(LOCKED and not WITH_CUDA),
+)
+
+filegroup(
+    name = "package",
+    srcs = glob(["lockstep/**/*.py"]) + [
+        "_lockstep_build.py",
+        ":native_files",
+    ],
+    visibility = ["//visibility:public"],
+)
+
+# The locked PyTorch's Python, in which `import lockstep` works.
+sh_binary(
+    name = "python",
+    srcs = ["start"],
+    args = [PREFIX],
+    data = [":package"],
+    visibility = ["//visibility:public"],
+)
+
+alias(
+    name = "wheel",
+    actual = "//python/distribution:wheel",
+)

@@ -1,0 +1,115 @@
+"""How the ranks of torch.distributed's default group meet in a Lockstep job."""
+
+import importlib
+import os
+import socket
+import sys
+import traceback
+import uuid
+from collections.abc import Callable, Iterator
+from ctypes import byref
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlparse
+
+import torch
+import torch.distributed as dist
+
+from lockstep import _native
+from lockstep._group import Group
+
+BACKEND = "lockstep"
+_FACE = "process group"
+
+# Joined during torch's rendezvous, for the back end that torch makes next.
+_joined: list[Group] = []
+
+
+def _launcher_place() -> dict[str, int]:
+    facts = _native.Entries()
+    _native.launcher(byref(facts))
+    return {key: int(value) for key, value in _native.numbers(facts).items()}
+
+
+def export_launcher_variables() -> None:
+    """Scripts read torchrun's variables, so other launchers' get those names too."""
+    if "RANK" in os.environ or "WORLD_SIZE" in os.environ:
+        return
+    try:
+        place = _launcher_place()
+    except _native.Error:
+        return  # Joining a job reports it, where an import should not.
+    for key, variable in (("rank", "RANK"), ("size", "WORLD_SIZE"), ("local_rank", "LOCAL_RANK")):
+        if key in place:
+            os.environ.setdefault(variable, str(place[key]))
+
+
+def _seconds(timeout: timedelta) -> float | None:
+    """torch's default is for slow ranks, which Lockstep tells from frozen ones."""
+    return None if timeout == dist.default_pg_timeout else timeout.total_seconds()
+
+
+def _backend_being_made() -> str | None:
+    """torch tells its rendezvous handlers nothing of that."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "init_process_group" and frame.f_globals["__name__"].startswith("torch."):
+            return str(frame.f_locals["backend"])
+    return None
+
+
+def _start_store(group: Group, timeout: timedelta) -> Any:
+    """The back end needs none, but other groups that the script makes do."""
+    if group.rank == 0:
+        family = socket.AF_INET6 if ":" in group.address else socket.AF_INET
+        listener = socket.create_server((group.address, 0), family=family)
+        port = listener.getsockname()[1]
+        server = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
+        store = dist.TCPStore(group.address, port, is_master=True, timeout=timeout, **server)
+    text = f"{group.address} {port}" if group.rank == 0 else ""
+    told = group.exchange("init_process_group", torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu"))
+    host, number = bytes(told.result().tolist()).decode().split()
+    return store if group.rank == 0 else dist.TCPStore(host, int(number), timeout=timeout)
+
+
+def take_over_env_rendezvous() -> None:
+    """torch's own needs torchrun's variables and port. Lockstep's works under any launcher, and under none."""
+    handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
+    stock: Callable[..., Iterator[Any]] = handlers["env"]
+
+    def handle(url: str, timeout: timedelta = dist.default_pg_timeout, **options: Any) -> Iterator[Any]:
+        if _backend_being_made() == BACKEND:
+            place, asked = _launcher_place() or {"rank": 0, "size": 1}, dict(parse_qsl(urlparse(url).query))
+            rank = int(asked.get("rank", os.environ.get("RANK", place["rank"])))
+            size = int(asked.get("world_size", os.environ.get("WORLD_SIZE", place["size"])))
+            if (rank, size) == (place["rank"], place["size"]):
+                _joined[:] = [Group(_FACE, _seconds(timeout))]
+                return iter([(_start_store(_joined[0], timeout), rank, size)])
+        return stock(url, timeout=timeout, **options)
+
+    handlers["env"] = handle
+
+
+def _free_port() -> int:
+    with socket.create_server(("", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def join(store: Any, rank: int, size: int, timeout: timedelta) -> Group:
+    """Where no launcher numbered the ranks, as under mp.spawn, they meet through torch's store."""
+    if _joined:
+        return _joined.pop()
+    store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    # Processes can share a Unix socket if they share a kernel and a network namespace.
+    host = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/net")
+    store.set(f"host{rank}", host)
+    one_host = all(store.get(f"host{other}").decode() == host for other in range(size))
+    if rank == 0:
+        store.set("meeting", f"{uuid.uuid4().hex} {0 if one_host else _free_port()} {socket.gethostname()}")
+    job, port, first_host = store.get("meeting").decode().split()
+    variables = {"LOCKSTEP_RANK": rank, "LOCKSTEP_WORLD_SIZE": size, "LOCKSTEP_JOB_ID": job}
+    if not one_host:
+        while isinstance(store, dist.PrefixStore):
+            store = store.underlying_store
+        variables |= {"LOCKSTEP_MASTER_ADDR": getattr(store, "host", first_host), "LOCKSTEP_MASTER_PORT": port}
+    return Group(_FACE, _seconds(timeout), variables)

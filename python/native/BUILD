@@ -1,0 +1,43 @@
+cc_library(
+    name = "bridge",
+    srcs = ["bridge.cc"],
+    hdrs = ["bridge.h"],
+    deps = [
+        "//models:torch_errors",
+        "//trainers:group",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "own_mpi",
+    srcs = ["own_mpi.cc"],
+    hdrs = ["own_mpi.h"],
+    deps = [
+        "//base:status",
+        "//tools/cli/launcher:mpi_session",
+        "//trainers:group",
+        "//trainers:packing",
+        "@deps//:absl",
+    ],
+)
+
+cc_binary(
+    name = "libbinding.so",
+    srcs = [
+        "group.cc",
+        "run.cc",
+    ],
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = ["-Wl,--no-undefined,--version-script=$(location exports.lds)"],
+    linkshared = True,
+    visibility = ["//python:__subpackages__"],
+    deps = [
+        ":bridge",
+        ":own_mpi",
+        "//base:status",
+        "//trainers/library:collective_queue",
+        "//trainers/library:run_state",
+    ],
+)

@@ -1,0 +1,6 @@
+{
+  global:
+    lockstep_*;
+  local:
+    *;
+};

@@ -1,0 +1,210 @@
+// lockstep.Run, as calls on a RunState.
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/status.h"
+#include "python/native/bridge.h"
+#include "python/native/own_mpi.h"
+#include "trainers/library/run_state.h"
+
+namespace lockstep::python {
+namespace {
+
+// Calls the Python method `request`. Its answer lasts until the next call, and is named "" if the method raised.
+using Callback = void (*)(const char* request, const char* name, const char* text, const Entry** answer);
+
+struct PythonRun {
+  const Entry* Ask(const char* request, const std::string& name = "", const std::string& text = "") const {
+    const Entry* answer = nullptr;
+    callback(request, name.c_str(), text.c_str(), &answer);
+    if (answer == nullptr) throw std::runtime_error("the program was interrupted.");
+    if (answer->name != nullptr && *answer->name == '\0') throw std::runtime_error(answer->text);
+    return answer;
+  }
+
+  std::vector<models::NamedTensor> AskForTensors(const char* request, const std::string& name = "",
+                                                 const std::string& text = "") const {
+    std::vector<models::NamedTensor> tensors;
+    for (const Entry& entry : Listed(Ask(request, name, text))) tensors.push_back({entry.name, TensorOf(entry.tensor)});
+    return tensors;
+  }
+
+  Callback callback;
+  OwnMpi mpi;
+  std::optional<internal::RunState> state;
+  at::Tensor rows;  // Those that Python was last given.
+};
+
+const char* Call(PythonRun* run, absl::FunctionRef<absl::Status(internal::RunState&)> body) {
+  return Report([&] {
+    run->state->Call([&] { return body(*run->state); });
+    return absl::OkStatus();
+  });
+}
+
+internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, const Entry* settings) {
+  return {.name = texts.at("name"),
+          .out = texts.at("out"),
+          .quiet = texts.at("quiet") == "true",
+          .settings = TextsOf(settings),
+          .place =
+              [&run](at::Device device) {
+                run.Ask("place", device.str());
+                return models::Model{.parameters = run.AskForTensors("parameters"),
+                                     .buffers = run.AskForTensors("buffers")};
+              },
+          .learning_rate = [&run] { return run.Ask("learning_rate")->number; },
+          .weights = [&run] { return run.AskForTensors("weights"); }};
+}
+
+trainers::Keeper KeeperOf(const PythonRun& run, const std::string& name) {
+  return {
+      .save = [&run, name] { return std::string(run.Ask("save", name)->text); },
+      .load = [&run, name](const std::string& /*text*/) { run.Ask("load", name); },
+      .tensors_to_save = [&run, name] { return run.AskForTensors("tensors_to_save", name); },
+      .tensors_to_load = [&run, name](const auto& text) { return run.AskForTensors("tensors_to_load", name, text); }};
+}
+
+}  // namespace
+
+extern "C" {
+
+// `program` has the name, `out` and `quiet`; `options` are settings of any run, and `settings` the user's own.
+const char* lockstep_run_join(const Entry* program, const Entry* options, const Entry* settings, Callback callback,
+                              PythonRun** joined) {
+  return Report([&] {
+    auto run = std::make_unique<PythonRun>(callback);
+    Config config;
+    trainers::SetOptions(config, TextsOf(options));
+    run->state.emplace(config, ProgramOf(*run, TextsOf(program), settings));
+    run->state->connect = std::bind_front(&OwnMpi::Connect, &run->mpi);
+    *joined = run.release();
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_start(PythonRun* run, const Entry** facts) {
+  return Call(run, [&](internal::RunState& state) {
+    RETURN_IF_ERROR(state.Start());
+    const trainers::ReplicaRange replicas = state.engine().replicas();
+    *facts = EntriesOf({{"rank", state.job().rank()},
+                        {"size", state.job().size()},
+                        {"first_replica", replicas.begin},
+                        {"replicas", replicas.size()}});
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_keep(PythonRun* run, const char* name) {
+  return Call(run, [&](internal::RunState& state) {
+    trainers::Keeper keeper = KeeperOf(*run, name);
+    keeper.start = [run, name = std::string(name)]() -> absl::StatusOr<trainers::Facts> {
+      trainers::Facts facts = TextsOf(run->Ask("describe", name));
+      RETURN_IF_ERROR(trainers::Broadcast({{name, KeeperOf(*run, name)}}, run->state->job()));
+      return facts;
+    };
+    return state.Keep(name, std::move(keeper));
+  });
+}
+
+// Waits until all ranks are about to make `call`. Unlike the rest, it may run on another thread.
+const char* lockstep_run_meet(PythonRun* run, const char* call) {
+  return Call(run, [&](internal::RunState& state) { return state.job().RequireSame({{"the next call", call}}); });
+}
+
+// Ends a wait in lockstep_run_meet.
+const char* lockstep_run_interrupt(PythonRun* run, const char* why) {
+  run->state->job().Fail(absl::AbortedError(why)).IgnoreError();
+  return nullptr;
+}
+
+const char* lockstep_run_begin(PythonRun* run, int64_t count, int64_t batch_size, int64_t epochs,
+                               int64_t steps_per_epoch, bool reshuffle, int64_t* planned_steps) {
+  return Call(run, [&](internal::RunState& state) {
+    RETURN_IF_ERROR(state.Begin(
+        count,
+        {.batch_size = batch_size, .epochs = epochs, .steps_per_epoch = steps_per_epoch, .reshuffle = reshuffle}));
+    *planned_steps = state.steps_per_epoch();
+    return absl::OkStatus();
+  });
+}
+
+// Gives the step's index through all epochs, or -1 after the last.
+const char* lockstep_run_next_step(PythonRun* run, int64_t* index) {
+  return Report([&] {
+    internal::RunState& state = *run->state;
+    *index = state.NextStep() ? state.position().epoch * state.steps_per_epoch() + state.position().step : -1;
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_release_signals(PythonRun* run) {
+  run->state->ReleaseSignals();
+  return nullptr;
+}
+
+// The rows last until the next call.
+const char* lockstep_run_batch(PythonRun* run, int64_t index, int64_t replica, const int64_t** rows, int64_t* count,
+                               uint64_t* seed) {
+  return Call(run, [&](internal::RunState& state) {
+    const trainers::Position position{index / state.steps_per_epoch(), index % state.steps_per_epoch()};
+    run->rows = state.RowsOf(position, replica);
+    *rows = run->rows.const_data_ptr<int64_t>();
+    *count = run->rows.numel();
+    *seed = state.DataSeedOf(position, replica);
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_begin_pass(PythonRun* run) { return Call(run, &internal::RunState::BeginPass); }
+
+const char* lockstep_run_next_replica(PythonRun* run) {
+  return Report([&] { return run->state->NextReplica(), absl::OkStatus(); });
+}
+
+const char* lockstep_run_backward(PythonRun* run, c10::TensorImpl* loss, const double* weight, bool last_batch) {
+  return Call(run, [&](internal::RunState& state) {
+    return state.Backward(TensorOf(loss), weight != nullptr ? std::optional(*weight) : std::nullopt, last_batch);
+  });
+}
+
+const char* lockstep_run_step_loss(PythonRun* run, double* loss) {
+  return Call(run, [&](internal::RunState& state) {
+    ASSIGN_OR_RETURN(*loss, state.StepLoss());
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_log(PythonRun* run, const char* name, double value) {
+  return Call(run, [&](internal::RunState& state) { return state.Log(name, value); });
+}
+
+const char* lockstep_run_evaluate(PythonRun* run, int64_t count, int64_t batch_size, const Entry** means) {
+  const auto test = [run](const at::Tensor& rows) {
+    Figures figures;
+    for (const Entry& entry :
+         Listed(run->Ask("test", absl::StrCat(rows[0].item<int64_t>()), absl::StrCat(rows.numel()))))
+      figures[entry.name] = entry.number;
+    return figures;
+  };
+  return Call(run, [&](internal::RunState& state) {
+    ASSIGN_OR_RETURN(const Figures figures, state.Evaluate(count, batch_size, test));
+    *means = EntriesOf(figures);
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_finish(PythonRun* run) {
+  return Report([&] { return run->state->Leave([&] { return run->state->Finish(); }), absl::OkStatus(); });
+}
+
+// As the destructor of lockstep::Run. With `failure`, which may be null, it fails the job first.
+const char* lockstep_run_destroy(PythonRun* run, const char* failure) {
+  if (failure != nullptr) Call(run, [&](internal::RunState&) { return absl::AbortedError(failure); });
+  delete run;
+  return nullptr;
+}
+
+}  // extern "C"
+}  // namespace lockstep::python

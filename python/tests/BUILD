@@ -1,0 +1,26 @@
+load("@pytorch//:prefix.bzl", "PREFIX")
+
+[sh_test(
+    name = name,
+    size = "large",
+    srcs = ["//python:start"],
+    args = [
+        PREFIX,
+        "python/tests/%s.py" % name,
+    ],
+    data = data + [
+        name + ".py",
+        "programs_for_test.py",
+        "//python:package",
+    ],
+) for name, data in {
+    "backend_test": [],
+    "examples_test": [
+        "//data/sample",
+        "//examples:python",
+        "//experiments:pinned",
+    ],
+    "horovod_test": [],
+    "loop_test": glob(["run_v1/**"]),
+    "run_test": [],
+}.items()]
