@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
@@ -168,6 +169,9 @@ class ProcessGroup(dist.ProcessGroup):
     _start_coalescing = _lacking("batch_isend_irecv or other coalescing")
 
     # torch keeps these in a C++ back end, which a group in Python does not have.
+    def _get_backend(self, device: torch.device) -> SimpleNamespace:
+        return SimpleNamespace(supports_splitting=False, supports_coalescing=False)
+
     def getBackendName(self) -> str:
         return _rendezvous.BACKEND
 

@@ -124,7 +124,7 @@ def train(hook=None, accumulates=False, **options):
 
 
 def everything():
-    rank, _ = join()
+    rank, _ = join(device_id=torch.device("cuda", int(os.environ["LOCAL_RANK"])) if DEVICE == "cuda" else None)
     check.assertEqual(int(os.environ["LOCAL_RANK"]), rank)
     for part in (reductions, movements, refusals):
         part(rank)

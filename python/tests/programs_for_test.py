@@ -19,7 +19,7 @@ def free_port():
 
 def program(function, **options):
     """A command that calls `function` of the running test file."""
-    return [sys.executable, sys.argv[0], "call", function.__name__, repr(options)]
+    return [sys.executable, os.path.abspath(sys.argv[0]), "call", function.__name__, repr(options)]
 
 
 def launch(processes, comm="gloo"):

@@ -24,9 +24,9 @@ class Measurement:
 
 
 @functools.cache
-def horovod_prefix() -> Path:
+def prefix_of(lock: str) -> Path:
     third_party = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"], "third_party")
-    return Path(runs.run([third_party / "conda/install", third_party / "locks/horovod.lock"]).output.splitlines()[-1])
+    return Path(runs.run([third_party / "conda/install", third_party / f"locks/{lock}.lock"]).output.splitlines()[-1])
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,29 @@ class Contenders:
         if framework == "ddp":
             launcher = runs.torchrun(sys.executable, processes)
         else:
-            programs = horovod_prefix() / "bin"
+            programs = prefix_of("horovod") / "bin"
             launcher = [programs / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", processes]
             launcher.append(programs / "python")
         script = ["-m", "tools.benchmark.peer", framework, recipe.name, f"--data={self.data(recipe)}", *flags]
         finished = runs.run([*launcher, *script], PEER_VARIABLES)
+        speed = runs.samples_per_second(runs.json_lines(finished.output))
+        return Measurement(speed, finished.seconds, finished.peak_mib)
+
+    def python_model(self, framework: str, model: str, recipe: Recipe, flags: runs.Command) -> Measurement:
+        python, out = prefix_of("pretrained") / "bin/python", self.scratch / "run"
+        if not (RUNFILES / "python/lockstep").exists():
+            raise runs.RunError("the Python models need the locked LibTorch for the CPU.\nRun with --config=cpu.")
+        ours = [LOCKSTEP, "launch", "--nproc-per-node=2", "--", python]
+        script = [
+            "-m",
+            "tools.benchmark.python_models",
+            framework,
+            model,
+            f"--data={self.data(recipe)}",
+            f"--out={out}",
+        ]
+        command = [*(runs.torchrun(python, 2) if framework == "ddp" else ours), *script, *flags]
+        finished = runs.run(command, PEER_VARIABLES | {"PYTHONPATH": f"{RUNFILES}:{RUNFILES}/python"})
+        shutil.rmtree(out, ignore_errors=True)
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)

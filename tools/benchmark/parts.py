@@ -22,6 +22,8 @@ PEERS = {
     "Horovod, tuned": ("horovod", ["--tuned"]),
 }
 OURS = {"Lockstep": [], "Lockstep, Gloo": ["--comm=gloo"]}
+# The data, which distilgpt2 doesn't read, and the steps of an epoch.
+PYTHON_MODELS = {"mlp": (MLP, 900), "resnet18": (datasets.RESNET, 20), "distilgpt2": (MLP, 3)}
 SPEEDUP_TARGETS = {"mlp": 5, "resnet50": 2}
 # Besides the warm-up. The MLP's epochs are so short under Lockstep that it takes more to time them.
 TIMED_EPOCHS, TIMED_SHORT_EPOCHS = 2, 10
@@ -110,6 +112,18 @@ class Parts:
                 memory = medians["Lockstep"].peak_mib / medians["DDP"].peak_mib
                 yield at_most(f"{recipe.name}'s peak memory against DDP's", memory, 1)
 
+    def python(self) -> Iterator[Verdict]:
+        """lockstep.Run against tuned DDP on the same Python models, 2 replicas on 2 processes."""
+        for model, (recipe, steps) in PYTHON_MODELS.items():
+            length = [f"--epochs={1 + TIMED_EPOCHS}", f"--steps-per-epoch={steps}"]
+            starts = {
+                name: functools.partial(self.contenders.python_model, framework, model, recipe, length)
+                for name, framework in (("lockstep.Run", "lockstep"), ("DDP, tuned", "ddp"))
+            }
+            ours, ddp = interleave(f"{model} in Python, 2 processes", starts, self.repeats).values()
+            yield at_least(f"{model} in Python against tuned DDP", ours.samples_per_second / ddp.samples_per_second, 1)
+            yield at_most(f"{model}'s peak memory in Python against tuned DDP's", ours.peak_mib / ddp.peak_mib, 1)
+
     def command(self) -> Iterator[Verdict]:
         """mlp_mnist_4gpu as pinned against the usual DDP script, from start to exit."""
         starts: dict[str, Callable[[], Measurement]] = {
@@ -190,5 +204,6 @@ class Parts:
 
 
 PARTS = {
-    part.__name__: part for part in (Parts.speed, Parts.command, Parts.ordered, Parts.growth, Parts.abi, Parts.limit)
+    part.__name__: part
+    for part in (Parts.speed, Parts.python, Parts.command, Parts.ordered, Parts.growth, Parts.abi, Parts.limit)
 }
