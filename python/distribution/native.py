@@ -91,7 +91,7 @@ def add_builds(scratch: Path, builds: dict[str, Path]) -> str:
     for name, torch in builds.items():
         tree = scratch / name
         install(name, torch, tree)
-        version = output_of(tree / "bin/lockstep", "--version").split()[1]
+        version = (tree / "version").read_text().split()[1]
         for file in (file for pattern in BUILD_FILES for file in tree.glob(pattern)):
             copy(file, scratch / "builds" / name / file.relative_to(tree))
         names |= add_runtime(tree / "lib/lockstep/runtime", runtime, tools / "patchelf")
