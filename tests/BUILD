@@ -91,3 +91,26 @@ sh_test(
         "//tools:lockstep",
     ],
 )
+
+cc_binary(
+    name = "libflipping.so",
+    testonly = True,
+    srcs = ["flipping_plugin.c"],
+    linkshared = True,
+    deps = [
+        "//comm/abi",
+        "//comm_plugins/example:embedded",
+    ],
+)
+
+sh_test(
+    name = "verify_test",
+    srcs = ["verify_test.sh"],
+    data = [
+        ":libflipping.so",
+        ":run_v1",
+        "//tests/library:run_worker",
+        "//tools:lockstep",
+    ],
+    deps = ["//tests/library:checks"],
+)

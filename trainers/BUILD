@@ -42,7 +42,7 @@ cc_library(
         "//trainers/checkpoint",
         "//trainers/checkpoint:state",
         "//trainers/optim:schedule",
-        "//trainers/record:recorder",
+        "//trainers/record:journal",
         "@deps//:absl",
         "@torch",
     ],

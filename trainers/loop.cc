@@ -9,12 +9,21 @@
 
 namespace lockstep::trainers {
 
-Loop::Loop(const Config& config, Engine& engine, Group& group, Recorder* recorder, const Progress& start,
+absl::StatusOr<std::set<int64_t>> ShareStops(const std::set<int64_t>& stops, comm::Job& job) {
+  Packer own;
+  for (const int64_t step : stops) own.Add(step);
+  ASSIGN_OR_RETURN(const std::string told, job.Broadcast(own.bytes()));
+  std::set<int64_t> shared;
+  for (Unpacker steps(told); !steps.empty();) shared.insert(steps.Take());
+  return shared;
+}
+
+Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal, const Progress& start,
            LoopOptions options)
     : config_(config),
       engine_(engine),
       group_(group),
-      recorder_(recorder),
+      journal_(journal),
       options_(std::move(options)),
       progress_(start) {}
 
@@ -24,6 +33,7 @@ absl::StatusOr<bool> Loop::Next() {
   const bool due = steps > 0 && CheckpointIsDue(progress_.steps_done + steps);
   if (steps == 0 || steps == burst_length_ || epoch_ends || due) {
     if (steps > 0) RETURN_IF_ERROR(EndBurst());
+    if (settled_) return false;
     // A signal leaves no time for an evaluation, so that waits for the resume.
     if (epoch_ends && (signal_ == 0 || !options_.evaluate)) {
       RETURN_IF_ERROR(RecordEpoch());
@@ -32,7 +42,8 @@ absl::StatusOr<bool> Loop::Next() {
       RETURN_IF_ERROR(CheckWeights());  // Bad weights must not get into a checkpoint.
       RETURN_IF_ERROR(SaveCheckpoint());
     }
-    if (signal_ != 0 || progress_.epochs_done >= config_.epochs) return false;
+    RETURN_IF_ERROR(AskIfSettled());
+    if (settled_ || signal_ != 0 || progress_.epochs_done >= config_.epochs) return false;
     burst_start_ = Clock::now();
   }
   burst_.emplace_back();
@@ -42,10 +53,11 @@ absl::StatusOr<bool> Loop::Next() {
 absl::Status Loop::EndEarly(bool step_taken) {
   if (!step_taken) burst_.pop_back();
   if (!burst_.empty()) RETURN_IF_ERROR(EndBurst());
-  return progress_.epoch_steps > 0 ? RecordEpoch() : absl::OkStatus();
+  return progress_.epoch_steps > 0 && !settled_ ? RecordEpoch() : absl::OkStatus();
 }
 
 bool Loop::CheckpointIsDue(int64_t steps_done) const {
+  if (!options_.replay_stops.empty()) return options_.replay_stops.contains(steps_done);
   return config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0;
 }
 
@@ -81,10 +93,18 @@ absl::Status Loop::EndBurst() {
     ++progress_.steps_done;
   }
   last_figures_ = steps.back().figures;
-  if (recorder_ != nullptr) RETURN_IF_ERROR(recorder_->AddSteps(progress_, steps));
+  if (journal_ != nullptr) RETURN_IF_ERROR(journal_->AddSteps(progress_, steps));
+  RETURN_IF_ERROR(AskIfSettled());
   const double loss = steps.back().loss;
-  if (std::isfinite(loss)) return absl::OkStatus();
+  if (std::isfinite(loss) || settled_) return absl::OkStatus();
   return group_.job().Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at"));
+}
+
+absl::Status Loop::AskIfSettled() {
+  if (options_.replay_stops.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string told, group_.job().Broadcast(journal_ != nullptr && journal_->settled() ? "yes" : ""));
+  settled_ = !told.empty();
+  return absl::OkStatus();
 }
 
 absl::Status Loop::RecordEpoch() {
@@ -93,8 +113,8 @@ absl::Status Loop::RecordEpoch() {
     ASSIGN_OR_RETURN(last_figures_, options_.evaluate());
     RETURN_IF_ERROR(CheckKernelsHadRoom(engine_.device()));
   }
-  if (recorder_ != nullptr)
-    RETURN_IF_ERROR(recorder_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
+  if (journal_ != nullptr)
+    RETURN_IF_ERROR(journal_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
   progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
   return absl::OkStatus();
 }
@@ -108,9 +128,9 @@ absl::Status Loop::CheckWeights() {
 }
 
 absl::Status Loop::SaveCheckpoint() {
-  const auto other_state = recorder_ != nullptr ? options_.other_state() : std::vector<models::NamedTensor>();
+  const auto other_state = journal_ != nullptr ? options_.other_state() : std::vector<models::NamedTensor>();
   const auto write = [this](std::vector<models::StoredTensor> tensors) {
-    return recorder_->AddCheckpoint(progress_, std::move(tensors));
+    return journal_->AddCheckpoint(progress_, std::move(tensors));
   };
   // The others wait here, and not in a step that is being timed.
   return group_.job().Agree(SaveState(engine_, other_state, group_.job(), write));

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,7 @@
 #include "trainers/engine.h"
 #include "trainers/group.h"
 #include "trainers/optim/schedule.h"
-#include "trainers/record/recorder.h"
+#include "trainers/record/journal.h"
 #include "trainers/step_log.h"
 
 namespace lockstep::trainers {
@@ -27,7 +28,12 @@ struct LoopOptions {
   std::function<absl::StatusOr<Figures>()> evaluate;
   // What to try when training diverges.
   std::string advice;
+  // In a replay: the steps after which it checkpoints, in place of `checkpoint_every`. Empty otherwise.
+  std::set<int64_t> replay_stops;
 };
+
+// For LoopOptions::replay_stops: rank 0's `stops`, on all ranks.
+absl::StatusOr<std::set<int64_t>> ShareStops(const std::set<int64_t>& stops, comm::Job& job);
 
 // All that happens between a run's steps: logs, checks, checkpoints and stop signals. All ranks make the same calls.
 //
@@ -38,8 +44,8 @@ struct LoopOptions {
 //   }
 class Loop {
  public:
-  // The references outlive it. `recorder` is null except on rank 0.
-  Loop(const Config& config, Engine& engine, Group& group, Recorder* recorder, const Progress& start,
+  // The references outlive it. `journal` is null except on rank 0.
+  Loop(const Config& config, Engine& engine, Group& group, Journal* journal, const Progress& start,
        LoopOptions options);
 
   // Ends the step under way, and says whether another follows. A stop signal to any rank ends the loop on all at one
@@ -58,12 +64,15 @@ class Loop {
 
   // The one that ended the loop, or 0.
   int signal() const { return signal_; }
+  // Whether it has ended because a replay has seen enough.
+  bool settled() const { return settled_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   bool CheckpointIsDue(int64_t steps_done) const;
   absl::Status EndBurst();
+  absl::Status AskIfSettled();
   absl::Status RecordEpoch();
   absl::Status CheckWeights();
   absl::Status SaveCheckpoint();
@@ -72,7 +81,7 @@ class Loop {
   const Config& config_;
   Engine& engine_;
   Group& group_;
-  Recorder* recorder_;
+  Journal* journal_;
   LoopOptions options_;
   Progress progress_;  // Before the burst.
   // Reading a loss makes a GPU's host wait, and sharing it costs a round trip. So steps run in bursts, and ranks settle
@@ -82,6 +91,7 @@ class Loop {
   Clock::time_point burst_start_;
   Figures last_figures_;
   int signal_ = 0;
+  bool settled_ = false;
 };
 
 }  // namespace lockstep::trainers

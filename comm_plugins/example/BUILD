@@ -29,6 +29,7 @@ cc_library(
     local_defines = ["lockstep_comm_plugin=lockstep_example_plugin"],
     visibility = [
         "//comm_plugins:__subpackages__",
+        "//tests:__pkg__",
         "//tools/gpu/double:__pkg__",
     ],
     deps = ["//comm/abi:as_installed"],

@@ -17,6 +17,16 @@ std::optional<fs::path> FindRun(const Request& request, const std::string& launc
                                                    : std::nullopt;
 }
 
+absl::Status ReadSettings(const fs::path& path, const Request& request, bool placed, EarlierRun& run) {
+  ASSIGN_OR_RETURN(run.record, ReadRun(path));
+  ASSIGN_OR_RETURN(run.config, ResumedConfig(run.record, request, placed));
+  const Summary& summary = run.record.summary;
+  if (RunRecord recovered = run.record; summary.class_names.empty() && run.config.dataset == "numpy" &&
+                                        RecoverDescription(recovered, run.config.data_dir))
+    run.config.array_layout = recovered.config.array_layout;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request, const std::string& launch_id,
@@ -25,13 +35,8 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
   if (!path) return std::nullopt;
   EarlierRun run;
   ASSIGN_OR_RETURN(run.folder, trainers::RunFolder::Open(*path));
-  ASSIGN_OR_RETURN(run.record, ReadRun(*path));
-  ASSIGN_OR_RETURN(run.config, ResumedConfig(run.record, request, placed));
+  RETURN_IF_ERROR(ReadSettings(*path, request, placed, run));
   const Summary& summary = run.record.summary;
-  if (RunRecord recovered = run.record; summary.class_names.empty() && run.config.dataset == "numpy" &&
-                                        RecoverDescription(recovered, run.config.data_dir))
-    run.config.array_layout = recovered.config.array_layout;
-
   const bool was_finished = summary.status == "finished";
   const int64_t epochs_done = was_finished                ? run.record.config.epochs
                               : run.record.epochs.empty() ? 0
@@ -49,6 +54,14 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
                  has_weights ? "go on from.\nStart a new run from its weights, with --init="
                              : "restore its missing or damaged weights from.\nTrain a new run with lockstep train ",
                  ShellQuoted((*path / (has_weights ? trainers::kWeightsFile : trainers::kConfigFile)).string()));
+}
+
+absl::StatusOr<std::optional<EarlierRun>> ReadReplayedRun(const trainers::Replay& replay, const Request& request,
+                                                          bool placed) {
+  EarlierRun run;
+  RETURN_IF_ERROR(ReadSettings(replay.run(), request, placed, run));
+  ASSIGN_OR_RETURN(run.checkpoint, replay.ReadStart());
+  return run;
 }
 
 absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, const std::string& data_location) {

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "experiments/run/request.h"
 #include "experiments/run/run_record.h"
+#include "trainers/record/replay.h"
 #include "trainers/record/run_folder.h"
 
 namespace lockstep::experiments {
@@ -24,6 +25,10 @@ struct EarlierRun {
 // Nothing if the request starts a new run. Locks the folder and changes nothing in it. `placed` is as in ResumedConfig.
 absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request, const std::string& launch_id,
                                                          bool placed);
+
+// The run that `replay` checks, without its folder, and with the checkpoint to replay from.
+absl::StatusOr<std::optional<EarlierRun>> ReadReplayedRun(const trainers::Replay& replay, const Request& request,
+                                                          bool placed);
 
 // Refuses a model file, initial weights or data that are not the run's. Digests that are empty are not compared.
 absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, const std::string& data_location);

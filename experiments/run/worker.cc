@@ -20,6 +20,8 @@
 #include "trainers/checkpoint/state.h"
 #include "trainers/group.h"
 #include "trainers/loop.h"
+#include "trainers/record/recorder.h"
+#include "trainers/record/replay.h"
 #include "trainers/settings/settings.h"
 #include "trainers/tasks/classification.h"
 
@@ -65,13 +67,18 @@ class Worker {
     if (status.ok()) return signal_;
     if (config_.cuda_graph) task_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
     status = job_.Fail(status);
-    if (recorder_) recorder_->Fail(status);
+    if (journal() != nullptr) journal()->Fail(status);
     return status;
   }
 
  private:
+  trainers::Journal* journal() const { return replay_ ? replay_.get() : static_cast<trainers::Journal*>(recorder_.get()); }
+
   absl::Status FindEarlierRun(std::string& config_text) {
-    ASSIGN_OR_RETURN(earlier_, OpenEarlierRun(request_, options_.launch_id, options_.launch.placed()));
+    ASSIGN_OR_RETURN(replay_, trainers::Replay::FromVariables());
+    const bool placed = options_.launch.placed();
+    ASSIGN_OR_RETURN(earlier_, replay_ ? ReadReplayedRun(*replay_, request_, placed)
+                                       : OpenEarlierRun(request_, options_.launch_id, placed));
     if (!earlier_) return absl::OkStatus();
     folder_ = std::move(earlier_->folder);
     checkpoint_ = std::move(earlier_->checkpoint);
@@ -202,7 +209,7 @@ class Worker {
 
   absl::Status Start() {
     summary_.run_id = trainers::NewRunId();
-    if (earlier_) CarryOver(earlier_->record.summary, summary_);
+    if (earlier_ && !replay_) CarryOver(earlier_->record.summary, summary_);
     RETURN_IF_ERROR(task_->BroadcastState());
     const auto restore_optimizer = [this](const trainers::Checkpoint& checkpoint) {
       return trainers::RestoreTensors(checkpoint, task_->OptimizerState());
@@ -211,7 +218,8 @@ class Worker {
                      RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, restore_optimizer));
     static const StopSignals until_the_process_ends;
     std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
-    return group_.OnFirst([this] { return BeginFolder(); });
+    return group_.OnFirst(
+        [this] { return replay_ ? replay_->Begin(summary_, config_.epochs, task_->plan().steps()) : BeginFolder(); });
   }
 
   absl::Status BeginFolder() {
@@ -254,7 +262,8 @@ class Worker {
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
         .advice = "Lower --lr, or try --warmup-epochs or --clip-norm."};
     if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
-    trainers::Loop loop(config_, task_->engine(), group_, recorder_.get(), progress_, std::move(options));
+    ASSIGN_OR_RETURN(options.replay_stops, trainers::ShareStops(replay_ ? replay_->stops() : std::set<int64_t>(), job_));
+    trainers::Loop loop(config_, task_->engine(), group_, journal(), progress_, std::move(options));
     while (true) {
       ASSIGN_OR_RETURN(const bool more, loop.Next());
       if (!more) break;
@@ -277,7 +286,7 @@ class Worker {
   }
 
   absl::Status Conclude() {
-    return signal_ == 0 ? recorder_->Finish(models::SerializeWeights(model_.State())) : recorder_->Interrupt();
+    return signal_ == 0 ? journal()->Finish(models::SerializeWeights(model_.State()), {}) : journal()->Interrupt();
   }
 
   comm::Job& job_;
@@ -301,6 +310,7 @@ class Worker {
   std::string checkpoint_;
   Summary summary_;
   std::unique_ptr<trainers::Recorder> recorder_;  // Takes over the folder.
+  std::unique_ptr<trainers::Replay> replay_;  // In its place, under `lockstep verify`.
 };
 
 }  // namespace

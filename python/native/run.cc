@@ -196,7 +196,7 @@ const char* lockstep_run_evaluate(PythonRun* run, int64_t count, int64_t batch_s
 }
 
 const char* lockstep_run_finish(PythonRun* run) {
-  return Report([&] { return run->state->Leave([&] { return run->state->Finish(); }), absl::OkStatus(); });
+  return Report([&] { return run->state->Finish(), absl::OkStatus(); });
 }
 
 // As the destructor of lockstep::Run. With `failure`, which may be null, it fails the job first.

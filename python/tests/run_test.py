@@ -55,7 +55,7 @@ def loss_of(model, batch):
         return nn.functional.cross_entropy(model(batch["words"]), batch["words"].flatten(), ignore_index=11)
 
 
-def train(out, workers=0, kill_at=None, pause_at=None, strategy="ddp"):
+def train(out, workers=0, kill_at=None, pause_at=None, strategy="ddp", wrong_at=None):
     torch.manual_seed(0)
     model = Net()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
@@ -65,7 +65,8 @@ def train(out, workers=0, kill_at=None, pause_at=None, strategy="ddp"):
     run = lockstep.Run(model, optimizer, out=out, state={"scheduler": scheduler, "best": best}, **options)
     for step in run.steps(Sentences(), batch_size=5, epochs=3, collate_fn=pad, num_workers=workers):
         for batch in step:
-            run.backward(loss_of(model, batch), weight=(batch["words"] != 11).sum())
+            error = 1e-3 * (step.index == wrong_at and run.rank == 1)
+            run.backward(loss_of(model, batch) + error, weight=(batch["words"] != 11).sum())
             run.log("replica", step.replica)
             if step.index == kill_at and step.replica == 2:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -150,6 +151,12 @@ class SameBits(Case):
         self.assertEqual(status, -signal.SIGINT)
         self.assertIn("resuming", self.succeeds(program(train, out=self.out)))
         self.assertEqual(logs(self.out), self.expected())
+
+    def test_a_replay_finds_a_rank_that_computed_wrongly(self):
+        self.succeeds(launch(2) + program(train, out=self.out, wrong_at=6))
+        verify, again = ["lockstep", "verify", self.out], ["--", *program(train, out=self.out)]
+        self.fails_with("differs: step 7 had the loss", verify + again)
+        self.assertIn("verified: steps 9 to 12", self.succeeds([*verify, "--steps=9:", *again]))
 
     def test_of_a_compiled_module(self):
         self.succeeds(program(train_compiled, out=self.out))

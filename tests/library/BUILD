@@ -25,6 +25,7 @@ cc_binary(
     name = "run_worker",
     srcs = ["run_worker.cc"],
     copts = ["-O0"],
+    visibility = ["//tests:__pkg__"],
     deps = ["//:lockstep"],
 )
 

@@ -58,6 +58,7 @@ cc_library(
         "fetch_command.cc",
         "launch_command.cc",
         "train_command.cc",
+        "verify_command.cc",
     ],
     hdrs = ["commands.h"],
     deps = [
@@ -87,7 +88,9 @@ cc_library(
         "//tools/cli/launcher:cluster_flags",
         "//tools/cli/launcher:launch_id",
         "//tools/cli/launcher:mpi_session",
+        "//tools/cli/launcher:process",
         "//tools/cli/launcher:signal_queue",
+        "//trainers/record:replay",
         "//trainers/record:run_folder",
         "//trainers/settings",
         "//trainers/sync:collectives",

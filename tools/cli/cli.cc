@@ -24,7 +24,7 @@ int Main(int argc, char** argv) {
   std::signal(SIGPIPE, [](int) {});
   const tools::Command commands[] = {
       tools::TrainCommand(),  tools::StudyCommand(), tools::CompareCommand(),
-      tools::DiffCommand(),   tools::EvalCommand(),  tools::FetchCommand(),
+      tools::DiffCommand(), tools::VerifyCommand(),   tools::EvalCommand(),  tools::FetchCommand(),
       tools::DoctorCommand(), tools::BenchCommand(), tools::LaunchCommand(),
   };
   return tools::RunCommandLine(commands, {argv, argv + argc});

@@ -7,6 +7,7 @@ namespace lockstep::tools {
 
 Command TrainCommand();
 Command DiffCommand();
+Command VerifyCommand();
 Command EvalCommand();
 Command FetchCommand();
 Command DoctorCommand();

@@ -46,10 +46,11 @@ cc_library(
     name = "cuda_calls",
     srcs = ["cuda_calls.cc" if WITH_CUDA else "cuda_calls_absent.cc"],
     hdrs = ["cuda_calls.h"],
+    # So that builds with and without CUDA on one LibTorch share all other objects.
+    implementation_deps = ["@torch//:cudart"],
     deps = [
         "@deps//:absl",
         "@torch",
-        "@torch//:cudart",  # keep
     ],
 )
 

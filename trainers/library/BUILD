@@ -66,6 +66,7 @@ cc_library(
     deps = [
         "//base:status",
         "//trainers/record:recorder",
+        "//trainers/record:replay",
         "//trainers/record:run_folder",
         "//trainers/settings",
         "@deps//:absl",
@@ -120,6 +121,8 @@ cc_library(
         "//trainers:loop",
         "//trainers/checkpoint:state",
         "//trainers/device:setup",
+        "//trainers/record:recorder",
+        "//trainers/record:replay",
         "//trainers/settings",
         "@deps//:absl",
         "@torch",

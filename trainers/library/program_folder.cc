@@ -7,9 +7,9 @@
 namespace lockstep::trainers {
 namespace {
 
-absl::Status CheckSameExperiment(const std::filesystem::path& out, const Summary& earlier, const Summary& now) {
-  if (earlier.program.empty())
-    return Invalid(out.string(), " holds a run of `lockstep train`.\nGive the option `out` another folder.");
+absl::Status CheckSameExperiment(const std::filesystem::path& out, const Summary& earlier, const Summary& now,
+                                 std::string_view advice) {
+  if (earlier.program.empty()) return Invalid(out.string(), " holds a run of `lockstep train`.", advice);
   std::map<std::string, std::pair<std::string, std::string>> values;
   for (const auto& [key, text] : earlier.settings) values[key] = {text, "unset"};
   for (const auto& [key, text] : now.settings) values.try_emplace(key, "unset", "").first->second.second = text;
@@ -20,8 +20,7 @@ absl::Status CheckSameExperiment(const std::filesystem::path& out, const Summary
       absl::StrAppend(&changes, "\n  ", key, " was ", pair.first, " and is now ", pair.second);
   }
   if (changes.empty()) return absl::OkStatus();
-  return Invalid(out.string(), " holds a run with other settings:", changes,
-                 "\nChange them back to go on with it, or give the option `out` another folder.");
+  return Invalid(out.string(), " holds a run with other settings:", changes, advice);
 }
 
 }  // namespace
@@ -36,7 +35,7 @@ absl::StatusOr<ProgramFolder> OpenProgramFolder(const std::filesystem::path& out
   }
   ASSIGN_OR_RETURN(run.folder, RunFolder::Open(out));
   ASSIGN_OR_RETURN(const Summary earlier, ReadSummary(out));
-  RETURN_IF_ERROR(CheckSameExperiment(out, earlier, summary));
+  RETURN_IF_ERROR(CheckSameExperiment(out, earlier, summary, "\nTo start another run, give the option `out` another folder."));
   ASSIGN_OR_RETURN(run.checkpoint, run.folder->ReadCheckpoint(earlier.run_id));
   if (earlier.status == "finished" && run.checkpoint.empty()) {
     return Invalid(out.string(),
@@ -45,6 +44,12 @@ absl::StatusOr<ProgramFolder> OpenProgramFolder(const std::filesystem::path& out
   if (!run.checkpoint.empty()) summary.init_sha256 = earlier.init_sha256;
   CarryOver(earlier, summary);
   return run;
+}
+
+absl::StatusOr<ProgramFolder> ReadReplayedFolder(const Replay& replay, const Summary& summary) {
+  RETURN_IF_ERROR(CheckSameExperiment(replay.run(), replay.summary(), summary, "\nGive the command that made it."));
+  ASSIGN_OR_RETURN(std::string checkpoint, replay.ReadStart());
+  return ProgramFolder{.checkpoint = std::move(checkpoint)};
 }
 
 }  // namespace lockstep::trainers

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "trainers/record/replay.h"
 #include "trainers/record/run_folder.h"
 
 namespace lockstep::trainers {
@@ -20,6 +21,9 @@ struct ProgramFolder {
 // takes over what stays with that run.
 absl::StatusOr<ProgramFolder> OpenProgramFolder(const std::filesystem::path& out, const std::string& name,
                                                 Summary& summary);
+
+// Refuses a program that is not the one of the replayed run. The result has only the checkpoint to replay from.
+absl::StatusOr<ProgramFolder> ReadReplayedFolder(const Replay& replay, const Summary& summary);
 
 }  // namespace lockstep::trainers
 

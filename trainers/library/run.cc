@@ -158,8 +158,6 @@ Figures Run::Evaluate(int64_t count, int64_t batch_size, const std::function<Fig
   return means;
 }
 
-void Run::Finish() {
-  state_->Leave([this] { return state_->Finish(); });
-}
+void Run::Finish() { state_->Finish(); }
 
 }  // namespace lockstep

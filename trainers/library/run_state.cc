@@ -1,5 +1,7 @@
 #include "trainers/library/run_state.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 
@@ -13,6 +15,8 @@
 #include "trainers/device/setup.h"
 #include "trainers/library/evaluation.h"
 #include "trainers/library/program_folder.h"
+#include "trainers/record/recorder.h"
+#include "trainers/record/replay.h"
 #include "trainers/settings/settings.h"
 
 namespace lockstep::internal {
@@ -33,16 +37,16 @@ std::string ShapesDigest(const models::Model& model) {
 
 RunState::RunState(Config config, Program program) : Client("Run", std::move(config)), program_(std::move(program)) {
   on_failure = [this](const absl::Status& error) {
-    if (recorder_) recorder_->Fail(error);
-    recorder_.reset();
+    if (journal_) journal_->Fail(error);
+    journal_.reset();
     signals_.reset();
   };
 }
 
 RunState::~RunState() {
   Close([this] {
-    if (stage_ == Stage::kDone) return Finish();
-    return recorder_ ? recorder_->Interrupt() : absl::OkStatus();
+    if (stage_ == Stage::kDone) return Conclude();
+    return journal_ ? journal_->Interrupt() : absl::OkStatus();
   });
 }
 
@@ -109,28 +113,39 @@ absl::Status RunState::Begin(int64_t count, const StepOptions& options) {
 
 absl::Status RunState::Restore() {
   trainers::ProgramFolder run;
+  trainers::Replay* replay = nullptr;
   RETURN_IF_ERROR(group().OnFirst([&] {
     summary_.program = program_.name;
     summary_.init_sha256 = Sha256Of(SerializeWeights());
-    ASSIGN_OR_RETURN(run, trainers::OpenProgramFolder(program_.out, config().name, summary_));
+    ASSIGN_OR_RETURN(std::unique_ptr<trainers::Replay> asked, trainers::Replay::FromVariables());
+    replay = asked.get();
+    journal_ = std::move(asked);
+    ASSIGN_OR_RETURN(run, replay != nullptr ? trainers::ReadReplayedFolder(*replay, summary_)
+                                            : trainers::OpenProgramFolder(program_.out, config().name, summary_));
     return absl::OkStatus();
   }));
+  ASSIGN_OR_RETURN(std::set<int64_t> stops,
+                   trainers::ShareStops(replay != nullptr ? replay->stops() : std::set<int64_t>(), job()));
+  replaying_ = !stops.empty();
   ASSIGN_OR_RETURN(const trainers::Progress progress,
                    RestoreState(std::move(run.checkpoint), config().epochs, engine(), group(),
                                 [this](const trainers::Checkpoint& checkpoint) { return Load(checkpoint, kept_); }));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   signals_.emplace();
   RETURN_IF_ERROR(group().OnFirst([&] {
+    if (replay != nullptr) return replay->Begin(summary_, config().epochs, plan_.steps());
     summary_.startup_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
-    return recorder_.emplace(std::move(run.folder), summary_, program_.quiet)
-        .Begin(config(), progress, plan_.steps(), run.resumed);
+    auto* recorder = new trainers::Recorder(std::move(run.folder), summary_, program_.quiet);
+    journal_.reset(recorder);
+    return recorder->Begin(config(), progress, plan_.steps(), run.resumed);
   }));
-  loop_.emplace(config(), engine(), group(), recorder_ ? &*recorder_ : nullptr, progress,
+  loop_.emplace(config(), engine(), group(), journal_.get(), progress,
                 trainers::LoopOptions{
                     .plan = plan_,
                     .other_state = [this] { return Save(kept_); },
                     .learning_rate = [this](trainers::Position) { return learning_rate_; },
-                    .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected."});
+                    .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
+.replay_stops = std::move(stops)});
   stage_ = Stage::kRestored;
   return absl::OkStatus();
 }
@@ -159,6 +174,7 @@ uint64_t RunState::DataSeedOf(trainers::Position position, int64_t replica) {
 bool RunState::NextStep() {
   Call([this] { return AdvanceLoop(); });
   if (stage_ == Stage::kInStep) return true;
+  if (loop_->settled()) Finish();
   if (loop_->signal() != 0) StopOnSignal();
   // One that came after the ranks last asked each other finds all steps in a checkpoint.
   ReleaseSignals();
@@ -188,8 +204,8 @@ absl::Status RunState::AdvanceLoop() {
 
 void RunState::StopOnSignal() {
   signals_.reset();
-  Leave([this] { return group().OnFirst([this] { return recorder_->Interrupt(); }); });
-  recorder_.reset();
+  Leave([this] { return group().OnFirst([this] { return journal_->Interrupt(); }); });
+  journal_.reset();
   std::fflush(nullptr);
   std::raise(loop_->signal());
   throw Error(absl::StrCat("signal ", loop_->signal(), " stopped the run at a checkpoint."));
@@ -287,14 +303,21 @@ absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
   return means;
 }
 
-absl::Status RunState::Finish() {
+void RunState::Finish() {
+  Leave([this] { return Conclude(); });
+  if (!replaying_) return;
+  std::fflush(nullptr);
+  _exit(0);
+}
+
+absl::Status RunState::Conclude() {
   RETURN_IF_ERROR(CheckNotInPass());
   if (stage_ == Stage::kRestored) return Invalid("the program asked for the steps, but did not loop over them.");
   if (stage_ == Stage::kInStep) RETURN_IF_ERROR(loop_->EndEarly(has_gradients_));
   RETURN_IF_ERROR(engine().ShareBuffers());
   if (stage_ == Stage::kNew) return absl::OkStatus();
-  RETURN_IF_ERROR(group().OnFirst([this] { return recorder_->Finish(SerializeWeights(), figures_); }));
-  recorder_.reset();
+  RETURN_IF_ERROR(group().OnFirst([this] { return journal_->Finish(SerializeWeights(), figures_); }));
+  journal_.reset();
   signals_.reset();
   return absl::OkStatus();
 }

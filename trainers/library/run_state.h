@@ -12,6 +12,7 @@
 #include "trainers/library/kept_state.h"
 #include "trainers/library/replica_pass.h"
 #include "trainers/loop.h"
+#include "trainers/record/journal.h"
 
 namespace lockstep::internal {
 
@@ -50,7 +51,8 @@ class RunState : public trainers::Client {
   absl::Status Log(const std::string& name, double value);
   absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
                                    const std::function<Figures(const at::Tensor&)>& test);
-  absl::Status Finish();
+  // Leaves the job. After a replay it ends the process, so that the program does nothing more on account of the run.
+  void Finish();
 
   trainers::Position position() const { return position_; }
   int64_t steps_per_epoch() const { return plan_.steps(); }
@@ -65,6 +67,7 @@ class RunState : public trainers::Client {
 
   absl::Status DescribeSettings(int64_t count);
   absl::Status Restore();
+  absl::Status Conclude();
   std::string SerializeWeights() const;
   at::Tensor RowsOf(trainers::Position position);  // With a column for each replica.
   absl::Status AdvanceLoop();
@@ -79,7 +82,8 @@ class RunState : public trainers::Client {
   trainers::KeptState kept_;
   trainers::Summary summary_;
   Figures figures_;                             // Logged outside any step.
-  std::optional<trainers::Recorder> recorder_;  // Rank 0's.
+  std::unique_ptr<trainers::Journal> journal_;  // Rank 0's.
+  bool replaying_ = false;
   std::optional<StopSignals> signals_;
 
   Stage stage_ = Stage::kNew;

@@ -51,6 +51,33 @@ cc_library(
     srcs = ["recorder.cc"],
     hdrs = ["recorder.h"],
     deps = [
+        ":journal",
+        ":progress_display",
+        ":run_folder",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "journal",
+    hdrs = ["journal.h"],
+    deps = [
+        ":record",
+        "//trainers/checkpoint",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "replay",
+    srcs = ["replay.cc"],
+    hdrs = ["replay.h"],
+    deps = [
+        ":journal",
         ":progress_display",
         ":run_folder",
         "//base:files",

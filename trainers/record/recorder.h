@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "trainers/record/journal.h"
 #include "trainers/record/progress_display.h"
 #include "trainers/record/run_folder.h"
 
@@ -17,25 +18,19 @@ void CarryOver(const Summary& earlier, Summary& now);
 
 std::string NewRunId();
 
-// Writes a run's life to its folder and the terminal, from its start to its end. Only rank 0 has one.
-class Recorder {
+// Writes a run's life to its folder and the terminal, from its start to its end.
+class Recorder final : public Journal {
  public:
   Recorder(std::unique_ptr<RunFolder> folder, Summary summary, bool quiet = false)
       : folder_(std::move(folder)), summary_(std::move(summary)), quiet_(quiet) {}
 
   absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed);
-  // The steps up to `progress`, a few times a second.
-  absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps);
-  // `progress` holds the finished epoch's sums, and does not yet count it as done.
-  absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures);
-  absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors);
-
-  // The three ends of a run. `weights` is the file of final weights.
-  absl::Status Finish(const std::string& weights, const Figures& figures = {});
-  absl::Status Interrupt();
-  void Fail(const absl::Status& error);
-
-  const Summary& summary() const { return summary_; }
+  absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
+  absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
+  absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  absl::Status Finish(const std::string& weights, const Figures& figures) override;
+  absl::Status Interrupt() override;
+  void Fail(const absl::Status& error) override;
 
  private:
   absl::Status Update(Summary summary, const std::string& message);

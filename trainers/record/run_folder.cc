@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/status.h"
@@ -102,6 +103,14 @@ absl::Status SetLogsAside(const fs::path& run) {
 }
 
 }  // namespace
+
+std::map<int64_t, fs::path> CheckpointsByStep(const fs::path& run) {
+  std::map<int64_t, fs::path> files;
+  for (const fs::path& file : Checkpoints(run)) {
+    if (int64_t step = 0; absl::SimpleAtoi(absl::StripPrefix(file.stem().string(), "step-"), &step)) files[step] = file;
+  }
+  return files;
+}
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Lock(const fs::path& path) {
   const int lock = open((path / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);

@@ -2,6 +2,7 @@
 #define TRAINERS_RECORD_RUN_FOLDER_H_
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,6 +15,8 @@
 #include "trainers/settings/config.h"
 
 namespace lockstep::trainers {
+
+std::map<int64_t, std::filesystem::path> CheckpointsByStep(const std::filesystem::path& run);
 
 // The one writer of a run folder. It holds a lock on the folder while it lives.
 class RunFolder {

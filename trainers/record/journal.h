@@ -1,0 +1,35 @@
+#ifndef TRAINERS_RECORD_JOURNAL_H_
+#define TRAINERS_RECORD_JOURNAL_H_
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "trainers/checkpoint/checkpoint.h"
+#include "trainers/record/record.h"
+
+namespace lockstep::trainers {
+
+// Is told all that a run does, to write it down or to check it. Only rank 0 has one.
+class Journal {
+ public:
+  virtual ~Journal() = default;
+
+  // The steps up to `progress`, a few times a second.
+  virtual absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) = 0;
+  // `progress` holds the finished epoch's sums, and does not yet count it as done.
+  virtual absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) = 0;
+  virtual absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) = 0;
+  // Whether further steps would tell it nothing.
+  virtual bool settled() const { return false; }
+
+  // The three ends of a run. `weights` is the file of final weights.
+  virtual absl::Status Finish(const std::string& weights, const Figures& figures) = 0;
+  virtual absl::Status Interrupt() = 0;
+  virtual void Fail(const absl::Status& error) = 0;
+};
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_RECORD_JOURNAL_H_
