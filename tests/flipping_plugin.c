@@ -8,7 +8,7 @@ static LockstepCode Flip(LockstepComm* comm, const void* send, const LockstepReg
   static int calls = 0;
   const LockstepCode code = lockstep_example_plugin()->all_to_all(comm, send, to, receive, from, call, error);
   /* The sign of a float. */
-  if (++calls == 5 && from[1].bytes > 0) ((unsigned char*)receive)[from[1].offset + 3] ^= 0x80;
+  if (++calls == 5 && from[1].size > 0) ((unsigned char*)receive)[from[1].offset + 3] ^= 0x80;
   return code;
 }
 

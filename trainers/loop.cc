@@ -102,7 +102,8 @@ absl::Status Loop::EndBurst() {
 
 absl::Status Loop::AskIfSettled() {
   if (options_.replay_stops.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string told, group_.job().Broadcast(journal_ != nullptr && journal_->settled() ? "yes" : ""));
+  ASSIGN_OR_RETURN(const std::string told,
+                   group_.job().Broadcast(journal_ != nullptr && journal_->settled() ? "yes" : ""));
   settled_ = !told.empty();
   return absl::OkStatus();
 }

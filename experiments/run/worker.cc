@@ -72,7 +72,9 @@ class Worker {
   }
 
  private:
-  trainers::Journal* journal() const { return replay_ ? replay_.get() : static_cast<trainers::Journal*>(recorder_.get()); }
+  trainers::Journal* journal() const {
+    return replay_ ? replay_.get() : static_cast<trainers::Journal*>(recorder_.get());
+  }
 
   absl::Status FindEarlierRun(std::string& config_text) {
     ASSIGN_OR_RETURN(replay_, trainers::Replay::FromVariables());
@@ -262,7 +264,8 @@ class Worker {
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
         .advice = "Lower --lr, or try --warmup-epochs or --clip-norm."};
     if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
-    ASSIGN_OR_RETURN(options.replay_stops, trainers::ShareStops(replay_ ? replay_->stops() : std::set<int64_t>(), job_));
+    ASSIGN_OR_RETURN(options.replay_stops,
+                     trainers::ShareStops(replay_ ? replay_->stops() : std::set<int64_t>(), job_));
     trainers::Loop loop(config_, task_->engine(), group_, journal(), progress_, std::move(options));
     while (true) {
       ASSIGN_OR_RETURN(const bool more, loop.Next());
@@ -310,7 +313,7 @@ class Worker {
   std::string checkpoint_;
   Summary summary_;
   std::unique_ptr<trainers::Recorder> recorder_;  // Takes over the folder.
-  std::unique_ptr<trainers::Replay> replay_;  // In its place, under `lockstep verify`.
+  std::unique_ptr<trainers::Replay> replay_;      // In its place, under `lockstep verify`.
 };
 
 }  // namespace

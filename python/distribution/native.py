@@ -72,12 +72,17 @@ def add_runtime(source: Path, runtime: Path, patchelf: Path) -> dict[str, str]:
 def relink(file: Path, runtime: Path, names: dict[str, str], tools: Path) -> None:
     subprocess.run([tools / "x86_64-conda-linux-gnu-strip", "--strip-unneeded", file], check=True)
     edits = ["--set-soname", file.name] if file.parent == runtime / "lib" else []
-    for needed in output_of(tools / "patchelf", "--print-needed", file).split():
+    needs = output_of(tools / "patchelf", "--print-needed", file).split()
+    for needed in needs:
         if needed in names:
             edits += ["--replace-needed", needed, names[needed]]
         elif needed.startswith(TORCHS_OWN):
             edits += ["--remove-needed", needed]
     output_of(tools / "patchelf", *edits, file)
+    if "libstdc++.so.6" in needs:
+        # Exceptions and streams cross into LibTorch, so the libstdc++ that it loads comes first. Ours is newer, and
+        # supplies only what that one lacks.
+        output_of(tools / "patchelf", "--add-needed", "libstdc++.so.6", file)
     rpath = "$ORIGIN/" + os.path.relpath(runtime / "lib", file.parent)
     output_of(tools / "patchelf", "--force-rpath", "--set-rpath", rpath, file)
 

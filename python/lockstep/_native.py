@@ -57,10 +57,7 @@ def _raise_if_failed(message: Any, _function: Any, _arguments: Any) -> Any:
         raise Error(message.decode(errors="replace"))
 
 
-_binding = _lockstep_build.find_build() / "lib/libbinding.so"
-# The wheel brings a newer libstdc++. Exceptions and streams cross into LibTorch, so its own must come first.
-ctypes.CDLL("libstdc++.so.6", ctypes.RTLD_GLOBAL)
-_library = ctypes.CDLL(str(_binding))
+_library = ctypes.CDLL(str(_lockstep_build.find_build() / "lib/libbinding.so"))
 
 
 def _declare(name: str, *arguments: Any) -> Callable[..., None]:

@@ -23,9 +23,9 @@ int Main(int argc, char** argv) {
   // by the user's programs.
   std::signal(SIGPIPE, [](int) {});
   const tools::Command commands[] = {
-      tools::TrainCommand(),  tools::StudyCommand(), tools::CompareCommand(),
-      tools::DiffCommand(), tools::VerifyCommand(),   tools::EvalCommand(),  tools::FetchCommand(),
-      tools::DoctorCommand(), tools::BenchCommand(), tools::LaunchCommand(),
+      tools::TrainCommand(),  tools::StudyCommand(),  tools::CompareCommand(), tools::DiffCommand(),
+      tools::VerifyCommand(), tools::EvalCommand(),   tools::FetchCommand(),   tools::DoctorCommand(),
+      tools::BenchCommand(),  tools::LaunchCommand(),
   };
   return tools::RunCommandLine(commands, {argv, argv + argc});
 }

@@ -66,7 +66,8 @@ absl::StatusOr<std::string> Verdict(const Arguments& arguments, int& signal) {
   variables.merge(comm::ProcessVariables());
   ASSIGN_OR_RETURN(signal, RunToItsEnd({.program = command[0], .argv = command, .variables = variables}));
   if (absl::StatusOr<std::string> verdict = ReadFile(folder + "/verdict"); verdict.ok()) return verdict;
-  return Invalid(signal != 0 ? "a signal stopped the replay." : "the command ended without replaying the run to its end.");
+  return Invalid(signal != 0 ? "a signal stopped the replay."
+                             : "the command ended without replaying the run to its end.");
 }
 
 absl::StatusOr<int> Verify(const Arguments& arguments) {

@@ -35,7 +35,8 @@ absl::StatusOr<ProgramFolder> OpenProgramFolder(const std::filesystem::path& out
   }
   ASSIGN_OR_RETURN(run.folder, RunFolder::Open(out));
   ASSIGN_OR_RETURN(const Summary earlier, ReadSummary(out));
-  RETURN_IF_ERROR(CheckSameExperiment(out, earlier, summary, "\nTo start another run, give the option `out` another folder."));
+  RETURN_IF_ERROR(
+      CheckSameExperiment(out, earlier, summary, "\nTo start another run, give the option `out` another folder."));
   ASSIGN_OR_RETURN(run.checkpoint, run.folder->ReadCheckpoint(earlier.run_id));
   if (earlier.status == "finished" && run.checkpoint.empty()) {
     return Invalid(out.string(),

@@ -145,7 +145,7 @@ absl::Status RunState::Restore() {
                     .other_state = [this] { return Save(kept_); },
                     .learning_rate = [this](trainers::Position) { return learning_rate_; },
                     .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
-.replay_stops = std::move(stops)});
+                    .replay_stops = std::move(stops)});
   stage_ = Stage::kRestored;
   return absl::OkStatus();
 }

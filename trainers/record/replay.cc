@@ -33,7 +33,8 @@ absl::StatusOr<std::unique_ptr<Replay>> Replay::Open(const std::filesystem::path
   replay->run_ = run;
   ASSIGN_OR_RETURN(replay->summary_, ReadSummary(run));
   if (!replay->summary_.replayable) {
-    return Invalid(run.string(), " does not promise the same bits twice.\nIt had the native reduction, GPU kernels that ",
+    return Invalid(run.string(),
+                   " does not promise the same bits twice.\nIt had the native reduction, GPU kernels that ",
                    "don't repeat, unlike devices, or a resume on another build or device.");
   }
   ASSIGN_OR_RETURN(replay->losses_, ReadLossesByStep(run));
@@ -98,7 +99,8 @@ absl::Status Replay::Begin(const Summary& now, int64_t epochs, int64_t steps_per
   }
   if (!now.replayable) return Invalid("the ranks of this replay have different kinds of device.");
   if (start_ == 0 && !summary_.init_sha256.empty() && now.init_sha256 != summary_.init_sha256)
-    return Invalid("the replay starts from other weights than the run did.\nSeed them, or use --steps after a checkpoint.");
+    return Invalid(
+        "the replay starts from other weights than the run did.\nSeed them, or use --steps after a checkpoint.");
   absl::PrintF("replaying %s of %s\n", StepsText(start_ + 1, last_), run_.string());
   fflush(stdout);
   display_.emplace(epochs, steps_per_epoch, start_);
@@ -159,7 +161,8 @@ std::string Replay::Verdict(const std::string& weights) const {
                         ".\nGive it the run's length.");
   }
   if (to_the_end_ && Sha256Of(weights) != summary_.weights_sha256)
-    return absl::StrCat(kDiffers, "the final weights are others, though the losses agree up to the last step, ", last_, ".");
+    return absl::StrCat(kDiffers, "the final weights are others, though the losses agree up to the last step, ", last_,
+                        ".");
   return absl::StrCat(kVerified, StepsText(start_ + 1, last_), ", from ", origin, ", with ",
                       Counted(checkpoints_compared_, "checkpoint"), to_the_end_ ? " and the final weights." : ".");
 }
