@@ -289,7 +289,7 @@ class Worker {
   }
 
   absl::Status Conclude() {
-    return signal_ == 0 ? journal()->Finish(models::SerializeWeights(model_.State()), {}) : journal()->Interrupt();
+    return signal_ == 0 ? journal()->Finish(models::ToWeightsFile(model_.State()).stored, {}) : journal()->Interrupt();
   }
 
   comm::Job& job_;

@@ -11,6 +11,7 @@ cc_library(
     srcs = ["safetensors.cc"],
     hdrs = ["safetensors.h"],
     deps = [
+        "//base:sha256",
         "//base:status",
         "@deps//:absl",
         "@deps//:json",

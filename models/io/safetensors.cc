@@ -4,6 +4,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_join.h"
+#include "base/sha256.h"
 #include "base/status.h"
 
 namespace lockstep::models {
@@ -80,27 +82,33 @@ absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file) {
   return content;
 }
 
-std::string SerializeHeader(const Safetensors& content) {
-  Json header = {{kMetadataKey, content.metadata}};
+std::vector<std::string_view> PiecesOf(const Safetensors& content, std::string& header) {
+  Json entries = {{kMetadataKey, content.metadata}};
   uint64_t offset = 0;
   for (const StoredTensor& tensor : content.tensors) {
-    header[tensor.name] = {
+    entries[tensor.name] = {
         {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
     offset += tensor.bytes.size();
   }
-  std::string text = header.dump();
+  std::string text = entries.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+  header = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+  std::vector<std::string_view> pieces = {header};
+  for (const StoredTensor& tensor : content.tensors) pieces.push_back(tensor.bytes);
+  return pieces;
 }
 
 std::string Serialize(const Safetensors& content) {
-  std::string file = SerializeHeader(content);
-  size_t size = file.size();
-  for (const StoredTensor& tensor : content.tensors) size += tensor.bytes.size();
-  file.reserve(size);
-  for (const StoredTensor& tensor : content.tensors) file += tensor.bytes;
-  return file;
+  std::string header;
+  return absl::StrJoin(PiecesOf(content, header), "");
+}
+
+std::string DigestOf(const Safetensors& content) {
+  std::string header;
+  Sha256 digest;
+  for (const std::string_view piece : PiecesOf(content, header)) digest.Add(piece);
+  return digest.Finish();
 }
 
 }  // namespace lockstep::models

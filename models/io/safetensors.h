@@ -30,8 +30,9 @@ struct Safetensors {
 absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file);
 
 std::string Serialize(const Safetensors& content);
-// All that comes before the tensors' bytes.
-std::string SerializeHeader(const Safetensors& content);
+// The same bytes in pieces, which copies no tensor. They point into `header`, and to where `content` does.
+std::vector<std::string_view> PiecesOf(const Safetensors& content, std::string& header);
+std::string DigestOf(const Safetensors& content);  // The file's SHA-256.
 
 }  // namespace lockstep::models
 

@@ -63,11 +63,13 @@ at::Tensor ToTensor(const StoredTensor& stored) {
   return tensor;
 }
 
-std::string SerializeWeights(std::span<const NamedTensor> state) {
+StoredCopies ToWeightsFile(std::span<const NamedTensor> state) {
   StoredCopies copies = ToStored(state);
   copies.stored.metadata = {{"format", "pt"}};
-  return Serialize(copies.stored);
+  return copies;
 }
+
+std::string SerializeWeights(std::span<const NamedTensor> state) { return Serialize(ToWeightsFile(state).stored); }
 
 absl::StatusOr<std::vector<NamedTensor>> ReadWeights(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const std::string file, ReadFile(path));

@@ -26,6 +26,7 @@ StoredCopies ToStored(std::span<const NamedTensor> tensors);
 at::Tensor ToTensor(const StoredTensor& stored);
 
 // A weights file as PyTorch's `load_state_dict` takes it. It holds nothing but the tensors.
+StoredCopies ToWeightsFile(std::span<const NamedTensor> state);
 std::string SerializeWeights(std::span<const NamedTensor> state);
 
 absl::StatusOr<std::vector<NamedTensor>> ReadWeights(const std::filesystem::path& path);

@@ -17,7 +17,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_
 from torch.nn.parallel import DistributedDataParallel
 
 import lockstep
-from programs_for_test import Case, free_port, launch, main, program, torchrun
+from programs_for_test import Case, free_port, launch, main, program, say, torchrun
 
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 check = unittest.TestCase()
@@ -136,14 +136,14 @@ def everything():
         low_rank = powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2)
         torch.testing.assert_close(train((low_rank, powerSGD_hook.powerSGD_hook)), weights, rtol=0, atol=0.1)
     torch.testing.assert_close(train((None, default_hooks.fp16_compress_hook)), weights, rtol=0, atol=1e-3)
-    print("digest", hashlib.sha256(bytes(train(accumulates=True).view(torch.uint8).tolist())).hexdigest(), flush=True)
+    say("digest " + hashlib.sha256(bytes(train(accumulates=True).view(torch.uint8).tolist())).hexdigest())
     dist.destroy_process_group()
 
 
 def count_ranks(rank=-1, size=-1, **options):
     join(rank=rank, world_size=size, **options)
     dist.all_reduce(count := torch.ones(1))
-    print(f"counted {count.item():.0f}", flush=True)
+    say(f"counted {count.item():.0f}")
 
 
 def count_twice():

@@ -31,6 +31,11 @@ def torchrun(processes):
     return [sys.executable, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={processes}", "--no-python"]
 
 
+def say(line):
+    """In one write, as the ranks share the stream."""
+    os.write(1, f"{line}\n".encode())
+
+
 def digest(run):
     return hashlib.sha256(Path(run, "model.safetensors").read_bytes()).hexdigest()
 
@@ -42,6 +47,7 @@ class Case(unittest.TestCase):
     def start(self, command, **variables):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = subprocess.Popen(command, env=os.environ | variables, text=True, start_new_session=True, **streams)
+        self.addCleanup(process.__exit__, None, None, None)
         self.addCleanup(process.kill)
         return process
 

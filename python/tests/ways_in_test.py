@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import sys
 from pathlib import Path
 
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 
 import lockstep
 import lockstep.horovod.torch as hvd
-from programs_for_test import Case, launch, main, program, torchrun
+from programs_for_test import Case, launch, main, program, say, torchrun
 
 
 def new_model():
@@ -23,8 +22,7 @@ def new_model():
 
 def report(model, size):
     weights = repr([parameter.tolist() for parameter in model.parameters()])
-    # One write, as the ranks share the stream.
-    sys.stdout.write(f"{size} ranks gave {hashlib.sha256(weights.encode()).hexdigest()}\n")
+    say(f"{size} ranks gave {hashlib.sha256(weights.encode()).hexdigest()}")
     libraries = set(re.findall(r"/\S*/lib(?:g?omp|torch_cpu)[-.]\S*", Path("/proc/self/maps").read_text()))
     assert len(libraries) == 2, f"there is more than torch's own LibTorch and OpenMP: {libraries}"
 

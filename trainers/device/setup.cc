@@ -4,6 +4,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <cpuid.h>
 #include <malloc.h>
@@ -27,6 +28,26 @@
 namespace lockstep::trainers {
 namespace {
 
+void AskForHugePages(void* block, size_t bytes) {
+  const size_t page = getpagesize();
+  madvise(static_cast<char*>(block) + page - reinterpret_cast<uintptr_t>(block) % page, bytes - page, MADV_HUGEPAGE);
+}
+
+class HugePageAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    constexpr size_t kLarge = 4 << 20;  // Holds a whole huge page wherever it lies.
+    c10::DataPtr block = inner_->allocate(bytes);
+    if (bytes >= kLarge) AskForHugePages(block.get(), bytes);
+    return block;
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return inner_->raw_deleter(); }
+  void copy_data(void* to, const void* from, size_t bytes) const override { inner_->copy_data(to, from, bytes); }
+
+ private:
+  c10::Allocator* const inner_ = c10::GetCPUAllocator();
+};
+
 // A step frees and allocates the same tensors as the last. Left alone, malloc gives their pages back to the kernel
 // each time and faults them in again.
 void KeepFreedMemory() {
@@ -36,12 +57,16 @@ void KeepFreedMemory() {
   constexpr size_t kAhead = size_t{1} << 30;
   void* volatile block = malloc(kAhead);
   if (block == nullptr) return;
-  const size_t page = getpagesize();
-  madvise(static_cast<char*>(block) + page - reinterpret_cast<uintptr_t>(block) % page, kAhead - page, MADV_HUGEPAGE);
+  AskForHugePages(block, kAhead);
   free(block);
 }
 
 }  // namespace
+
+void PutLargeTensorsOnHugePages() {
+  static auto* const allocator = new HugePageAllocator;
+  c10::SetCPUAllocator(allocator);
+}
 
 void UseDevice(c10::Device device) {
   // The device comes first, or every rank would also open a context on GPU 0.

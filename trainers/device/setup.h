@@ -22,6 +22,10 @@ void PinArithmetic(const Config& config, c10::Device device);
 // The same, and what makes the command's steps fast. Call once, on the thread that trains, before it makes any tensor.
 void PrepareProcess(const Config& config, c10::Device device);
 
+// A step's large tensors are new memory each time, and small pages make faulting that in slow. Unlike PrepareProcess,
+// this keeps no freed memory, so it suits a user's process.
+void PutLargeTensorsOnHugePages();
+
 // Whether convolutions are faster on channels-last memory. On a GPU they are where they use its tensor cores.
 bool PrefersChannelsLast(c10::Device device, Precision precision);
 

@@ -57,6 +57,7 @@ absl::Status RunState::Start() {
                                ", and each process needs one.\nUse fewer processes, or raise the option `replicas`, "
                                "which changes the result."));
   }
+  trainers::PutLargeTensorsOnHugePages();
   RETURN_IF_ERROR(Adopt(program_.place, {}, {.users_module = true}));
   trainers::PinArithmetic(config(), device());
   buffer_versions_ = trainers::VersionsOf(model().buffers);
@@ -116,7 +117,7 @@ absl::Status RunState::Restore() {
   trainers::Replay* replay = nullptr;
   RETURN_IF_ERROR(group().OnFirst([&] {
     summary_.program = program_.name;
-    summary_.init_sha256 = Sha256Of(SerializeWeights());
+    summary_.init_sha256 = models::DigestOf(WeightsFile().stored);
     ASSIGN_OR_RETURN(std::unique_ptr<trainers::Replay> asked, trainers::Replay::FromVariables());
     replay = asked.get();
     journal_ = std::move(asked);
@@ -150,8 +151,8 @@ absl::Status RunState::Restore() {
   return absl::OkStatus();
 }
 
-std::string RunState::SerializeWeights() const {
-  return models::SerializeWeights(program_.weights ? program_.weights() : model().State());
+models::StoredCopies RunState::WeightsFile() const {
+  return models::ToWeightsFile(program_.weights ? program_.weights() : model().State());
 }
 
 at::Tensor RunState::RowsOf(trainers::Position position) {
@@ -316,7 +317,7 @@ absl::Status RunState::Conclude() {
   if (stage_ == Stage::kInStep) RETURN_IF_ERROR(loop_->EndEarly(has_gradients_));
   RETURN_IF_ERROR(engine().ShareBuffers());
   if (stage_ == Stage::kNew) return absl::OkStatus();
-  RETURN_IF_ERROR(group().OnFirst([this] { return journal_->Finish(SerializeWeights(), figures_); }));
+  RETURN_IF_ERROR(group().OnFirst([this] { return journal_->Finish(WeightsFile().stored, figures_); }));
   journal_.reset();
   signals_.reset();
   return absl::OkStatus();

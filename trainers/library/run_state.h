@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "base/stop_signals.h"
 #include "lockstep/run.h"
+#include "models/io/weights.h"
 #include "trainers/library/client.h"
 #include "trainers/library/kept_state.h"
 #include "trainers/library/replica_pass.h"
@@ -68,7 +69,7 @@ class RunState : public trainers::Client {
   absl::Status DescribeSettings(int64_t count);
   absl::Status Restore();
   absl::Status Conclude();
-  std::string SerializeWeights() const;
+  models::StoredCopies WeightsFile() const;
   at::Tensor RowsOf(trainers::Position position);  // With a column for each replica.
   absl::Status AdvanceLoop();
   void StopOnSignal();

@@ -55,7 +55,6 @@ cc_library(
         ":progress_display",
         ":run_folder",
         "//base:files",
-        "//base:sha256",
         "//base:status",
         "//base:text",
         "@deps//:absl",

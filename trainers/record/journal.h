@@ -25,7 +25,7 @@ class Journal {
   virtual bool settled() const { return false; }
 
   // The three ends of a run. `weights` is the file of final weights.
-  virtual absl::Status Finish(const std::string& weights, const Figures& figures) = 0;
+  virtual absl::Status Finish(const models::Safetensors& weights, const Figures& figures) = 0;
   virtual absl::Status Interrupt() = 0;
   virtual void Fail(const absl::Status& error) = 0;
 };

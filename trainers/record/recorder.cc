@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_format.h"
 #include "base/files.h"
-#include "base/sha256.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -69,11 +68,12 @@ absl::Status Recorder::AddCheckpoint(const Progress& progress, std::vector<model
   return folder_->AddCheckpoint({progress, std::move(tensors), summary_.run_id});
 }
 
-absl::Status Recorder::Finish(const std::string& weights, const Figures& figures) {
-  RETURN_IF_ERROR(WriteFileAtomically(folder_->path() / kWeightsFile, weights));
+absl::Status Recorder::Finish(const models::Safetensors& weights, const Figures& figures) {
+  std::string header;
+  RETURN_IF_ERROR(WriteFileAtomically(folder_->path() / kWeightsFile, models::PiecesOf(weights, header)));
   Summary finished = summary_;
   finished.status = "finished";
-  finished.weights_sha256 = Sha256Of(weights);
+  finished.weights_sha256 = models::DigestOf(weights);
   finished.figures = figures;
   return Update(finished,
                 absl::StrCat("finished ", folder_->path().string(), "\nweights sha256 ", finished.weights_sha256));

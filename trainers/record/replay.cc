@@ -153,21 +153,21 @@ absl::Status Replay::AddCheckpoint(const Progress& progress, std::vector<models:
   return absl::OkStatus();
 }
 
-std::string Replay::Verdict(const std::string& weights) const {
+std::string Replay::Verdict(const models::Safetensors& weights) const {
   const std::string origin = start_ == 0 ? "the first weights" : absl::StrCat("the checkpoint after step ", start_);
   if (!difference_.empty()) return absl::StrCat(kDiffers, difference_, " The replay started from ", origin, ".");
   if (steps_done_ < last_) {
     return absl::StrCat(kCantVerify, "the replay ended after step ", steps_done_, ", and the run has ", last_,
                         ".\nGive it the run's length.");
   }
-  if (to_the_end_ && Sha256Of(weights) != summary_.weights_sha256)
+  if (to_the_end_ && models::DigestOf(weights) != summary_.weights_sha256)
     return absl::StrCat(kDiffers, "the final weights are others, though the losses agree up to the last step, ", last_,
                         ".");
   return absl::StrCat(kVerified, StepsText(start_ + 1, last_), ", from ", origin, ", with ",
                       Counted(checkpoints_compared_, "checkpoint"), to_the_end_ ? " and the final weights." : ".");
 }
 
-absl::Status Replay::Finish(const std::string& weights, const Figures& /*figures*/) { return Write(Verdict(weights)); }
+absl::Status Replay::Finish(const models::Safetensors& weights, const Figures& /*figures*/) { return Write(Verdict(weights)); }
 
 void Replay::Fail(const absl::Status& error) { Write(absl::StrCat(kCantVerify, error.message())).IgnoreError(); }
 

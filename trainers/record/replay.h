@@ -48,14 +48,14 @@ class Replay final : public Journal {
   absl::Status AddEpoch(const Progress&, double, Figures) override { return absl::OkStatus(); }
   absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
   bool settled() const override { return settled_; }
-  absl::Status Finish(const std::string& weights, const Figures& figures) override;
+  absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
   absl::Status Interrupt() override { return absl::OkStatus(); }
   void Fail(const absl::Status& error) override;
 
  private:
   absl::Status ChooseSteps(std::string_view steps);
   absl::StatusOr<Checkpoint> ReadCheckpoint(int64_t step, std::string& bytes) const;
-  std::string Verdict(const std::string& weights) const;
+  std::string Verdict(const models::Safetensors& weights) const;
   absl::Status Write(const std::string& verdict) const;
 
   std::filesystem::path run_, verdict_file_;

@@ -230,9 +230,8 @@ absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
 absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
   for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
   // In pieces, as a copy of a large model and its optimizer may not fit in memory.
-  const std::string header = models::SerializeHeader(ContentOf(checkpoint));
-  std::vector<std::string_view> pieces = {header};
-  for (const models::StoredTensor& tensor : checkpoint.tensors) pieces.push_back(tensor.bytes);
+  std::string header;
+  const std::vector<std::string_view> pieces = models::PiecesOf(ContentOf(checkpoint), header);
   const std::string name = absl::StrFormat("step-%012d.safetensors", checkpoint.progress.steps_done);
   RETURN_IF_ERROR(WriteFileAtomically(path_ / kCheckpointFolder / name, pieces));
   const std::vector<fs::path> files = Checkpoints(path_);

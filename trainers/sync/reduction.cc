@@ -78,6 +78,19 @@ class OrderedReduction final : public Reduction {
   const TreeWalk& local_walk() const override { return local_walk_; }
 
   absl::Status Average(std::span<const at::Tensor> partials, const at::Tensor& mean, std::string_view label) override {
+    // On the CPU, pieces keep the inbox small and in the cache. No sum depends on where they are cut.
+    constexpr int64_t kPiece = 1 << 21;
+    if (!mean.is_cpu() || size_ == 1 || mean.numel() <= kPiece) return AveragePiece(partials, mean, label);
+    for (int64_t begin = 0; begin < mean.numel(); begin += kPiece) {
+      std::vector<at::Tensor> pieces;
+      for (const at::Tensor& partial : partials) pieces.push_back(partial.slice(0, begin, begin + kPiece));
+      RETURN_IF_ERROR(AveragePiece(pieces, mean.slice(0, begin, begin + kPiece), label));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status AveragePiece(std::span<const at::Tensor> partials, const at::Tensor& mean, std::string_view label) {
     // Compressed sums travel undivided, and are divided in full precision.
     const bool compressed = mean.data_ptr() != partials[0].data_ptr();
     if (size_ > 1) {
@@ -91,7 +104,6 @@ class OrderedReduction final : public Reduction {
     return absl::OkStatus();
   }
 
- private:
   size_t NodesOf(int rank) const { return first_node_[rank + 1] - first_node_[rank]; }
 
   std::vector<comm::Slice> Slices(size_t count) const {
