@@ -73,7 +73,9 @@ def interleave(title: str, starts: Starts, repeats: int) -> dict[str, Measuremen
     for name, middle in medians.items():
         speed, ratio = middle.samples_per_second, middle.samples_per_second / medians[base].samples_per_second
         noise = spread([one.samples_per_second for one in results[name]]) if repeats > 1 else "-"
-        rows.append([name, f"{speed:,.{2 if speed < 10 else 0}f}", noise, f"{ratio:.2f}x", f"{middle.command_seconds:.1f}"])
+        rows.append(
+            [name, f"{speed:,.{2 if speed < 10 else 0}f}", noise, f"{ratio:.2f}x", f"{middle.command_seconds:.1f}"]
+        )
         rows[-1].append(f"{middle.peak_mib:,.0f}")
     runs.print_table(rows, right_aligned=range(1, 6))
     return medians

@@ -1,5 +1,6 @@
 #include "trainers/library/run_state.h"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,6 +25,9 @@ namespace {
 
 // Uses of random numbers outside any replica. An evaluation's batches count on from the last.
 enum : int64_t { kBeforePass, kAfterPass, kAfterEvaluation, kInEvaluation };
+
+// Saving copies some tensors, and those copies should not come on top of what the steps have left in the heap.
+void ReturnFreedMemory() { malloc_trim(0); }
 
 std::string ShapesDigest(const models::Model& model) {
   std::string shapes;
@@ -143,7 +147,11 @@ absl::Status RunState::Restore() {
   loop_.emplace(config(), engine(), group(), journal_.get(), progress,
                 trainers::LoopOptions{
                     .plan = plan_,
-                    .other_state = [this] { return Save(kept_); },
+                    .other_state =
+                        [this] {
+                          ReturnFreedMemory();
+                          return Save(kept_);
+                        },
                     .learning_rate = [this](trainers::Position) { return learning_rate_; },
                     .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
                     .replay_stops = std::move(stops)});
@@ -152,6 +160,7 @@ absl::Status RunState::Restore() {
 }
 
 models::StoredCopies RunState::WeightsFile() const {
+  ReturnFreedMemory();
   return models::ToWeightsFile(program_.weights ? program_.weights() : model().State());
 }
 

@@ -167,7 +167,9 @@ std::string Replay::Verdict(const models::Safetensors& weights) const {
                       Counted(checkpoints_compared_, "checkpoint"), to_the_end_ ? " and the final weights." : ".");
 }
 
-absl::Status Replay::Finish(const models::Safetensors& weights, const Figures& /*figures*/) { return Write(Verdict(weights)); }
+absl::Status Replay::Finish(const models::Safetensors& weights, const Figures& /*figures*/) {
+  return Write(Verdict(weights));
+}
 
 void Replay::Fail(const absl::Status& error) { Write(absl::StrCat(kCantVerify, error.message())).IgnoreError(); }
 
