@@ -64,7 +64,7 @@ absl::Status CheckSameParameters(const trainers::FlatLayout& layout, trainers::C
 // One replica a process, with the user's own random state, so the engine has nothing to do before a forward pass.
 class DataParallel::State : public trainers::Client {
  public:
-  State(torch::nn::Module& module, const DataParallelOptions& options) : Client("DataParallel", ConfigOf(options)) {
+  State(torch::nn::Module& module, Config options) : Client("DataParallel", std::move(options)) {
     config().replicas = job().size();
     Call([&] { return Adopt(trainers::PlacerOf(module), {}, {.users_module = true, .in_run = false}); });
   }
@@ -96,7 +96,7 @@ class DataParallel::State : public trainers::Client {
 };
 
 DataParallel::DataParallel(torch::nn::Module& module, const DataParallelOptions& options)
-    : state_(std::make_unique<State>(module, options)) {}
+    : state_(std::make_unique<State>(module, ConfigOf(options))) {}
 
 DataParallel::~DataParallel() { state_->Close(absl::OkStatus); }
 
