@@ -80,7 +80,7 @@ void CollectiveQueue::Stop() {
 absl::StatusOr<std::shared_ptr<CollectiveQueue::Work>> CollectiveQueue::Submit(Collective collective,
                                                                                const std::string& name) {
   RETURN_IF_ERROR(collective.Check(ranks_));
-  const auto work = std::make_shared<Work>(std::move(collective), "'" + name + "'");
+  auto work = std::make_shared<Work>(std::move(collective), "'" + name + "'");
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(ended_);
   if (const at::Tensor& tensor = work->collective.tensor; tensor.defined() && tensor.is_cuda()) {
