@@ -111,8 +111,8 @@ def shared():
     with check.assertRaises(ValueError):
         hvd.rank()
     hvd.init()
-    facts = hvd.size(), hvd.local_rank(), hvd.local_size(), hvd.cross_rank(), hvd.cross_size(), hvd.is_homogeneous()
-    check.assertEqual(facts, (3, hvd.rank(), 3, 0, 1, True))
+    facts = hvd.size(), hvd.local_rank(), hvd.local_size(), hvd.cross_rank(), hvd.cross_size()
+    check.assertEqual(facts, (3, hvd.rank(), 3, 0, 1))
     for part in (collectives, gradients, optimizers):
         part(hvd.rank())
     with check.assertRaisesRegex(Exception, r"(?s)\[1\].*\[2\]|\[2\].*\[1\]"):
@@ -122,6 +122,7 @@ def shared():
 
 def everything():
     shared()
+    check.assertTrue(hvd.is_homogeneous())
     layer = nn.Linear(1, 1, bias=False)
     sgd = torch.optim.SGD(layer.parameters(), lr=1.0)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(sgd, 0.5)

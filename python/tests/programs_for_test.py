@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -70,10 +71,11 @@ class Case(unittest.TestCase):
         while not (path.exists() and path.stat().st_size):
             self.assertLess(time.monotonic(), deadline, f"{path} never came")
             time.sleep(0.05)
-        return path.read_text()
+        return path
 
 
 def main():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits "ignore".
     if sys.argv[1:2] == ["call"]:
         getattr(sys.modules["__main__"], sys.argv[2])(**ast.literal_eval(sys.argv[3]))
     else:
