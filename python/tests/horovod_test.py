@@ -33,7 +33,7 @@ def collectives(rank):
 
     own = values(rank)
     close(hvd.allgather(own[:rank]), torch.cat([everyone[1][:1], everyone[2][:2]]))
-    close(hvd.allgather(torch.tensor(rank)), torch.arange(3))
+    close(hvd.allgather(torch.tensor([rank])), torch.arange(3))
     close(hvd.broadcast(own, 1), everyone[1])
     close(hvd.alltoall(own), torch.cat([other.split(2)[rank] for other in everyone]))
     splits = [1, 0, 5]
@@ -55,7 +55,7 @@ def collectives(rank):
 def gradients(rank):
     def gradient_of(collective):
         own = values(rank).requires_grad_()
-        (collective(own).sum() * (rank + 1)).backward()
+        (result := collective(own)).backward(torch.full_like(result, rank + 1))
         return own.grad
 
     close(gradient_of(hvd.allreduce), torch.full((6, 2), 2.0))
@@ -76,7 +76,7 @@ def optimizers(rank):
     oracle = torch.optim.SGD(plain.parameters(), lr=0.001, momentum=0.9)
 
     def loss_of(layers, replica, batch):
-        return layers[replica == 2](values(replica + 3 * batch)).square().mean()
+        return layers[replica // 2](values(replica + 3 * batch)).square().mean()
 
     for clips in (False, True, False):
         optimizer.zero_grad()
