@@ -31,5 +31,7 @@ for (( ; $# > 0; )); do
 done
 (($# > 0)) || refuse "name a command to run on the double."
 unset CUDA_VISIBLE_DEVICES
+# Its kernels run on the CPU, and a GPU's bits don't depend on the host's threads.
+export OMP_NUM_THREADS=1
 export LD_PRELOAD=$here/libcuda.so.1 LOCKSTEP_DOUBLE_OPERATORS=$here/liboperators.so
 exec "$@"
