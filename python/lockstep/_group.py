@@ -70,7 +70,7 @@ class Group:
         except BaseException as error:
             self.close(error)
             raise
-        self.facts = {key: int(value) for key, value in _native.numbers(listed).items()}
+        self.facts = _native.integers(listed)
         self.rank, self.size = self.facts["rank"], self.facts["size"]
         self.address = (address.value or b"").decode()
 

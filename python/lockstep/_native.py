@@ -52,6 +52,10 @@ def numbers(listed: Any) -> dict[str, float]:
     return values
 
 
+def integers(listed: Any) -> dict[str, int]:
+    return {name: int(value) for name, value in numbers(listed).items()}
+
+
 def _raise_if_failed(message: Any, _function: Any, _arguments: Any) -> Any:
     if message is not None:
         raise Error(message.decode(errors="replace"))

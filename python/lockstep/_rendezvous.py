@@ -29,7 +29,7 @@ _joined: list[Group] = []
 def _launcher_place() -> dict[str, int]:
     facts = _native.Entries()
     _native.launcher(byref(facts))
-    return {key: int(value) for key, value in _native.numbers(facts).items()}
+    return _native.integers(facts)
 
 
 def export_launcher_variables() -> None:

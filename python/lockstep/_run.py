@@ -110,7 +110,7 @@ class Run:
 
         listed = _native.Entries()
         self._call(_native.run_start, byref(listed))
-        facts = {key: int(value) for key, value in _native.numbers(listed).items()}
+        facts = _native.integers(listed)
         self.rank, self.size, self.device = facts["rank"], facts["size"], program.device
         self._replicas = range(facts["first_replica"], facts["first_replica"] + facts["replicas"])
         for key, kept in [*program.built_in_state().items(), *name_each(state).items()]:
