@@ -15,6 +15,7 @@
 #include "comm/abi/lockstep_comm.h"
 #include "comm/control/diagnosis.h"
 #include "comm/control/grace.h"
+#include "comm/control/launcher_door.h"
 #include "comm/control/meeting_point.h"
 #include "comm/control/network.h"
 #include "comm/control/protocol.h"
@@ -63,12 +64,15 @@ absl::Status CheckMemory(const PluginInfo& plugin, int cuda_device) {
 }  // namespace
 
 struct Job::State {
-  int rank = 0;
+  LaunchEnvironment environment;
+  bool joining = false;
   int local_rank = 0;
   Roster roster;
+  std::string named_interface;
   Interface interface;
   std::set<const LockstepPlugin*> plugins;
   bool left = false;
+  bool withdrawn = false;
 
   std::mutex mutex;
   std::string agreed_error;  // The last message that all ranks were given alike.
@@ -79,12 +83,36 @@ struct Job::State {
   absl::Status Agreed(const absl::Status& status) {
     const std::lock_guard lock(mutex);
     if (!status.ok()) agreed_error = status.message();
-    return Muted(status, roster.nodes[rank] != rank);
+    return Muted(status, roster.nodes[roster.rank] != roster.rank);
+  }
+
+  void CloseCommunicators() const {
+    for (PluginCommunicator* communicator : watchdog->communicators()) {
+      communicator->Interrupt();
+      communicator->Close();
+    }
+  }
+
+  // Returns false if the roster has not come yet.
+  absl::StatusOr<bool> TakeRoster() {
+    ASSIGN_OR_RETURN(std::optional<Roster> next, watchdog->AwaitRoster(std::chrono::milliseconds(100)));
+    if (!next) return false;
+    roster = *std::move(next);
+    joining = false;
+    ASSIGN_OR_RETURN(interface, ChooseInterface(named_interface, roster.address));
+    return true;
+  }
+
+  absl::Status TakeLeave(int exit_status) {
+    RETURN_IF_ERROR(watchdog->Collect(kFirstToAll, kLeave).status());
+    for (PluginCommunicator* communicator : watchdog->communicators()) RETURN_IF_ERROR(communicator->Drain());
+    RETURN_IF_ERROR(ShutPluginsDown());
+    return watchdog->Collect(kFirstToAll, kGoodbye, absl::StrCat(exit_status)).status();
   }
 
   absl::Status ShutPluginsDown() {
     for (PluginCommunicator* communicator : watchdog->communicators()) communicator->Close();
-    for (const LockstepPlugin* table : plugins) {
+    for (const LockstepPlugin* table : std::exchange(plugins, {})) {
       if (LockstepError error{}; table->shutdown(&error) != LOCKSTEP_OK) {
         return absl::UnavailableError(
             absl::StrCat("the ", table->describe()->name, " plugin failed to shut down: ", error.message));
@@ -101,8 +129,8 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   const Timing timing{std::min(timeout, 1e8)};
   if (!options.last_resort) options.last_resort = ExitWithError;
   if (!options.warn) options.warn = PrintWarning;
-  const LaunchEnvironment place =
-      environment && environment->size > 1 ? *environment : LaunchEnvironment{.one_host = true, .job_id = NewJobId()};
+  LaunchEnvironment place = environment.value_or(LaunchEnvironment());
+  if (place.size == 1 && place.elasticity == Elasticity::kNone) place = {.one_host = true, .job_id = NewJobId()};
 
   ASSIGN_OR_RETURN(const double grace, GraceSeconds(options.grace));
   // A Unix socket admits only its user.
@@ -112,16 +140,21 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   hello.marks = std::move(options.marks);
 
   ASSIGN_OR_RETURN(MeetingPoint point, FindMeetingPoint(place, options.interface, timing.timeout));
-  ASSIGN_OR_RETURN(Membership membership, Rendezvous(place, hello, secret, point, timing, options.warn));
+  absl::StatusOr<Membership> met = Rendezvous(place, hello, secret, point, timing, options.warn);
+  if (!met.ok()) TellLauncher(place, {.event = Report::Event::kFailed, .code = met.status().code()});
+  ASSIGN_OR_RETURN(Membership membership, std::move(met));
   auto state = std::make_unique<State>();
   const std::vector<int>& nodes = membership.roster.nodes;
-  state->rank = place.rank;
-  state->local_rank = place.local_rank.value_or(std::count(&nodes[0], &nodes[place.rank], nodes[place.rank]));
+  state->environment = place;
+  state->joining = place.joining;
+  state->local_rank = place.local_rank.value_or(
+      place.joining ? membership.roster.local_rank : std::count(&nodes[0], &nodes[place.rank], nodes[place.rank]));
   state->roster = membership.roster;
+  state->named_interface = options.interface;
   if (point.plugin) state->plugins.insert(&point.plugin->table());
   state->hub = std::move(membership.hub);
-  state->watchdog = std::make_unique<Watchdog>(std::move(membership.connection), std::move(membership.unread),
-                                               place.rank, membership.roster, grace, std::move(options.last_resort));
+  state->watchdog = std::make_unique<Watchdog>(std::move(membership.connection), std::move(membership.unread), place,
+                                               membership.roster, grace, std::move(options.last_resort));
   std::unique_ptr<Job> job(new Job(std::move(state)));
 
   const absl::StatusOr<Interface> interface = ChooseInterface(options.interface, membership.roster.address);
@@ -141,7 +174,7 @@ Job::~Job() {
   }
 }
 
-int Job::rank() const { return state_->rank; }
+int Job::rank() const { return state_->roster.rank; }
 int Job::size() const { return static_cast<int>(hosts().size()); }
 int Job::local_rank() const { return state_->local_rank; }
 int Job::local_size() const { return std::ranges::count(state_->roster.nodes, state_->roster.nodes[rank()]); }
@@ -149,13 +182,21 @@ const std::vector<std::string>& Job::hosts() const { return state_->roster.hosts
 const std::vector<int>& Job::nodes() const { return state_->roster.nodes; }
 const std::string& Job::interface() const { return state_->interface.name; }
 const std::string& Job::address() const { return state_->interface.address; }
+const LaunchEnvironment& Job::environment() const { return state_->environment; }
+bool Job::joining() const { return state_->joining; }
 
 absl::StatusOr<std::vector<std::string>> Job::AllGather(std::string value) {
   return state_->watchdog->Collect(kAllToAll, "Job::AllGather", std::move(value));
 }
 
 absl::StatusOr<std::string> Job::Broadcast(std::string value) {
-  ASSIGN_OR_RETURN(Fields values, state_->watchdog->Collect(kFirstToAll, "Job::Broadcast", rank() == 0 ? value : ""));
+  ASSIGN_OR_RETURN(Fields values, state_->watchdog->Collect(kFirstToAll, kBroadcast, rank() == 0 ? value : ""));
+  return std::move(values.empty() ? value : values[0]);
+}
+
+absl::StatusOr<std::string> Job::BroadcastState(std::string value) {
+  ASSIGN_OR_RETURN(Fields values,
+                   state_->watchdog->Collect(kFirstToAll, "Job::BroadcastState", rank() == 0 ? value : ""));
   return std::move(values.empty() ? value : values[0]);
 }
 
@@ -175,7 +216,7 @@ absl::Status Job::Agree(const absl::Status& status) {
 absl::Status Job::RequireSame(const std::map<std::string, std::string>& facts) {
   Fields own;
   for (const auto& [name, value] : facts) own.insert(own.end(), {name, value});
-  ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, "Job::RequireSame", Pack(own)));
+  ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, kRequireSame, Pack(own)));
   std::vector<std::map<std::string, std::string>> by_rank(all.size());
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const Fields fields = Unpack(all[rank]);
@@ -193,12 +234,12 @@ absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device
   StoreAdapter adapter{watchdog, absl::StrCat(watchdog.communicators().size(), "/")};
   const LockstepStore store{sizeof(store), &adapter, StoreAdapter::Set, StoreAdapter::Get};
   PluginCommunicator& communicator = watchdog.Adopt(std::make_unique<PluginCommunicator>(
-      plugin, rank(), size(), cuda_device, [&watchdog](const Complaint& complaint) { return watchdog.Fail(complaint); },
+      plugin, joining() ? 0 : rank(), joining() ? 1 : size(), cuda_device, std::bind_front(&Watchdog::FailOrInterrupt, &watchdog),
       std::bind_front(&Watchdog::Collect, &watchdog, kAllToAll)));
   state_->plugins.insert(&plugin.table());
   RETURN_IF_ERROR(communicator.Open({.struct_size = sizeof(LockstepConfig),
-                                     .rank = rank(),
-                                     .size = size(),
+                                     .rank = communicator.rank(),
+                                     .size = communicator.size(),
                                      .cuda_device = cuda_device,
                                      .store = &store,
                                      .interface_name = state_->interface.name.c_str(),
@@ -207,15 +248,62 @@ absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device
   return &communicator;
 }
 
-absl::Status Job::Leave() {
-  if (std::exchange(state_->left, true)) return state_->watchdog->verdict();
-  RETURN_IF_ERROR(state_->watchdog->Collect(kFirstToAll, kLeave).status());
-  for (PluginCommunicator* communicator : state_->watchdog->communicators()) RETURN_IF_ERROR(communicator->Drain());
-  if (const absl::Status status = state_->ShutPluginsDown(); !status.ok()) return Fail(status);
-  RETURN_IF_ERROR(state_->watchdog->Collect(kFirstToAll, kGoodbye).status());
+absl::Status Job::Leave(int exit_status) {
+  if (joining() && !state_->left) Withdraw("left", "left.");
+  if (std::exchange(state_->left, true)) return state_->withdrawn ? absl::OkStatus() : state_->watchdog->verdict();
+  absl::Status status = state_->TakeLeave(exit_status);
+  while (IsInterruption(status)) {
+    status = Regroup(/*admit=*/false, [] {}).status();
+    if (status.ok()) status = state_->TakeLeave(exit_status);
+  }
+  if (!status.ok()) return state_->watchdog->delivered() ? status : Fail(status);
+  TellLauncher(environment(), {Report::Event::kEnded});
   state_->hub.reset();  // The process may end at once, so the others must have their goodbye first.
   return absl::OkStatus();
 }
+
+absl::Status Job::Open(const std::string& seat, int most_ranks) {
+  return state_->watchdog->Collect(kAllToFirst, kOpen, Pack(Fields{seat, absl::StrCat(most_ranks)})).status();
+}
+
+absl::StatusOr<std::vector<Change>> Job::Regroup(bool admit, const std::function<void()>& let_go) {
+  state_->CloseCommunicators();
+  let_go();
+  state_->watchdog->AskForRoster(Encode(Kind::kRegroup, admit ? Fields{"admit"} : Fields()));
+  for (bool taken = false; !taken;) {
+    ASSIGN_OR_RETURN(taken, state_->TakeRoster());
+  }
+  return state_->roster.changes;
+}
+
+absl::StatusOr<bool> Job::AwaitAdmission(const std::string& seat, const std::function<void()>& let_go,
+                                         const std::function<bool()>& gives_up) {
+  state_->CloseCommunicators();
+  let_go();
+  state_->watchdog->AskForRoster(Encode(Kind::kReady, Fields{seat}));
+  for (bool taken = false; !taken;) {
+    if (gives_up()) return false;
+    ASSIGN_OR_RETURN(taken, state_->TakeRoster());
+  }
+  return true;
+}
+
+void Job::Withdraw(const std::string& event, const std::string& why) {
+  state_->left = state_->withdrawn = true;
+  state_->watchdog->Withdraw(event, why);
+  state_->CloseCommunicators();
+  state_->hub.reset();
+}
+
+bool Job::withdrawn() const { return state_->withdrawn; }
+
+bool Job::IsInterruption(const absl::Status& status) const {
+  return !status.ok() && status == state_->watchdog->interruption() && !state_->watchdog->delivered();
+}
+
+bool Job::has_newcomers() const { return state_->hub->lobby().has_admissible(); }
+int Job::available_nodes() const { return state_->hub->lobby().nodes(); }
+void Job::NoteCheckpoint() const { TellLauncher(environment(), {Report::Event::kCheckpoint}); }
 
 absl::Status Job::Fail(const absl::Status& error) {
   Complaint complaint{error};
@@ -224,11 +312,14 @@ absl::Status Job::Fail(const absl::Status& error) {
     complaint.agreed = !state_->agreed_error.empty() && absl::StrContains(error.message(), state_->agreed_error);
   }
   absl::Status verdict = state_->watchdog->Fail(complaint);
-  for (PluginCommunicator* communicator : state_->watchdog->communicators()) {
-    communicator->Interrupt();
-    communicator->Close();
-  }
+  state_->CloseCommunicators();
   return verdict;
+}
+
+bool MayPass(absl::StatusCode code) {
+  using enum absl::StatusCode;
+  return code == kUnavailable || code == kAborted || code == kInternal || code == kUnknown ||
+         code == kDeadlineExceeded || code == kDataLoss || code == kCancelled;
 }
 
 void PrintErrorOnce(const absl::Status& error) {

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "comm/communicator.h"
+#include "comm/control/change.h"
 #include "comm/launch/launch_environment.h"
 #include "comm/plugin.h"
 
@@ -46,6 +47,9 @@ struct JobOptions {
 //
 // Lost ranks and links give kUnavailable, ranks that are out of step kFailedPrecondition, and a wrong set-up
 // kInvalidArgument. An error given to Agree or Fail keeps its code.
+//
+// An elastic job outlives ranks other than 0, once it is open. A loss then only interrupts it: calls fail until the
+// ranks have regrouped. A call of the Job itself succeeds on all ranks that are left or on none, and a plugin's need not.
 class Job {
  public:
   // Blocks until all ranks have come. With no environment this process is a job of one, and opens no port.
@@ -63,6 +67,10 @@ class Job {
   const std::vector<int>& nodes() const;          // By rank: the lowest rank of its node.
   const std::string& interface() const;
   const std::string& address() const;  // At which the other ranks reach this one.
+  const LaunchEnvironment& environment() const;
+  // Whether it is a newcomer that has not been admitted. Until then it is rank 1 of 2, and its communicators are of one
+  // rank. Broadcast and RequireSame go by what rank 0 gave before Open, and in other calls rank 0 gives nothing.
+  bool joining() const;
 
   // All ranks must make the following calls in the same order, from one thread at a time. They need no plugin, carry
   // hundreds of megabytes, and wait for a slow rank without limit.
@@ -71,6 +79,8 @@ class Job {
   absl::StatusOr<std::vector<std::string>> AllGather(std::string value);
   // Rank 0's value.
   absl::StatusOr<std::string> Broadcast(std::string value);
+  // The same for what is large and soon out of date, so that it is not kept for newcomers. They get an empty string.
+  absl::StatusOr<std::string> BroadcastState(std::string value);
   // Every rank's value on rank 0, and an empty vector on the others.
   absl::StatusOr<std::vector<std::string>> Gather(std::string value);
   // The error of the lowest rank that has one, after its rank and host unless all failed alike. The job goes on.
@@ -80,8 +90,29 @@ class Job {
   // A communicator for buffers on GPU `cuda_device`, or with -1 in host memory. It works until Leave.
   absl::StatusOr<Communicator*> Connect(const Plugin& plugin, int cuda_device = -1);
   // Waits until all ranks leave, then shuts the plugins down. A rank that instead starts another collective fails the
-  // job, with an error that names both sides.
-  absl::Status Leave();
+  // job, with an error that names both sides. Newcomers that are still waiting exit with rank 0's `exit_status`.
+  absl::Status Leave(int exit_status = 0);
+
+  // Lets the job outlive its ranks, and take newcomers up to `most_ranks`. No two ranks get the same `seat`, such as a
+  // GPU, unless that is empty.
+  absl::Status Open(const std::string& seat, int most_ranks);
+  // Closes the communicators, runs `let_go` to end their use, and waits for all ranks that are left. Ranks may then
+  // have other numbers, but for 0. With `admit`, newcomers come in. It may also be called with no interruption.
+  absl::StatusOr<std::vector<Change>> Regroup(bool admit, const std::function<void()>& let_go);
+  // A newcomer's Open and Regroup. Returns false as soon as `gives_up` holds.
+  absl::StatusOr<bool> AwaitAdmission(const std::string& seat, const std::function<void()>& let_go,
+                                      const std::function<bool()>& gives_up);
+
+  // Leaves by itself, and the others are told `event` and `why`, as in Change. A job that can't do without it fails.
+  void Withdraw(const std::string& event, const std::string& why);
+  bool withdrawn() const;
+  // Whether `status` is the one that calls return until the ranks have regrouped.
+  bool IsInterruption(const absl::Status& status) const;
+  // For rank 0 of an open job: whether a Regroup would admit any, and how many nodes it has or could admit.
+  bool has_newcomers() const;
+  int available_nodes() const;
+  // Tells an elastic job's launcher that a restart would not be in vain.
+  void NoteCheckpoint() const;
 
   // Fails the job on all ranks and closes this rank's communicators, so that their buffers may be freed. Returns the
   // root cause, which may be another rank's. Any thread may call it, any number of times.
@@ -93,6 +124,9 @@ class Job {
 
   std::unique_ptr<State> state_;
 };
+
+// Whether a job that failed with this might not fail again.
+bool MayPass(absl::StatusCode code);
 
 // Prints `error`, unless it came from Join, a Job or a Communicator and another rank of this node prints the same.
 void PrintErrorOnce(const absl::Status& error);

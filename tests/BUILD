@@ -97,6 +97,7 @@ cc_binary(
     testonly = True,
     srcs = ["flipping_plugin.c"],
     linkshared = True,
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//comm/abi",
         "//comm_plugins/example:embedded",

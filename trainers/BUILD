@@ -32,7 +32,7 @@ cc_library(
     name = "loop",
     srcs = ["loop.cc"],
     hdrs = ["loop.h"],
-    deps = [
+    deps = ["//models/io:weights",":pass","//trainers/safeguards:audit","//trainers/safeguards:recovery","//trainers/safeguards:roll_call",
         ":engine",
         ":group",
         ":step_log",
@@ -52,7 +52,7 @@ cc_library(
     name = "engine",
     srcs = ["engine.cc"],
     hdrs = ["engine.h"],
-    deps = [
+    deps = ["//trainers/sync:checksum",
         ":replica_buffers",
         "//base:status",
         "//include:model",
@@ -117,5 +117,19 @@ cc_library(
     deps = [
         "//comm:job",
         "//trainers/settings:config",
+    ],
+)
+
+cc_library(
+    name = "pass",
+    srcs = ["pass.cc"],
+    hdrs = ["pass.h"],
+    deps = [
+        ":engine",
+        ":step_log",
+        "//base:status",
+        "//trainers/safeguards:audit",
+        "//trainers/safeguards:recovery",
+        "@deps//:absl",
     ],
 )

@@ -1,22 +1,26 @@
 #include "trainers/engine.h"
 
+#include <ATen/ops/cat.h>
+
 #include <algorithm>
 
 #include "base/status.h"
 #include "trainers/device/setup.h"
+#include "trainers/sync/checksum.h"
 
 namespace lockstep::trainers {
 
 Engine::Engine(const models::Model& model, const Config& config, Collectives& collectives, const EngineOptions& options)
     : model_(model),
+      config_(config),
       collectives_(collectives),
       options_(options),
-      seed_(config.seed),
       shares_buffers_(StrategyOf(config).shares_buffers),
-      replicas_(ReplicasOfRank(collectives.rank(), collectives.size(), config.replicas)),
+      replicas_(ReplicasOf(collectives.rank())),
       buffers_(model.buffers, replicas_.size() + 1, device(), /*by_copy=*/options.users_module),
       layout_(model.parameters),
-      sync_(layout_, collectives, config, options.timeline),
+      mean_(layout_.Zeros()),
+      sync_(std::in_place, layout_, collectives, config, options.timeline, mean_),
       waiting_(device()),
       gradient_views_(layout_.Views(gradients())) {}
 
@@ -30,20 +34,22 @@ void Engine::BeginStep(Position position, StepGraph* recording) {
 
 void Engine::BeginReplica(int replica) {
   buffers_.Use(replica);
+  sync_->accumulator().set_trial(false);
   if (recording_ != nullptr) return recording_->DrawFrom(replica);
   if (options_.in_run) SeedGenerators(device(), SeedOf(position_, replicas_.begin + replica));
 }
 
 void Engine::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
   const Timeline::Span span(options_.timeline, "backward");
-  sync_.Backward(loss, weight, last_batch);  // The last replica's gradients leave as they become ready.
+  if (checksummed_) loss_checksum_ = Checksum(loss, loss_checksum_);
+  sync_->Backward(loss, weight, last_batch);  // The last replica's gradients leave as they become ready.
 }
 
 absl::Status Engine::FinishStep(std::span<uint8_t> votes) {
   const Timeline::Span span(options_.timeline, "wait for gradients");
   buffers_.Use(0);
   if (options_.in_run) waiting_.Start();
-  RETURN_IF_ERROR(sync_.Finish());
+  RETURN_IF_ERROR(sync_->Finish());
   // A graph can't wait for the answer, and its steps are all alike.
   if (options_.finds_unused && recording_ == nullptr) RETURN_IF_ERROR(FindUnused(votes));
   if (shares_buffers_) RETURN_IF_ERROR(ShareBuffers());
@@ -51,9 +57,41 @@ absl::Status Engine::FinishStep(std::span<uint8_t> votes) {
   return absl::OkStatus();
 }
 
+void Engine::BeginTrial(int replica, const at::Tensor& buffers) {
+  const int spare = replicas_.size();
+  buffers_.Use(0);
+  buffers_.bytes(spare).copy_(buffers[replica % buffers.size(0)]);
+  buffers_.Use(spare);
+  sync_->accumulator().set_trial(true);
+  SeedGenerators(device(), SeedOf(position_, replica));
+}
+
+void Engine::set_checksummed(bool checksummed) {
+  checksummed_ = checksummed;
+  loss_checksum_ = 0;
+  sync_->accumulator().set_checksummed(checksummed);
+}
+
+uint32_t Engine::ReplicaChecksum() {
+  buffers_.Store();
+  return Checksum(buffers_.bytes(buffers_.in_use()), std::exchange(loss_checksum_, 0)) ^ sync_->accumulator().checksum();
+}
+
+void Engine::Detach() {
+  if (sync_) sync_->Abandon();
+  sync_.reset();
+  waiting_ = DeviceStopwatch(device());
+}
+
+void Engine::Attach() {
+  replicas_ = ReplicasOf(collectives_.rank());
+  buffers_.Resize(replicas_.size() + 1);
+  sync_.emplace(layout_, collectives_, config_, options_.timeline, mean_);
+}
+
 absl::Status Engine::FindUnused(std::span<uint8_t> votes) {
   unused_.clear();
-  for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!sync_.used(i));
+  for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!sync_->used(i));
   unused_.insert(unused_.end(), votes.begin(), votes.end());
   RETURN_IF_ERROR(collectives_.Intersect(unused_, "the search for unused parameters"));
   std::copy(unused_.begin() + layout_.size(), unused_.end(), votes.begin());
@@ -100,10 +138,34 @@ absl::Status Engine::WithFirstBuffers(absl::FunctionRef<absl::Status()> body) {
   buffers_.Store();
   RETURN_IF_ERROR(
       collectives_.Broadcast(buffers_.bytes(spare).copy_(buffers_.bytes(0)), "the broadcast before evaluation"));
+  RETURN_IF_ERROR(collectives_.Drain());  // Or `body` might see the remains of a broadcast that failed.
   buffers_.Use(spare);
   RETURN_IF_ERROR(body());
   buffers_.Use(0);
   return absl::OkStatus();
+}
+
+const at::Tensor& Engine::FirstBuffers() {
+  buffers_.Use(0);
+  buffers_.Store();
+  return buffers_.bytes(0);
+}
+
+absl::StatusOr<at::Tensor> Engine::GatherBuffers() {
+  const at::Tensor& first = FirstBuffers();
+  if (shares_buffers_ || buffers_.empty()) return first.unsqueeze(0).clone();
+  const at::Tensor padded = first.new_zeros({collectives_.size(), ReplicasOf(0).size(), first.numel()});
+  for (int own = 0; own < replicas_.size(); ++own) padded[collectives_.rank()][own].copy_(buffers_.bytes(own));
+  RETURN_IF_ERROR(collectives_.AllGather(padded, "the gathering of buffers"));
+  std::vector<at::Tensor> rows;
+  for (int rank = 0; rank < collectives_.size(); ++rank) rows.push_back(padded[rank].narrow(0, 0, ReplicasOf(rank).size()));
+  return at::cat(rows);
+}
+
+void Engine::SetBuffers(const at::Tensor& rows) {
+  buffers_.Use(0);
+  for (int own = 0; own < replicas_.size(); ++own) buffers_.bytes(own).copy_(rows[(replicas_.begin + own) % rows.size(0)]);
+  buffers_.Load();
 }
 
 std::vector<models::NamedTensor> Engine::ReplicaState() const {
@@ -129,7 +191,7 @@ uint64_t Engine::SeedOf(Position position, int64_t replica) const {
     x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
     return x ^ (x >> 31);
   };
-  return scramble(scramble(scramble(scramble(seed_) + position.epoch) + position.step) + replica);
+  return scramble(scramble(scramble(scramble(config_.seed) + position.epoch) + position.step) + replica);
 }
 
 }  // namespace lockstep::trainers

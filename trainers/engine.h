@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -45,7 +46,7 @@ struct EngineOptions {
 //   RETURN_IF_ERROR(engine.FinishStep());
 //
 // All ranks make the same calls. A call may throw what LibTorch throws; after that or an error, fail the job before
-// destroying the engine.
+// destroying the engine. Pass makes these calls for a run, and adds what recovery and audits take.
 class Engine {
  public:
   // `model` and `collectives` outlive it.
@@ -61,8 +62,20 @@ class Engine {
   // with the search for unused parameters: each stays set only if all ranks have set it.
   absl::Status FinishStep(std::span<uint8_t> votes = {});
 
+  // In place of BeginReplica, before or after this process's own: computes any of all replicas for its checksum alone.
+  // `buffers` are GatherBuffers' from the start of the step.
+  void BeginTrial(int replica, const at::Tensor& buffers);
+  void set_checksummed(bool checksummed);
+  // Of the losses, the gradient and the buffers of the replica or trial that has just had its last batch.
+  uint32_t ReplicaChecksum();
+
+  // Detach once the communicator is closed, and Attach when `collectives` stands for the next. In between there is no
+  // step. Only the first replica keeps its buffers.
+  void Detach();
+  void Attach();
+
   // The mean over all replicas.
-  const Flat& gradients() const { return sync_.mean(); }
+  const Flat& gradients() const { return mean_; }
   // By the layout's parameters, whether no replica used it. Empty if the engine does not look for those.
   std::span<const uint8_t> unused() const { return unused_; }
   // Makes the means the parameters' gradients, for LibTorch's optimizers. An unused parameter gets none.
@@ -74,6 +87,12 @@ class Engine {
   absl::Status ShareBuffers();
   // Runs `body` while the model has a copy of replica 0's buffers on all ranks.
   absl::Status WithFirstBuffers(absl::FunctionRef<absl::Status()> body);
+  // Between steps: a copy of the bytes of each replica's buffers, as a row. Where all share theirs, there is one row.
+  absl::StatusOr<at::Tensor> GatherBuffers();
+  // Gives this process's replicas their rows.
+  void SetBuffers(const at::Tensor& rows);
+  // Between steps: the row of this process's first replica, until the next call.
+  const at::Tensor& FirstBuffers();
   // The buffers of this process's replicas, under their names in a checkpoint. After writing them, call LoadBuffers.
   std::vector<models::NamedTensor> ReplicaState() const;
   absl::Status LoadBuffers();
@@ -84,6 +103,7 @@ class Engine {
   double TakeWaitSeconds() { return waiting_.TakeSeconds(); }
   const models::Model& model() const { return model_; }
   const FlatLayout& layout() const { return layout_; }
+  ReplicaRange ReplicasOf(int rank) const { return ReplicasOfRank(rank, collectives_.size(), config_.replicas); }
   ReplicaRange replicas() const { return replicas_; }
   at::Device device() const { return collectives_.device(); }
 
@@ -92,19 +112,22 @@ class Engine {
   void CopyFirstBuffers();
 
   const models::Model& model_;
+  const Config config_;
   Collectives& collectives_;
   const EngineOptions options_;
-  const uint64_t seed_;
   const bool shares_buffers_;
-  const ReplicaRange replicas_;
-  ReplicaBuffers buffers_;  // A set for each replica, and one more for evaluation.
+  ReplicaRange replicas_;
+  ReplicaBuffers buffers_;  // A set for each replica, and one more for evaluation and trials.
   FlatLayout layout_;
-  GradientSync sync_;
+  const Flat mean_;
+  std::optional<GradientSync> sync_;
   DeviceStopwatch waiting_;
   std::vector<at::Tensor> gradient_views_;
   std::vector<uint8_t> unused_;
   Position position_;
   StepGraph* recording_ = nullptr;
+  bool checksummed_ = false;
+  uint32_t loss_checksum_ = 0;
 };
 
 }  // namespace lockstep::trainers

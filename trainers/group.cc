@@ -29,7 +29,8 @@ Facts LibraryVariables() {
 Facts SharedFacts(const Config& config) {
   Facts facts = {{"the lockstep version", BuildVersion()}, {"the libtorch version", LibTorchVersion()}};
   for (const Setting& setting : Settings()) {
-    if (setting.role != Role::kLocal) facts[setting.key] = std::filesystem::path(setting.Text(config)).filename();
+    // The job settles how many processes there are.
+    if (setting.role != Role::kLocal && setting.key != "processes") facts[setting.key] = std::filesystem::path(setting.Text(config)).filename();
   }
   return facts;
 }
@@ -65,7 +66,31 @@ absl::Status Group::Prepare(const Config& config, const GpuSurvey& survey, const
     return Invalid("cuda_graph can't record ", config.comm,
                    ", whose messages pass through the host.\nUse --comm=nccl or --no-cuda-graph.");
   }
+  return CheckSafeguards(config);
+}
+
+absl::Status Group::CheckSafeguards(const Config& config) const {
+  const bool elastic = job_.environment().elasticity != comm::Elasticity::kNone;
+  if (config.sync_batchnorm && (elastic || config.audit > 0)) {
+    return Invalid("sync_batchnorm ties each replica to a process of its own, so it can't go with ",
+                   elastic ? "--elastic.\nUse --max-restarts." : "--audit.\nUse `lockstep verify`.");
+  }
+  if (config.cuda_graph && (live() || config.audit > 0))
+    return Invalid("cuda_graph can't stop inside a step, as ", live() ? "--elastic" : "--audit", " does.\nUse --no-cuda-graph.");
+  if (config.audit > 0 && device_.is_cuda() && !config.deterministic)
+    return Invalid("an audit compares bits, so it needs deterministic kernels.\nAdd --deterministic.");
   return absl::OkStatus();
+}
+
+std::string Group::DeviceName() const {
+  return absl::StrCat(device_.str(), " (", device_kind_, gpu_uuid_.empty() ? "" : ", ", gpu_uuid_, ")");
+}
+
+std::string Group::Seat() const {
+  // NCCL tells GPUs apart by host too, and can be told to share one.
+  const char *host_id = std::getenv("NCCL_HOSTID"), *sharing = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+  if (!plugin_on_gpu() || (sharing != nullptr && *sharing == '1')) return "";
+  return gpu_uuid_ + (host_id != nullptr ? host_id : "");
 }
 
 absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summary) {
@@ -76,6 +101,13 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
   summary.plugin = absl::StrCat(plugin().name, " (", plugin().library_version, ")");
   summary.interface = job_.interface();
   summary.hosts = job_.hosts();
+  const comm::LaunchEnvironment& place = job_.environment();
+  if (live() && place.launcher == comm::Launcher::kLockstep) {
+    summary.rendezvous = {
+        {"job_id", place.job_id}, {"master_addr", place.master_addr}, {"master_port", absl::StrCat(place.master_port)}};
+  }
+  // Replicas move between the ranks.
+  if (live() || config.audit > 0) RETURN_IF_ERROR(job_.RequireSame({{"the kind of device", device_kind_}}));
   ASSIGN_OR_RETURN(summary.devices, job_.AllGather(device_kind_));
   summary.variables = LibraryVariables();
   const std::vector<std::string>& kinds = summary.devices;
@@ -88,11 +120,8 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
 }
 
 absl::Status Group::Connect() {
-  // NCCL tells GPUs apart by host too, and can be told to share one.
-  const char *host_id = std::getenv("NCCL_HOSTID"), *sharing = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
-  const bool may_share = !plugin_on_gpu() || (sharing != nullptr && *sharing == '1');
-  const std::string alias = may_share ? absl::StrCat(job_.rank()) : host_id != nullptr ? host_id : "";
-  ASSIGN_OR_RETURN(const std::vector<std::string> uuids, job_.AllGather(gpu_uuid_ + alias));
+  const std::string seat = Seat();
+  ASSIGN_OR_RETURN(const std::vector<std::string> uuids, job_.AllGather(seat.empty() ? absl::StrCat(job_.rank()) : seat));
   RETURN_IF_ERROR(job_.Agree(CheckDistinct(uuids)));
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));
   collectives_.emplace(*communicator, device_);

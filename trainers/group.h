@@ -38,16 +38,24 @@ class Group {
                        std::optional<int> gpu_index = std::nullopt);
   // Writes who computes with what into `summary`. Returns a note if ranks may round differently, or nothing.
   absl::StatusOr<std::string> Describe(const Config& config, Summary& summary);
+  // Again after each regrouping. collectives() stays the same object.
   absl::Status Connect();
 
   comm::Job& job() const { return job_; }
   bool first() const { return job_.rank() == 0; }
   at::Device device() const { return device_; }
+  // Such as "cuda:1 (Tesla V100, cuDNN 91002, GPU-0a1b…)".
+  std::string DeviceName() const;
+  // What this rank can't share with another: its GPU, or nothing.
+  std::string Seat() const;
+  // Whether ranks may come and go. MPI's can't.
+  bool live() const { return job_.environment().elasticity == comm::Elasticity::kLive && plugin().launcher.empty(); }
   const comm::PluginInfo& plugin() const { return plugin_->info(); }
   Collectives& collectives() { return *collectives_; }
 
  private:
   bool plugin_on_gpu() const { return device_.is_cuda() && plugin().cuda_memory; }
+  absl::Status CheckSafeguards(const Config& config) const;
 
   comm::Job& job_;
   at::Device device_ = at::kCPU;

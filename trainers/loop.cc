@@ -6,17 +6,9 @@
 #include "base/status.h"
 #include "base/stop_signals.h"
 #include "trainers/checkpoint/state.h"
+#include "trainers/safeguards/roll_call.h"
 
 namespace lockstep::trainers {
-
-absl::StatusOr<std::set<int64_t>> ShareStops(const std::set<int64_t>& stops, comm::Job& job) {
-  Packer own;
-  for (const int64_t step : stops) own.Add(step);
-  ASSIGN_OR_RETURN(const std::string told, job.Broadcast(own.bytes()));
-  std::set<int64_t> shared;
-  for (Unpacker steps(told); !steps.empty();) shared.insert(steps.Take());
-  return shared;
-}
 
 Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal, const Progress& start,
            LoopOptions options)
@@ -25,30 +17,73 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
       group_(group),
       journal_(journal),
       options_(std::move(options)),
-      progress_(start) {}
+      progress_(start) {
+  if (group.live()) {
+    recovery_.emplace(engine, group,
+                      Recovery::Hooks{.save = std::bind_front(&Loop::SaveForNewcomers, this),
+                                      .load = std::bind_front(&Loop::LoadAsNewcomer, this),
+                                      .regrouped = std::bind_front(&Loop::Regrouped, this)});
+  }
+  const bool elastic = group.job().environment().elasticity != comm::Elasticity::kNone;
+  if (config.audit > 0) {
+    audit_.emplace(config.audit, options_.plan.steps(), engine, group,
+                   elastic ? Audit::Expel(std::bind_front(&Loop::Expel, this)) : nullptr);
+  }
+}
 
 absl::StatusOr<bool> Loop::Next() {
-  const int64_t steps = std::ssize(burst_);
-  const bool epoch_ends = progress_.epoch_steps + steps == options_.plan.steps();
-  const bool due = steps > 0 && CheckpointIsDue(progress_.steps_done + steps);
-  if (steps == 0 || steps == burst_length_ || epoch_ends || due) {
-    if (steps > 0) RETURN_IF_ERROR(EndBurst());
-    if (settled_) return false;
-    // A signal leaves no time for an evaluation, so that waits for the resume.
-    if (epoch_ends && (signal_ == 0 || !options_.evaluate)) {
-      RETURN_IF_ERROR(RecordEpoch());
-      RETURN_IF_ERROR(SaveCheckpoint());
-    } else if (due || signal_ != 0) {
-      RETURN_IF_ERROR(CheckWeights());  // Bad weights must not get into a checkpoint.
-      RETURN_IF_ERROR(SaveCheckpoint());
+  if (BurstIsOver()) {
+    const bool newcomer = group_.job().joining();
+    if (!std::exchange(begun_, true)) RETURN_IF_ERROR(Begin());
+    if (!newcomer) RETURN_IF_ERROR(SettleBurst());
+    if (roll_call_due_ && !Ended()) {
+      const auto checkpoint = [this] {
+        RETURN_IF_ERROR(CheckWeights());
+        return SaveCheckpoint();
+      };
+      ASSIGN_OR_RETURN(signal_, CallRoll(group_.job(), *recovery_, config_.timeout, checkpoint));
     }
-    RETURN_IF_ERROR(AskIfSettled());
-    if (settled_ || signal_ != 0 || progress_.epochs_done >= config_.epochs) return false;
+    if (Ended()) return false;
     burst_start_ = Clock::now();
   }
   burst_.emplace_back();
   return true;
 }
+
+absl::Status Loop::Begin() {
+  Packer stops;
+  for (const int64_t step : journal_ != nullptr ? journal_->stops() : std::set<int64_t>()) stops.Add(step);
+  ASSIGN_OR_RETURN(const std::string told, group_.job().Broadcast(stops.bytes()));
+  for (Unpacker steps(told); !steps.empty();) replay_stops_.insert(steps.Take());
+  if (!recovery_) return absl::OkStatus();
+  roll_call_due_ = true;
+  ASSIGN_OR_RETURN(const bool is_in, recovery_->Open(config_.replicas));
+  if (!is_in) signal_ = LeaveOnSignal(group_.job());
+  return absl::OkStatus();
+}
+
+bool Loop::BurstIsOver() const {
+  const int64_t steps = std::ssize(burst_);
+  return steps == 0 || steps >= burst_length_ || progress_.epoch_steps + steps == options_.plan.steps() ||
+         CheckpointIsDue(progress_.steps_done + steps);
+}
+
+absl::Status Loop::SettleBurst() {
+  const bool has_steps = !burst_.empty();
+  if (has_steps) RETURN_IF_ERROR(EndBurst());
+  if (settled_) return absl::OkStatus();
+  // A signal leaves no time for an evaluation, so that waits for the resume.
+  if (progress_.epoch_steps == options_.plan.steps() && (signal_ == 0 || !options_.evaluate)) {
+    RETURN_IF_ERROR(RecordEpoch());
+    RETURN_IF_ERROR(SaveCheckpoint());
+  } else if ((has_steps && CheckpointIsDue(progress_.steps_done)) || signal_ != 0) {
+    RETURN_IF_ERROR(CheckWeights());  // Bad weights must not get into a checkpoint.
+    RETURN_IF_ERROR(SaveCheckpoint());
+  }
+  return AskIfSettled();
+}
+
+bool Loop::Ended() const { return settled_ || signal_ != 0 || progress_.epochs_done >= config_.epochs; }
 
 absl::Status Loop::EndEarly(bool step_taken) {
   if (!step_taken) burst_.pop_back();
@@ -56,8 +91,24 @@ absl::Status Loop::EndEarly(bool step_taken) {
   return progress_.epoch_steps > 0 && !settled_ ? RecordEpoch() : absl::OkStatus();
 }
 
+absl::Status Loop::Conclude(absl::FunctionRef<models::StoredCopies()> weights, const Figures& figures) {
+  if (group_.job().withdrawn()) return absl::OkStatus();
+  std::optional<absl::Status> told;
+  return Persist([&] {
+    return group_.OnFirst([&] {
+      if (!told) told = signal_ != 0 ? journal_->Interrupt() : journal_->Finish(weights().stored, figures);
+      return *told;
+    });
+  });
+}
+
+void Loop::Exclude(Clock::time_point start) {
+  const Clock::time_point now = Clock::now();
+  burst_start_ += now - std::max(start, std::exchange(excluded_until_, now));
+}
+
 bool Loop::CheckpointIsDue(int64_t steps_done) const {
-  if (!options_.replay_stops.empty()) return options_.replay_stops.contains(steps_done);
+  if (replaying()) return replay_stops_.contains(steps_done);
   return config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0;
 }
 
@@ -65,16 +116,23 @@ absl::Status Loop::EndBurst() {
   constexpr double kBurstSeconds = 0.2;
   const auto seconds = [this] { return std::chrono::duration<double>(Clock::now() - burst_start_).count(); };
   RETURN_IF_ERROR(CheckKernelsHadRoom(engine_.device()));
-  const std::vector<StepLog> burst = std::exchange(burst_, {});
+  comm::Job& job = group_.job();
   Packer own;
-  PackSteps(burst, own);
-  const double next_length = std::clamp(std::floor(kBurstSeconds * burst.size() / seconds()), 1.0, 4.0 * burst_length_);
-  ASSIGN_OR_RETURN(
-      const std::vector<std::string> messages,
-      group_.job().AllGather(Packer().Add(StopSignals::Received()).Add(next_length).bytes() + own.bytes()));
+  PackSteps(burst_, own);
+  const double next_length = std::clamp(std::floor(kBurstSeconds * burst_.size() / seconds()), 1.0, 4.0 * burst_length_);
+  std::vector<std::string> messages;
+  RETURN_IF_ERROR(Persist([&] {
+    const int signal = recovery_ && !group_.first() ? 0 : StopSignals::Received();
+    const Packer news = Packer().Add(signal).Add(recovery_ && WantsRollCall(job)).Add(next_length);
+    ASSIGN_OR_RETURN(messages, job.AllGather(news.bytes() + own.bytes()));
+    return absl::OkStatus();
+  }));
+  const std::vector<StepLog> burst = std::exchange(burst_, {});
   std::vector<Unpacker> by_rank(messages.begin(), messages.end());
+  roll_call_due_ = false;
   for (Unpacker& message : by_rank) {
     signal_ = std::max<int>(signal_, message.Take());
+    roll_call_due_ |= message.Take() != 0;
     const int64_t length = message.Take();
     if (&message == by_rank.data()) burst_length_ = length;
   }
@@ -97,22 +155,26 @@ absl::Status Loop::EndBurst() {
   RETURN_IF_ERROR(AskIfSettled());
   const double loss = steps.back().loss;
   if (std::isfinite(loss) || settled_) return absl::OkStatus();
-  return group_.job().Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at"));
+  return Persist([&] { return job.Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at")); });
 }
 
 absl::Status Loop::AskIfSettled() {
-  if (options_.replay_stops.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const std::string told,
-                   group_.job().Broadcast(journal_ != nullptr && journal_->settled() ? "yes" : ""));
-  settled_ = !told.empty();
-  return absl::OkStatus();
+  if (!replaying()) return absl::OkStatus();
+  return Persist([this] {
+    ASSIGN_OR_RETURN(const std::string told,
+                     group_.job().Broadcast(journal_ != nullptr && journal_->settled() ? "yes" : ""));
+    settled_ = !told.empty();
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Loop::RecordEpoch() {
   RETURN_IF_ERROR(CheckWeights());
   if (options_.evaluate) {
-    ASSIGN_OR_RETURN(last_figures_, options_.evaluate());
-    RETURN_IF_ERROR(CheckKernelsHadRoom(engine_.device()));
+    RETURN_IF_ERROR(Persist([this] {
+      ASSIGN_OR_RETURN(last_figures_, options_.evaluate());
+      return CheckKernelsHadRoom(engine_.device());
+    }));
   }
   if (journal_ != nullptr)
     RETURN_IF_ERROR(journal_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
@@ -123,9 +185,11 @@ absl::Status Loop::RecordEpoch() {
 // No loss follows the last step to show what it did.
 absl::Status Loop::CheckWeights() {
   comm::Job& job = group_.job();
-  RETURN_IF_ERROR(job.Agree(CheckForDrift(engine_, job)));
-  const absl::Status finite = CheckFinite(engine_);
-  return job.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
+  return Persist([&] {
+    RETURN_IF_ERROR(job.Agree(CheckForDrift(engine_, job)));
+    const absl::Status finite = CheckFinite(engine_);
+    return job.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
+  });
 }
 
 absl::Status Loop::SaveCheckpoint() {
@@ -134,7 +198,56 @@ absl::Status Loop::SaveCheckpoint() {
     return journal_->AddCheckpoint(progress_, std::move(tensors));
   };
   // The others wait here, and not in a step that is being timed.
-  return group_.job().Agree(SaveState(engine_, other_state, group_.job(), write));
+  comm::Job& job = group_.job();
+  RETURN_IF_ERROR(Persist([&] { return job.Agree(SaveState(engine_, other_state, job, write)); }));
+  if (std::exchange(steps_saved_, progress_.steps_done) != progress_.steps_done) job.NoteCheckpoint();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Loop::SaveForNewcomers() {
+  std::string state;
+  const auto other_state = journal_ != nullptr ? options_.other_state() : std::vector<models::NamedTensor>();
+  RETURN_IF_ERROR(SaveState(engine_, other_state, group_.job(), [&](std::vector<models::StoredTensor> tensors) {
+    state = Serialize(Checkpoint{progress_, std::move(tensors)});
+    return absl::OkStatus();
+  }));
+  return state;
+}
+
+absl::Status Loop::LoadAsNewcomer(const std::string& state) {
+  const absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(state);
+  RETURN_IF_ERROR(Prefixed(checkpoint.status(), "the state that rank 0 sent "));
+  progress_ = checkpoint->progress;
+  steps_saved_ = progress_.steps_done;
+  RETURN_IF_ERROR(RestoreTensors(*checkpoint, WithPrefix("model/", engine_.model().parameters)));
+  return options_.restore_other_state(*checkpoint);
+}
+
+absl::Status Loop::Regrouped(const std::vector<comm::Change>& changes, bool admitted, Clock::time_point since) {
+  const double seconds = std::chrono::duration<double>(Clock::now() - since).count();
+  Exclude(since);
+  burst_length_ = 1;
+  roll_call_due_ = true;
+  if (admitted && audit_) audit_->Insist();
+  if (journal_ == nullptr) return absl::OkStatus();
+  for (const auto& [event, who, why] : changes) {
+    RETURN_IF_ERROR(journal_->AddChange({.step = progress_.steps_done + std::max<int64_t>(1, std::ssize(burst_)),
+                                         .event = event,
+                                         .who = who,
+                                         .why = why,
+                                         .processes = group_.job().size(),
+                                         .seconds = seconds / changes.size()}));
+  }
+  return absl::OkStatus();
+}
+
+// It throws nothing, as the program might save what it has computed.
+void Loop::Expel(const absl::Status& finding) {
+  comm::Job& job = group_.job();
+  const absl::Status error = Invalid("rank ", job.rank(), " on ", job.hosts()[job.rank()], " ", finding.message());
+  if (journal_ != nullptr) journal_->Fail(error);
+  job.Withdraw("expelled", std::string(finding.message()));
+  comm::ExitWithError(error);
 }
 
 absl::Status Loop::Diverged(std::string_view what) const {

@@ -4,16 +4,21 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "models/io/weights.h"
 #include "trainers/checkpoint/checkpoint.h"
 #include "trainers/engine.h"
 #include "trainers/group.h"
 #include "trainers/optim/schedule.h"
+#include "trainers/pass.h"
 #include "trainers/record/journal.h"
+#include "trainers/safeguards/audit.h"
+#include "trainers/safeguards/recovery.h"
 #include "trainers/step_log.h"
 
 namespace lockstep::trainers {
@@ -28,19 +33,17 @@ struct LoopOptions {
   std::function<absl::StatusOr<Figures>()> evaluate;
   // What to try when training diverges.
   std::string advice;
-  // In a replay: the steps after which it checkpoints, in place of `checkpoint_every`. Empty otherwise.
-  std::set<int64_t> replay_stops;
+  // Gives a newcomer what `other_state` gave.
+  std::function<absl::Status(const Checkpoint&)> restore_other_state;
 };
 
-// For LoopOptions::replay_stops: rank 0's `stops`, on all ranks.
-absl::StatusOr<std::set<int64_t>> ShareStops(const std::set<int64_t>& stops, comm::Job& job);
-
-// All that happens between a run's steps: logs, checks, checkpoints and stop signals. All ranks make the same calls.
+// All that happens between a run's steps: logs, checks, checkpoints, stop signals, and ranks that come and go. All
+// ranks make the same calls.
 //
 //   while (true) {
 //     ASSIGN_OR_RETURN(const bool more, loop.Next());
 //     if (!more) break;
-//     TakeAStep(loop.position(), loop.log());
+//     TakeAStep(loop.position(), loop.log(), loop.safeguards());
 //   }
 class Loop {
  public:
@@ -50,26 +53,39 @@ class Loop {
 
   // Ends the step under way, and says whether another follows. A stop signal to any rank ends the loop on all at one
   // step, after a checkpoint. Losses or weights that are not finite or have drifted give the same error on all ranks.
+  // In an elastic run, a signal to a rank other than 0 ends only its own loop, and it is then out of the job.
   absl::StatusOr<bool> Next();
   // In place of Next: ends the step under way, or drops it if it was not taken, and logs its epoch as far as it got.
   // It writes no checkpoint.
   absl::Status EndEarly(bool step_taken);
+  // After the loop: has rank 0 tell the journal how the run ended. `weights` is called only for a run that is finished.
+  absl::Status Conclude(absl::FunctionRef<models::StoredCopies()> weights, const Figures& figures);
+
+  // For all other work between the ranks, outside a Pass. An elastic run may do it again, with other ranks.
+  absl::Status Persist(absl::FunctionRef<absl::Status()> work) { return recovery_ ? recovery_->Persist(work) : work(); }
+  absl::Status ShareBuffers() { return recovery_ ? recovery_->ShareBuffers() : engine_.ShareBuffers(); }
+  Safeguards safeguards() { return {recovery_ ? &*recovery_ : nullptr, audit_ ? &*audit_ : nullptr}; }
 
   // Of the step under way.
   Position position() const { return {progress_.epochs_done, progress_.epoch_steps + std::ssize(burst_) - 1}; }
   int64_t steps_done() const { return progress_.steps_done + std::ssize(burst_) - 1; }
   StepLog& log() { return burst_.back(); }
   // Takes the time since `start` out of the training time.
-  void Exclude(std::chrono::steady_clock::time_point start) { burst_start_ += Clock::now() - start; }
+  void Exclude(std::chrono::steady_clock::time_point start);
 
   // The one that ended the loop, or 0.
   int signal() const { return signal_; }
+  bool replaying() const { return !replay_stops_.empty(); }
   // Whether it has ended because a replay has seen enough.
   bool settled() const { return settled_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  absl::Status Begin();
+  bool BurstIsOver() const;
+  absl::Status SettleBurst();
+  bool Ended() const;
   bool CheckpointIsDue(int64_t steps_done) const;
   absl::Status EndBurst();
   absl::Status AskIfSettled();
@@ -78,17 +94,28 @@ class Loop {
   absl::Status SaveCheckpoint();
   absl::Status Diverged(std::string_view what) const;
 
+  absl::StatusOr<std::string> SaveForNewcomers();
+  absl::Status LoadAsNewcomer(const std::string& state);
+  absl::Status Regrouped(const std::vector<comm::Change>& changes, bool admitted, Clock::time_point since);
+  [[noreturn]] void Expel(const absl::Status& finding);
+
   const Config& config_;
   Engine& engine_;
   Group& group_;
   Journal* journal_;
   LoopOptions options_;
-  Progress progress_;  // Before the burst.
+  std::optional<Recovery> recovery_;
+  std::optional<Audit> audit_;
+  bool begun_ = false;
+  bool roll_call_due_ = false;
+  std::set<int64_t> replay_stops_;  // The steps after which a replay checkpoints, in place of `checkpoint_every`.
+  Progress progress_;               // Before the burst.
+  int64_t steps_saved_ = progress_.steps_done;
   // Reading a loss makes a GPU's host wait, and sharing it costs a round trip. So steps run in bursts, and ranks settle
   // losses and signals in between.
   std::vector<StepLog> burst_;
   int64_t burst_length_ = 1;
-  Clock::time_point burst_start_;
+  Clock::time_point burst_start_, excluded_until_;
   Figures last_figures_;
   int signal_ = 0;
   bool settled_ = false;

@@ -9,20 +9,28 @@ namespace lockstep::trainers {
 
 ReplicaBuffers::ReplicaBuffers(std::vector<models::NamedTensor> buffers, int sets, at::Device device, bool by_copy)
     : buffers_(std::move(buffers)), by_copy_(by_copy) {
-  const auto aligned = [](const at::Tensor& tensor) -> int64_t { return (tensor.nbytes() + 63) / 64 * 64; };
-  int64_t total = 0;
-  for (const auto& [name, buffer] : buffers_) total += aligned(buffer);
-  views_.resize(sets);
-  for (std::vector<models::NamedTensor>& views : views_) {
-    const at::Tensor& block = blocks_.emplace_back(at::zeros({total}, at::TensorOptions(device).dtype(at::kByte)));
-    int64_t offset = 0;
-    for (const auto& [name, buffer] : buffers_) {
-      const at::Tensor view = block.narrow(0, offset, buffer.nbytes()).view(buffer.scalar_type()).view(buffer.sizes());
-      views.push_back({name, view.copy_(buffer.detach())});
-      offset += aligned(buffer);
-    }
-  }
+  for (int set = 0; set < sets; ++set) AddSet(device);
   PointAt(0);
+}
+
+void ReplicaBuffers::AddSet(at::Device device) {
+  const auto aligned = [](const at::Tensor& tensor) -> int64_t { return (tensor.nbytes() + 63) / 64 * 64; };
+  int64_t total = 0, offset = 0;
+  for (const auto& [name, buffer] : buffers_) total += aligned(buffer);
+  const at::Tensor& block = blocks_.emplace_back(at::zeros({total}, at::TensorOptions(device).dtype(at::kByte)));
+  std::vector<models::NamedTensor>& views = views_.emplace_back();
+  for (const auto& [name, buffer] : buffers_) {
+    const at::Tensor view = block.narrow(0, offset, buffer.nbytes()).view(buffer.scalar_type()).view(buffer.sizes());
+    views.push_back({name, view.copy_(buffer.detach())});
+    offset += aligned(buffer);
+  }
+}
+
+void ReplicaBuffers::Resize(int sets) {
+  Use(0);
+  while (std::ssize(blocks_) < sets) AddSet(blocks_[0].device());
+  blocks_.resize(sets);
+  views_.resize(sets);
 }
 
 void ReplicaBuffers::Use(int set) {

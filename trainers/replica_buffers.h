@@ -18,15 +18,19 @@ class ReplicaBuffers {
   ReplicaBuffers(std::vector<models::NamedTensor> buffers, int sets, at::Device device, bool by_copy);
 
   void Use(int set);
+  // Set 0 stays, and is in use. New sets are copies of it.
+  void Resize(int sets);
   // Call Store before reading the set in use through the accessors below, and Load after writing it.
   void Store() const { Copy(/*to_model=*/false); }
   void Load() const { Copy(/*to_model=*/true); }
 
   bool empty() const { return buffers_.empty(); }
+  int in_use() const { return in_use_; }
   const at::Tensor& bytes(int set) const { return blocks_[set]; }
   const std::vector<models::NamedTensor>& tensors(int set) const { return views_[set]; }
 
  private:
+  void AddSet(at::Device device);
   void Copy(bool to_model) const;
   void PointAt(int set);
 

@@ -1,10 +1,27 @@
 #include "trainers/step_log.h"
 
+#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 
 #include <map>
 
 namespace lockstep::trainers {
+namespace {
+
+void ReadStep(std::span<Unpacker> by_rank, const auto& take_loss, const auto& take_figure) {
+  for (Unpacker& message : by_rank) {
+    for (int64_t left = message.Take(); left > 0; --left) {
+      const double loss = message.Take();
+      take_loss(loss, message.Take());
+    }
+    for (int64_t left = message.Take(); left > 0; --left) {
+      const std::string name(message.TakeText());
+      take_figure(name, message.Take());
+    }
+  }
+}
+
+}  // namespace
 
 void PackSteps(std::span<const StepLog> steps, Packer& packer) {
   std::vector<at::Tensor> losses;
@@ -20,21 +37,25 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer) {
   }
 }
 
+StepLog JoinSteps(std::span<Unpacker> by_rank) {
+  StepLog log;
+  ReadStep(
+      by_rank, [&](double loss, double weight) { log.losses.push_back({at::scalar_tensor(loss, at::kDouble), weight}); },
+      [&](const std::string& name, double value) { log.figures.emplace_back(name, value); });
+  return log;
+}
+
 StepTotals UnpackStep(std::span<Unpacker> by_rank) {
   StepTotals totals;
   std::map<std::string, int> counts;
-  for (Unpacker& message : by_rank) {
-    for (int64_t left = message.Take(); left > 0; --left) {
-      const double loss = message.Take(), weight = message.Take();
-      totals.loss_sum += loss * weight;
-      totals.weight_sum += weight;
-    }
-    for (int64_t left = message.Take(); left > 0; --left) {
-      const std::string name(message.TakeText());
-      totals.figures[name] += message.Take();
-      ++counts[name];
-    }
-  }
+  const auto add_loss = [&](double loss, double weight) {
+    totals.loss_sum += loss * weight;
+    totals.weight_sum += weight;
+  };
+  ReadStep(by_rank, add_loss, [&](const std::string& name, double value) {
+    totals.figures[name] += value;
+    ++counts[name];
+  });
   for (auto& [name, value] : totals.figures) value /= counts[name];
   return totals;
 }

@@ -36,6 +36,9 @@ struct StepTotals {
 // Waits for the device once, however many steps there are.
 void PackSteps(std::span<const StepLog> steps, Packer& packer);
 
+// Reads one step from each rank's message, and joins them in replica order. Its losses are on the CPU.
+StepLog JoinSteps(std::span<Unpacker> by_rank);
+
 // Reads one step from each rank's message. The sums are in replica order, so placement changes no bit.
 StepTotals UnpackStep(std::span<Unpacker> by_rank);
 

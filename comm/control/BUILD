@@ -91,7 +91,7 @@ cc_library(
     name = "hub",
     srcs = ["hub.cc"],
     hdrs = ["hub.h"],
-    deps = [
+    deps = [":lobby",":peer",
         ":admission",
         ":connection",
         ":descriptor",
@@ -138,7 +138,7 @@ cc_library(
     name = "protocol",
     srcs = ["protocol.cc"],
     hdrs = ["protocol.h"],
-    deps = [
+    deps = [":change","//comm/launch:launch_environment",
         ":connection",
         "@deps//:absl",
     ],
@@ -148,7 +148,7 @@ cc_library(
     name = "rendezvous",
     srcs = ["rendezvous.cc"],
     hdrs = ["rendezvous.h"],
-    deps = [
+    deps = [":dismissal",":launcher_door",
         ":connection",
         ":forks",
         ":hub",
@@ -205,7 +205,7 @@ cc_library(
     name = "watchdog",
     srcs = ["watchdog.cc"],
     hdrs = ["watchdog.h"],
-    deps = [
+    deps = [":dismissal",":launcher_door",
         ":connection",
         ":diagnosis",
         ":network",
@@ -215,5 +215,52 @@ cc_library(
         "//base:status",
         "//comm:plugin_communicator",
         "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "change",
+    hdrs = ["change.h"],
+)
+
+cc_library(
+    name = "dismissal",
+    hdrs = ["dismissal.h"],
+    deps = [
+        ":protocol",
+        "//base:text",
+    ],
+)
+
+cc_library(
+    name = "launcher_door",
+    srcs = ["launcher_door.cc"],
+    hdrs = ["launcher_door.h"],
+    deps = [
+        ":connection",
+        ":network",
+        "//base:status",
+        "//comm/launch:launch_environment",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "lobby",
+    srcs = ["lobby.cc"],
+    hdrs = ["lobby.h"],
+    deps = [
+        ":peer",
+        ":timing",
+        "//base:status",
+    ],
+)
+
+cc_library(
+    name = "peer",
+    hdrs = ["peer.h"],
+    deps = [
+        ":connection",
+        ":protocol",
     ],
 )

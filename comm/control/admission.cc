@@ -47,6 +47,16 @@ absl::Status CheckPlace(const Hello& hello, const Hello& first, std::span<const 
                  " is used twice: by ", Who(*rival), " and by ", Who(hello), ".\nGive each node its own --node-rank.");
 }
 
+absl::Status CheckNewcomer(const Hello& hello, const Hello& first) {
+  if (IsOfAnotherJob(hello, first)) {
+    return Invalid(Who(hello), " came to join another job, that of ", Who(first),
+                   ".\nGive all nodes the same command and --job-id, and each job its own --master-port.");
+  }
+  if (first.elasticity == Elasticity::kLive) return absl::OkStatus();
+  return Invalid(Who(hello), " came to join the job of ", Who(first),
+                 ", which is not elastic.\nGive all nodes the same --nnodes and --elastic.");
+}
+
 }  // namespace
 
 absl::Status CheckAdmission(const Hello& hello, const Hello& first, std::span<const Hello* const> members) {
@@ -54,6 +64,7 @@ absl::Status CheckAdmission(const Hello& hello, const Hello& first, std::span<co
     return Invalid(Who(hello), " is Lockstep ", hello.version, ", and rank 0 on ", first.host, " is ", first.version,
                    ".\nInstall the same release on all nodes.");
   }
+  if (hello.joining) return CheckNewcomer(hello, first);
   const bool complete = std::ranges::count(members, nullptr) == 0;
   absl::Status place = CheckPlace(hello, first, members, complete);
   if (place.ok()) return place;

@@ -36,6 +36,12 @@ enum class Kind : uint32_t {
   kComplaint,     // To the hub: a Complaint.
   kChallenge,  // With a secret, the first message each way, the rank's first: random bytes. All later ones are signed.
   kTraffic,    // To the hub: how many bytes the rank's plugins have received since its last kTraffic.
+  // The rest are for open jobs.
+  kInterruption,  // To a rank: a status that says who is gone. It is to regroup.
+  kRegroup,       // To the hub: "admit" or nothing. A kRoster answers, once all that are left have sent it.
+  kReady,         // To the hub, from a newcomer that has started up: its seat. A kRoster admits it.
+  kWithdrawal,    // To the hub: an event and its cause. A kVerdict answers.
+  kReport,        // To a launcher: a Report.
 };
 
 struct Message {

@@ -13,12 +13,15 @@
 namespace lockstep::comm {
 namespace {
 
+using Standing = Peer::Standing;
+
 // How long a first sign of trouble waits for others, in seconds: ranks often fail together, and for one reason.
 constexpr double kHoldDeath = 0.05;
 constexpr double kHoldComplaint = 0.25;
 constexpr double kHoldLibraryError = 1;
 
 constexpr double kLinger = 2;
+constexpr double kTimeoutsToThaw = 10;
 constexpr double kFirstArrivalWarning = 10;
 // A collective that moves fewer bytes a second than this is stuck.
 constexpr double kLeastTraffic = 1000;
@@ -33,6 +36,7 @@ Hub::Hub(Descriptor listener, Hello own, std::string secret, Timing timing,
       timing_(timing),
       warn_(std::move(warn)),
       clock_(timing),
+      lobby_(peers_, own_, timing),
       members_(own_.size),
       hosts_(own_.size),
       activities_(own_.size),
@@ -52,15 +56,21 @@ void Hub::Run() {
     Exchange();
     if (stop_) BeginToClose();
     if (closing_since_) continue;
+    if (lobby_.open()) DropLostRanks();
+    if (regrouping_) FinishRegrouping();
     absl::Status failure = CheckCasualties();
-    if (failure.ok() && !verdict_due_ && now_ >= next_beat) {
+    if (failure.ok() && !verdict_due_ && !regrouping_ && now_ >= next_beat) {
       failure = complete_ ? CheckProgress() : CheckArrivals();
     }
     if (!failure.ok()) {
       Pronounce(failure);
     } else if (now_ >= next_beat) {
       next_beat = now_ + timing_.tick();
-      SendToAll(Encode(Kind::kHeartbeat));
+      lobby_.Tend(now_);
+      const Frame heartbeat = Encode(Kind::kHeartbeat);
+      for (Peer& peer : peers_) {
+        if (peer.member() || peer.newcomer()) peer.connection.Send(heartbeat);
+      }
     }
   }
   peers_.clear();
@@ -78,16 +88,22 @@ void Hub::Exchange() {
     std::vector<Message> inbox;
     if (peer.connection.Pump(inbox)) peer.last_heard = now_;
     for (Message& message : inbox) {
-      if (!peer.hello) {
+      if (peer.standing == Standing::kStranger) {
         HandleStranger(peer, message);
-      } else if (!closing_since_) {
+      } else if (peer.newcomer() && message.kind != Kind::kHeartbeat) {
+        if (const absl::Status objection = lobby_.Handle(peer, message); !objection.ok()) NoteObjection(objection.message());
+        lobby_.Tend(now_);
+      } else if (peer.member() && !closing_since_) {
         Handle(peer, message);
       }
     }
-    if (!peer.hello && peer.connection.forged()) NoteObjection("a process has another secret than rank 0.");
+    if (peer.standing == Standing::kStranger && peer.connection.forged())
+      NoteObjection("a process has another secret than rank 0.");
   }
   peers_.remove_if([&](const Peer& peer) {
-    return !peer.hello && (peer.connection.closed() || now_ - peer.last_heard > timing_.timeout);
+    if (peer.member() || (peer.standing == Standing::kGone && regrouping_)) return false;
+    const double limit = peer.standing == Standing::kStranger ? 1 : peer.newcomer() ? INFINITY : kTimeoutsToThaw;
+    return peer.connection.closed() || now_ - peer.last_heard > limit * timing_.timeout;
   });
   if (interests[0].revents == 0) return;
   for (Descriptor socket = Accept(listener_); socket.valid(); socket = Accept(listener_)) {
@@ -97,29 +113,41 @@ void Hub::Exchange() {
 }
 
 void Hub::Handle(Peer& peer, Message& message) {
-  Activity& activity = activities_[peer.hello->rank];
+  const int rank = peer.hello.rank;
+  Activity& activity = activities_[rank];
   if (message.kind == Kind::kHeartbeat) {
     std::vector<Progress> progress = Progress::Read(message.fields);
     if (progress != activity.progress) NoteChange();
     activity.progress = std::move(progress);
   } else if (message.kind == Kind::kTraffic && message.fields.size() == 1) {
     traffic_ += strtod(message.fields[0].c_str(), nullptr);
-  } else if (message.kind == Kind::kSet) {
+  } else if (message.kind == Kind::kSet && !regrouping_) {
     SendToAll(Encode(Kind::kSet, message.fields));
-  } else if (message.kind == Kind::kCollect && message.fields.size() == 3) {
+  } else if (message.kind == Kind::kCollect && message.fields.size() == 3 && !regrouping_) {
     NoteChange();
     activity.round = message.fields[1];
     peer.collect = std::move(message.fields);
     FinishRound();
   } else if (message.kind == Kind::kComplaint) {
-    const Complaint complaint = Complaint::Read(message.fields);
-    if (complaints_.emplace(peer.hello->rank, complaint).second && complaint.from_library) {
-      library_errors_.emplace_back(peer.hello->rank, complaint.error);
-    }
-    const bool all_heard = complaints_.size() == members_.size() || complaint.agreed;
-    const double hold = all_heard ? 0 : complaint.from_library ? kHoldLibraryError : kHoldComplaint;
-    verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + hold);
+    NoteComplaint(rank, Complaint::Read(message.fields));
+  } else if (message.kind == Kind::kRegroup && lobby_.open()) {
+    Interrupt(absl::UnavailableError("the ranks are regrouping."));
+    peer.regrouping = true;
+    admitting_ |= !message.fields.empty();
+  } else if (message.kind == Kind::kWithdrawal && message.fields.size() == 2) {
+    if (GoesOnWithout(rank)) return Drop(rank, message.fields[0], message.fields[1]);
+    lost_.insert(rank);
+    Pronounce(absl::UnavailableError(absl::StrCat(NameRanks({rank}, hosts_), " ", message.fields[1])));
   }
+}
+
+void Hub::NoteComplaint(int rank, const Complaint& complaint) {
+  if (regrouping_ && complaint.from_library) return;
+  if (complaints_.emplace(rank, complaint).second && complaint.from_library)
+    library_errors_.emplace_back(rank, complaint.error);
+  const bool all_heard = (complaints_.size() == members_.size() && !lobby_.open()) || complaint.agreed;
+  const double hold = all_heard ? 0 : complaint.from_library ? kHoldLibraryError : kHoldComplaint;
+  verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + hold);
 }
 
 void Hub::NoteChange() {
@@ -158,22 +186,25 @@ void Hub::NoteObjection(std::string_view objection) {
 }
 
 void Hub::Greet(Peer& peer, const Hello& hello) {
+  // It tries again, and finds the next attempt's hub.
+  if (hello.joining && (closing_since_ || own_.elasticity == Elasticity::kRestart)) return peer.connection.Close();
   std::vector<const Hello*> members;
-  for (const Peer* holder : members_) members.push_back(holder == nullptr ? nullptr : &*holder->hello);
+  for (const Peer* holder : members_) members.push_back(holder == nullptr ? nullptr : &holder->hello);
   const absl::Status admission = CheckAdmission(hello, own_, members);
   if (hello.dead && (!admission.ok() || hello.restarts != own_.restarts)) {
     // The news is old, or not for this job.
     return peer.connection.Send(Encode(Kind::kVerdict, Verdict{absl::AbortedError("")}.Write()));
   }
-  // It tries again, and finds the next attempt's hub.
   if (absl::IsAborted(admission) || (closing_since_ && hello.restarts > own_.restarts)) return peer.connection.Close();
   if (!admission.ok()) return TurnAway(peer, admission);
 
   const std::string address = PeerAddress(peer.connection.socket());
   if (!IsLoopback(address) && address != OwnAddress(peer.connection.socket())) peer.outside_address = address;
   peer.hello = hello;
+  peer.standing = hello.joining ? Standing::kNewcomer : Standing::kMember;
   peer.connection.Trust();
   peer.connection.Send(Encode(Kind::kMembershiped));
+  if (hello.joining) return lobby_.Tend(now_);
   members_[hello.rank] = &peer;
   hosts_[hello.rank] = hello.host;
   if (hello.dead) lost_.insert(hello.rank);
@@ -183,23 +214,16 @@ void Hub::Greet(Peer& peer, const Hello& hello) {
   if (complete_) SendRosters();
 }
 
-int Hub::NodeOf(int rank) const {
-  const Peer& peer = *members_[rank];
-  const auto neighbour = [&](const Peer* other) {
-    return other != nullptr && other->hello->host == peer.hello->host &&
-           other->hello->node_rank == peer.hello->node_rank && other->outside_address == peer.outside_address;
-  };
-  return std::ranges::find_if(members_, neighbour) - members_.begin();
-}
-
 void Hub::SendRosters() {
   // Ranks on this host may have come by loopback. They advertise the address at which the others reached it.
   const auto outsider = std::ranges::find_if(members_, [](const Peer* peer) { return !peer->outside_address.empty(); });
   const std::string here = outsider == members_.end() ? "127.0.0.1" : OwnAddress((*outsider)->connection.socket());
-  Roster roster{.timeout = timing_.timeout, .hosts = hosts_};
-  for (int rank = 0; rank < own_.size; ++rank) roster.nodes.push_back(NodeOf(rank));
+  Roster roster{.timeout = timing_.timeout, .changes = std::exchange(changes_, {}), .hosts = hosts_};
+  for (const Peer* peer : members_)
+    roster.nodes.push_back(std::ranges::find(members_, peer->node(), &Peer::node) - members_.begin());
   for (Peer* peer : members_) {
     roster.address = peer->outside_address.empty() ? here : "";
+    roster.rank = peer->hello.rank;
     peer->connection.Send(Encode(Kind::kRoster, roster.Write()));
     peer->last_heard = now_;
   }
@@ -213,14 +237,22 @@ void Hub::FinishRound() {
   if (verdict_due_ || !CheckInStep(activities_, hosts_).ok()) return;
 
   const std::string route = members_[0]->collect[0];
+  lobby_.Record(name, members_[0]->collect[2]);
   Fields values;
   for (Peer* peer : members_) {
     if (route != kFirstToAll || values.empty()) values.push_back(std::move(peer->collect[2]));
     peer->collect.clear();
   }
   for (Activity& activity : activities_) activity.round.clear();
-  // Frees the port before any rank can go on to the next job.
-  if (name == kGoodbye) BeginToClose();
+  if (name == kOpen) {
+    for (Peer* peer : members_) peer->seat = Unpack(values[peer->hello.rank]).at(0);
+    lobby_.Open(std::stoi(Unpack(values[0]).at(1)));
+    lobby_.Tend(now_);
+  } else if (name == kGoodbye) {
+    lobby_.DismissAll({.error = absl::CancelledError("the run has ended before it had a place for this process."),
+                       .exit_status = std::stoi(values[0])});
+    BeginToClose();  // Frees the port before any rank can go on to the next job.
+  }
   // Rank 0 keeps what it broadcasts.
   const Frame full = Encode(Kind::kCollect, values);
   const Frame empty = Encode(Kind::kCollect);
@@ -232,8 +264,70 @@ void Hub::FinishRound() {
 
 void Hub::SendToAll(const Frame& frame) {
   for (Peer* peer : members_) {
-    if (peer != nullptr) peer->connection.Send(frame);
+    if (peer != nullptr && peer->member()) peer->connection.Send(frame);
   }
+}
+
+void Hub::Drop(int rank, const std::string& event, const std::string& why) {
+  const std::string who = NameRanks({rank}, hosts_);
+  members_[rank]->Dismiss({absl::CancelledError(absl::StrCat(who, " ", why, "\nThe run goes on without it."))});
+  changes_.push_back({event, who, why});
+  Interrupt(absl::UnavailableError(absl::StrCat(who, " ", why)));
+}
+
+void Hub::DropLostRanks() {
+  for (int rank = 1; rank < std::ssize(members_); ++rank) {
+    if (members_[rank]->member() && members_[rank]->connection.closed()) Drop(rank, "died", "died.");
+  }
+  for (const int rank : SilentRanks()) {
+    if (!GoesOnWithout(rank)) continue;
+    Drop(rank, "silent", absl::StrCat("was silent for ", std::round(SilenceOf(members_[rank])), " s: it is frozen or cut off."));
+  }
+}
+
+void Hub::Interrupt(const absl::Status& why) {
+  // The libraries' errors were echoes of this.
+  std::erase_if(complaints_, [](const auto& entry) { return entry.second.from_library; });
+  library_errors_.clear();
+  if (complaints_.empty() && lost_.empty()) verdict_due_.reset();
+  if (!std::exchange(regrouping_, true)) SendToAll(Encode(Kind::kInterruption, Fields{WriteStatus(why)}));
+}
+
+void Hub::FinishRegrouping() {
+  const auto awaited = [](const Peer* peer) { return peer->member() && !peer->regrouping; };
+  if (verdict_due_ || std::ranges::any_of(members_, awaited)) return;
+  std::erase_if(members_, [](const Peer* peer) { return !peer->member(); });
+  if (admitting_) std::ranges::copy(lobby_.Admissible(), std::back_inserter(members_));
+  hosts_.clear();
+  for (Peer* peer : members_) {
+    peer->hello.rank = static_cast<int>(hosts_.size());
+    hosts_.push_back(peer->hello.host);
+    if (peer->newcomer()) changes_.push_back({"joined", NameRanks({peer->hello.rank}, hosts_), "joined."});
+    peer->standing = Standing::kMember;
+    peer->regrouping = false;
+    peer->collect.clear();
+  }
+  activities_.assign(members_.size(), {});
+  regrouping_ = admitting_ = false;
+  lobby_.Tend(now_);
+  SendRosters();
+}
+
+double Hub::LongestSilence() const {
+  double longest = 0;
+  for (const Peer* peer : members_) longest = std::max(longest, SilenceOf(peer));
+  return longest;
+}
+
+std::vector<int> Hub::SilentRanks() const {
+  std::vector<int> ranks;
+  const double longest = LongestSilence();
+  if (longest <= timing_.patience()) return ranks;
+  // The ranks behind one cut link fell silent within a tick or two of each other.
+  for (int rank = 0; rank < std::ssize(members_); ++rank) {
+    if (SilenceOf(members_[rank]) > longest / 2) ranks.push_back(rank);
+  }
+  return ranks;
 }
 
 absl::Status Hub::CheckArrivals() {
@@ -255,7 +349,7 @@ absl::Status Hub::CheckArrivals() {
 }
 
 absl::Status Hub::CheckCasualties() {
-  for (int rank = 0; rank < own_.size; ++rank) {
+  for (int rank = 0; rank < std::ssize(members_) && !GoesOnWithout(rank); ++rank) {
     if (members_[rank] == nullptr || !members_[rank]->connection.closed() || !lost_.insert(rank).second) continue;
     verdict_due_ = std::min(verdict_due_.value_or(INFINITY), now_ + kHoldDeath);
   }
@@ -269,6 +363,8 @@ absl::Status Hub::CheckCasualties() {
   }
   RETURN_IF_ERROR(FirstError(own_errors, hosts_));
   if (!lost_.empty()) return DiedError({lost_.begin(), lost_.end()}, hosts_);
+  // It may be the echo of a rank that is about to be dropped.
+  if (lobby_.open() && !library_errors_.empty() && LongestSilence() > kHoldLibraryError / 2) return absl::OkStatus();
   RETURN_IF_ERROR(CheckInStep(activities_, hosts_));
   const absl::Status error = LibraryError(library_errors_, hosts_);
   const bool all_alike = error == library_errors_[0].second;
@@ -276,14 +372,10 @@ absl::Status Hub::CheckCasualties() {
 }
 
 absl::Status Hub::CheckProgress() {
-  const auto silence = [&](const Peer* peer) { return now_ - peer->last_heard; };
-  const double longest = silence(std::ranges::max(members_, {}, silence));
-  if (longest > timing_.patience()) {
-    // The ranks behind one cut link fell silent within a tick or two of each other.
-    for (int rank = 0; rank < own_.size; ++rank) {
-      if (silence(members_[rank]) > longest / 2) lost_.insert(rank);
-    }
-    return SilentError({lost_.begin(), lost_.end()}, hosts_, longest, Whereabouts(activities_, hosts_));
+  const double longest = LongestSilence();
+  if (const std::vector<int> silent = SilentRanks(); !silent.empty()) {
+    lost_.insert(silent.begin(), silent.end());
+    return SilentError(silent, hosts_, longest, Whereabouts(activities_, hosts_));
   }
   if (!CheckInStep(activities_, hosts_).ok()) {
     // That can't mend, and by then every rank's next heartbeat will have said where it stands.
@@ -325,15 +417,17 @@ void Hub::Pronounce(const absl::Status& error) {
   // The first to be told on a node prints the error. A rank that has complained is sure to do so at once, before a
   // launcher that has seen it exit kills the others.
   for (const auto& [rank, complaint] : complaints_) SendVerdict(rank);
-  for (int rank = 0; rank < own_.size; ++rank) {
+  for (int rank = 0; rank < std::ssize(members_); ++rank) {
     if (members_[rank] != nullptr && !complaints_.contains(rank)) SendVerdict(rank);
   }
+  lobby_.DismissAll({error});
 }
 
 void Hub::SendVerdict(int rank) {
   Peer& peer = *members_[rank];
+  if (!peer.member()) return;
   const bool speaker = !lost_.contains(rank) &&
-                       told_nodes_.emplace(peer.hello->host + peer.outside_address, peer.hello->node_rank).second;
+                       told_nodes_.emplace(peer.hello.host + peer.outside_address, peer.hello.node_rank).second;
   peer.connection.Send(Encode(Kind::kVerdict, Verdict{verdict_, speaker}.Write()));
 }
 
@@ -353,7 +447,7 @@ bool Hub::Closed() const {
   if (!closing_since_) return false;
   if (AwaitsLatecomers()) return now_ - *closing_since_ > kLatecomerSeconds;
   return now_ - *closing_since_ > kLinger || std::ranges::all_of(peers_, [&](const Peer& peer) {
-           return !peer.hello || peer.connection.closed() || lost_.contains(peer.hello->rank);
+           return !peer.member() || peer.connection.closed() || lost_.contains(peer.hello.rank);
          });
 }
 

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <memory>
@@ -194,6 +195,14 @@ std::string HostName() {
   char name[256] = "";
   gethostname(name, sizeof(name) - 1);
   return name;
+}
+
+bool IsThisHost(const std::string& host) {
+  const auto is_own = [](const Address& address) {
+    Descriptor socket;
+    return Listen(address, socket) == 0;
+  };
+  return host == HostName() || std::ranges::any_of(Resolve(host, 0).value_or(std::vector<Address>()), is_own);
 }
 
 std::vector<Interface> Interfaces() {

@@ -33,6 +33,8 @@ inline int OwnPort(const Descriptor& socket) { return OwnPort(socket.get()); }
 
 bool IsLoopback(std::string_view address);
 std::string HostName();
+// Whether `host` is this machine's name, or stands for one of its addresses.
+bool IsThisHost(const std::string& host);
 
 struct Interface {
   std::string name;

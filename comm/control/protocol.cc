@@ -37,27 +37,29 @@ Fields ToFields(const Values&... values) {
 }  // namespace
 
 Fields Hello::Write() const {
-  return ToFields(version, job_id, rank, size, host, node_rank, pid, restarts, launcher_id, dead, Pack(marks));
+  return ToFields(version, job_id, rank, size, host, node_rank, pid, restarts, launcher_id, dead, Pack(marks),
+                  local_rank, static_cast<int>(elasticity), min_nodes, max_nodes, joining);
 }
 
 Hello Hello::Read(const Fields& fields) {
   FieldReader in(fields);
   return {in.Text(), in.Text(), in.Int(),  in.Int(),  in.Text(),        in.Text(),
-          in.Int(),  in.Int(),  in.Text(), in.Flag(), Unpack(in.Text())};
+          in.Int(),  in.Int(),  in.Text(), in.Flag(), Unpack(in.Text()), in.Int(),
+          static_cast<Elasticity>(in.Int()), in.Int(), in.Int(), in.Flag()};
 }
 
 Fields Roster::Write() const {
-  Fields fields = ToFields(static_cast<uint64_t>(timeout * 1000), address);
-  for (size_t rank = 0; rank < hosts.size(); ++rank) {
-    fields.push_back(hosts[rank]);
-    fields.push_back(absl::StrCat(nodes[rank]));
-  }
+  Fields fields = ToFields(static_cast<uint64_t>(timeout * 1000), address, rank, local_rank, Pack(start_up), changes.size());
+  for (const Change& change : changes) fields.insert(fields.end(), {change.event, change.who, change.why});
+  for (size_t i = 0; i < hosts.size(); ++i) fields.insert(fields.end(), {hosts[i], absl::StrCat(nodes[i])});
   return fields;
 }
 
 Roster Roster::Read(const Fields& fields) {
   FieldReader in(fields);
-  Roster roster{.timeout = static_cast<double>(in.Count()) / 1000, .address = in.Text()};
+  Roster roster{.timeout = static_cast<double>(in.Count()) / 1000, .address = in.Text(),
+                .rank = in.Int(), .local_rank = in.Int(), .start_up = Unpack(in.Text())};
+  for (uint64_t left = in.Count(); left > 0 && !in.done(); --left) roster.changes.push_back({in.Text(), in.Text(), in.Text()});
   while (!in.done()) {
     roster.hosts.push_back(in.Text());
     roster.nodes.push_back(in.Int());
@@ -86,11 +88,11 @@ Complaint Complaint::Read(const Fields& fields) {
   return {in.Error(), in.Flag(), in.Flag()};
 }
 
-Fields Verdict::Write() const { return ToFields(WriteStatus(error), speaker); }
+Fields Verdict::Write() const { return ToFields(WriteStatus(error), speaker, exit_status.has_value(), exit_status.value_or(0)); }
 
 Verdict Verdict::Read(const Fields& fields) {
   FieldReader in(fields);
-  return {in.Error(), in.Flag()};
+  return {in.Error(), in.Flag(), in.Flag() ? std::optional(in.Int()) : std::nullopt};
 }
 
 std::string WriteStatus(const absl::Status& status) { return Pack(ToFields(status.raw_code(), status.message())); }

@@ -2,11 +2,15 @@
 #define COMM_CONTROL_PROTOCOL_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "comm/control/change.h"
 #include "comm/control/connection.h"
+#include "comm/launch/launch_environment.h"
 
 // What ranks and the hub tell each other. Reading never fails: a missing field is empty or zero.
 namespace lockstep::comm {
@@ -19,6 +23,12 @@ inline constexpr char kAllToFirst[] = "to 0";
 // The names of the two kCollect rounds that end a job. Plugins shut down between them, still under watch.
 inline constexpr char kLeave[] = "leave";
 inline constexpr char kGoodbye[] = "goodbye";
+// The round after which an elastic job outlives its ranks. Each gives its seat, and the most ranks that the job takes.
+inline constexpr char kOpen[] = "Job::Open";
+// What rank 0 gave to these rounds before kOpen is played back to each newcomer.
+inline constexpr char kBroadcast[] = "Job::Broadcast";
+inline constexpr char kRequireSame[] = "Job::RequireSame";
+inline bool IsPlayedBack(std::string_view round) { return round == kBroadcast || round == kRequireSame; }
 
 struct Hello {
   std::string version;
@@ -32,6 +42,12 @@ struct Hello {
   std::string launcher_id;
   bool dead = false;  // The rank died before it could come, and this is its launcher.
   Fields marks;
+  // As in LaunchEnvironment.
+  int local_rank = -1;
+  Elasticity elasticity = Elasticity::kNone;
+  int min_nodes = 1;
+  int max_nodes = 0;
+  bool joining = false;
 
   Fields Write() const;
   static Hello Read(const Fields& fields);
@@ -41,6 +57,10 @@ struct Roster {
   double timeout = 0;
   // The address that the receiver should advertise. Empty means that of its end of the connection.
   std::string address;
+  int rank = 0;                    // The receiver's.
+  int local_rank = -1;             // For a newcomer that has none: one that is free on its host.
+  Fields start_up;                 // For a newcomer: the name and rank 0's value of each round that is played back.
+  std::vector<Change> changes;     // Since the last roster.
   std::vector<std::string> hosts;  // By rank.
   std::vector<int> nodes;          // By rank: the lowest rank on the same node.
 
@@ -74,6 +94,8 @@ struct Complaint {
 struct Verdict {
   absl::Status error;
   bool speaker = true;  // Whether the receiver is the one to print it on its node.
+  // For a newcomer that the job has ended without: nothing has failed, and it is to exit with this.
+  std::optional<int> exit_status;
 
   Fields Write() const;
   static Verdict Read(const Fields& fields);

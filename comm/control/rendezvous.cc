@@ -7,7 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/version.h"
+#include "comm/control/dismissal.h"
 #include "comm/control/forks.h"
+#include "comm/control/launcher_door.h"
 #include "comm/control/network.h"
 
 namespace lockstep::comm {
@@ -49,7 +51,7 @@ class Applicant {
   // Rank 0 may be in no state to speak for its node.
   absl::Status AboutRankZero(const std::string& message) const {
     const absl::Status error = absl::UnavailableError(message);
-    return environment_.rank == 1 ? error : OnceANode(error);
+    return environment_.rank == 1 && !environment_.joining ? error : OnceANode(error);
   }
 
   absl::Status Unreachable(const absl::Status& cause) const {
@@ -57,7 +59,8 @@ class Applicant {
                           : hello_.rank == 0
                               ? "--master-addr must be an address of the node whose --node-rank is 0."
                               : "Start the first node, check --master-addr and --master-port, or raise --timeout.";
-    return AboutRankZero(absl::StrCat("rank ", hello_.rank, " on ", hello_.host, " found no rank 0 at ", point_.where,
+    const std::string who = hello_.joining ? "a newcomer" : absl::StrCat("rank ", hello_.rank);
+    return AboutRankZero(absl::StrCat(who, " on ", hello_.host, " found no rank 0 at ", point_.where,
                                       " in ", timing_.timeout, " s: ", cause.message(), ".\n", way_out));
   }
 
@@ -95,6 +98,7 @@ class Applicant {
         if (message->kind == Kind::kMembershiped) connection.Trust();
         if (message->kind != Kind::kVerdict) continue;
         const Verdict verdict = Verdict::Read(message->fields);
+        ExitIfDismissed(verdict);
         return admitted ? Muted(verdict.error, !verdict.speaker) : OnceANode(verdict.error);
       }
     }
@@ -135,7 +139,12 @@ Hello HelloOf(const LaunchEnvironment& environment) {
           .node_rank = absl::StrCat(environment.node_rank.value_or(0)),
           .pid = getpid(),
           .restarts = environment.restarts,
-          .launcher_id = environment.launcher_id};
+          .launcher_id = environment.launcher_id,
+          .local_rank = environment.local_rank.value_or(-1),
+          .elasticity = environment.elasticity,
+          .min_nodes = environment.min_nodes,
+          .max_nodes = environment.max_nodes,
+          .joining = environment.joining};
 }
 
 absl::StatusOr<Membership> Rendezvous(const LaunchEnvironment& environment, const Hello& hello,
@@ -145,7 +154,7 @@ absl::StatusOr<Membership> Rendezvous(const LaunchEnvironment& environment, cons
   if (point.listener.valid()) hub = std::make_unique<Hub>(std::move(point.listener), hello, secret, timing, warn);
   absl::StatusOr<Membership> membership = Applicant(environment, point, timing, hello, secret).Apply(warn);
   // The launcher then knows that it need not call ReportDeath.
-  if (!environment.launcher_id.empty() && !hello.dead) DialLocal(environment.launcher_id).IgnoreError();
+  if (!hello.dead) TellLauncher(environment, {Report::Event::kMet, membership.ok() ? membership->roster.address : ""});
   if (membership.ok()) membership->hub = std::move(hub);
   return membership;
 }

@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "comm/control/diagnosis.h"
+#include "comm/control/dismissal.h"
+#include "comm/control/launcher_door.h"
 #include "comm/control/network.h"
 #include "comm/control/traffic.h"
 
@@ -19,15 +21,16 @@ constexpr double kStuckGrace = 2;
 
 }  // namespace
 
-Watchdog::Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster, double grace,
-                   std::function<void(const absl::Status&)> last_resort)
+Watchdog::Watchdog(Connection hub, std::vector<Message> unread, LaunchEnvironment environment, Roster roster,
+                   double grace, std::function<void(const absl::Status&)> last_resort)
     : hub_(std::move(hub)),
-      rank_(rank),
-      roster_(std::move(roster)),
-      timing_{roster_.timeout},
+      environment_(std::move(environment)),
+      timing_{roster.timeout},
       grace_(grace),
       last_resort_(std::move(last_resort)),
       wake_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
+      roster_(std::move(roster)),
+      joining_(environment_.joining),
       talker_(&Watchdog::Talk, this, std::move(unread)),
       monitor_(&Watchdog::Monitor, this) {}
 
@@ -47,28 +50,44 @@ Watchdog::~Watchdog() {
 }
 
 absl::StatusOr<Fields> Watchdog::Collect(const char* route, std::string name, std::string value) {
-  const std::string fields[] = {route, name, std::move(value)};
+  std::string fields[] = {route, name, std::move(value)};
   Frame frame = Encode(Kind::kCollect, fields);
   std::unique_lock lock(mutex_);
   if (ended_) return absl::FailedPreconditionError("a job was used after this rank had left it.");
+  if (Halted()) return Deliver();
+  if (joining_) return PlayBack(route, name, std::move(fields[2]));
   round_ = std::move(name);
   Post(std::move(frame));
-  changed_.wait(lock, [&] { return reply_ || !verdict_.ok(); });
+  changed_.wait(lock, [&] { return reply_ || Halted(); });
   if (!reply_) return Deliver();
   return *std::exchange(reply_, std::nullopt);
+}
+
+absl::StatusOr<Fields> Watchdog::PlayBack(const char* route, const std::string& name, std::string value) {
+  std::string first;
+  if (IsPlayedBack(name)) {
+    if (played_back_ + 1 >= roster_.start_up.size() || roster_.start_up[played_back_] != name)
+      return Invalid("this process does not start as rank 0 did.\nGive it the same command.");
+    first = roster_.start_up[played_back_ + 1];
+    played_back_ += 2;
+  }
+  if (route == std::string_view(kAllToAll)) return Fields{std::move(first), std::move(value)};
+  return route == std::string_view(kFirstToAll) ? Fields{std::move(first)} : Fields();
 }
 
 void Watchdog::Set(std::string key, std::string value) {
   const std::string fields[] = {std::move(key), std::move(value)};
   const std::lock_guard lock(mutex_);
+  if (joining_) store_[fields[0]] = fields[1];
   Post(Encode(Kind::kSet, fields));
 }
 
 absl::StatusOr<std::string> Watchdog::Get(const std::string& key, std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   changed_.wait_for(lock, timeout.count() < 0 ? std::chrono::years(1) : timeout,
-                    [&] { return store_.contains(key) || !verdict_.ok(); });
+                    [&] { return store_.contains(key) || Halted(); });
   RETURN_IF_ERROR(verdict_);
+  RETURN_IF_ERROR(interruption_);
   if (!store_.contains(key)) return absl::DeadlineExceededError(absl::StrCat("no rank has set '", key, "' in time."));
   return store_[key];
 }
@@ -79,6 +98,50 @@ absl::Status Watchdog::Fail(const Complaint& complaint) {
   Post(Encode(Kind::kComplaint, complaint.Write()));
   changed_.wait(lock, [&] { return ended_ || !verdict_.ok(); });
   return ended_ ? complaint.error : Deliver();
+}
+
+absl::Status Watchdog::FailOrInterrupt(const Complaint& complaint) {
+  std::unique_lock lock(mutex_);
+  if (!ended_ && !Halted()) Post(Encode(Kind::kComplaint, complaint.Write()));
+  changed_.wait(lock, [&] { return ended_ || Halted(); });
+  return ended_ ? complaint.error : Deliver();
+}
+
+absl::Status Watchdog::interruption() {
+  const std::lock_guard lock(mutex_);
+  return interruption_;
+}
+
+void Watchdog::AskForRoster(Frame request) {
+  const std::lock_guard lock(mutex_);
+  std::ranges::move(std::exchange(communicators_, {}), std::back_inserter(retired_));
+  Post(std::move(request));
+}
+
+absl::StatusOr<std::optional<Roster>> Watchdog::AwaitRoster(std::chrono::milliseconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, patience, [&] { return roster_is_new_ || !verdict_.ok(); });
+  if (!verdict_.ok()) return Deliver();
+  return std::exchange(roster_is_new_, false) ? std::optional(roster_) : std::nullopt;
+}
+
+void Watchdog::TakeRoster(Roster roster) {
+  if (roster.address.empty()) roster.address = OwnAddress(hub_.socket());
+  roster_ = std::move(roster);
+  roster_is_new_ = true;
+  joining_ = false;
+  interruption_ = absl::OkStatus();
+  round_.clear();
+  store_.clear();
+}
+
+void Watchdog::Withdraw(const std::string& event, const std::string& why) {
+  std::unique_lock lock(mutex_);
+  withdrawn_ = true;
+  TellLauncher(environment_, {Report::Event::kWithdrew});
+  Post(Encode(Kind::kWithdrawal, Fields{event, why}));
+  changed_.wait(lock, [&] { return ended_ || !verdict_.ok(); });
+  delivered_ = true;
 }
 
 absl::Status Watchdog::verdict() {
@@ -93,7 +156,7 @@ bool Watchdog::delivered() {
 
 PluginCommunicator& Watchdog::Adopt(std::unique_ptr<PluginCommunicator> communicator) {
   const std::lock_guard lock(mutex_);
-  if (!verdict_.ok()) communicator->Interrupt();
+  if (Halted()) communicator->Interrupt();
   return *communicators_.emplace_back(std::move(communicator));
 }
 
@@ -119,6 +182,7 @@ std::vector<Progress> Watchdog::Snapshot() const {
 }
 
 void Watchdog::Decide(const absl::Status& verdict) {
+  if (verdict_.ok() && !withdrawn_) TellLauncher(environment_, {.event = Report::Event::kFailed, .code = verdict.code()});
   verdict_.Update(verdict);
   changed_.notify_all();
 }
@@ -126,31 +190,38 @@ void Watchdog::Decide(const absl::Status& verdict) {
 void Watchdog::LoseHub(const absl::Status& why) {
   // The lowest rank of the node speaks, leaving out rank 0 where others are left to.
   const auto& nodes = roster_.nodes;
-  Decide(Muted(why, rank_ > 0 && std::find(nodes.begin() + 1, nodes.end(), nodes[rank_]) != nodes.begin() + rank_));
+  const int rank = roster_.rank;
+  Decide(Muted(why, rank > 0 && std::find(nodes.begin() + 1, nodes.end(), nodes[rank]) != nodes.begin() + rank));
 }
 
 absl::Status Watchdog::Deliver() {
-  delivered_ = true;
-  return verdict_;
+  delivered_ = !verdict_.ok();
+  return delivered_ ? verdict_ : interruption_;
 }
+
+bool Watchdog::InLibrary() const { return std::ranges::any_of(communicators_, &PluginCommunicator::in_library); }
 
 void Watchdog::Handle(Message& message) {
   if (message.kind == Kind::kVerdict) {
     const Verdict verdict = Verdict::Read(message.fields);
+    ExitIfDismissed(verdict);
     Decide(Muted(verdict.error, !verdict.speaker));
+  } else if (message.kind == Kind::kInterruption && message.fields.size() == 1) {
+    interruption_ = ReadStatus(message.fields[0]);
+  } else if (message.kind == Kind::kRoster) {
+    TakeRoster(Roster::Read(message.fields));
   } else if (message.kind == Kind::kSet && message.fields.size() == 2) {
     store_[message.fields[0]] = std::move(message.fields[1]);
-    changed_.notify_all();
   } else if (message.kind == Kind::kCollect) {
     ended_ = std::exchange(round_, "") == kGoodbye;
     reply_ = std::move(message.fields);
-    changed_.notify_all();
   }
+  if (message.kind != Kind::kHeartbeat) changed_.notify_all();
 }
 
 void Watchdog::Talk(std::vector<Message> inbox) {
   AwakeClock clock(timing_);
-  for (double last_heard = 0, next_beat = 0;; inbox.clear()) {
+  for (double last_heard = 0, next_beat = 0, last_unstuck = 0;; inbox.clear()) {
     const bool heard = hub_.Pump(inbox);
     const double now = clock.Now();
     if (heard) last_heard = now;
@@ -164,8 +235,11 @@ void Watchdog::Talk(std::vector<Message> inbox) {
       if (now - last_heard > timing_.patience()) {
         const std::string here = Activity{Snapshot(), round_}.Describe();
         LoseHub(SilentError({0}, roster_.hosts, now - last_heard,
-                            absl::StrCat("\n  ", NameRanks({rank_}, roster_.hosts), ": ", here)));
+                            absl::StrCat("\n  ", NameRanks({roster_.rank}, roster_.hosts), ": ", here)));
       }
+      // The others wait for this rank. Nothing interrupts a plugin's set-up, which has the time-out as its own limit.
+      if (interruption_.ok() || !InLibrary()) last_unstuck = now;
+      if (now - last_unstuck > timing_.timeout + kStuckGrace) Decide(interruption_);
       if (!verdict_.ok()) break;
       outgoing.swap(outbox_);
       if (now >= next_beat) {
@@ -200,8 +274,7 @@ void Watchdog::AwaitReaction() {
   if (verdict_.ok()) return;
   AwakeClock clock(timing_);
   while (!changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()), [&] { return stop_; })) {
-    const bool stuck = std::ranges::any_of(communicators_, &PluginCommunicator::in_library);
-    if (const double waited = clock.Now(); (stuck && waited > kStuckGrace) || (!delivered_ && waited > grace_)) {
+    if (const double waited = clock.Now(); (InLibrary() && waited > kStuckGrace) || (!delivered_ && waited > grace_)) {
       const absl::Status verdict = verdict_;
       lock.unlock();
       return last_resort_(verdict);
@@ -210,19 +283,24 @@ void Watchdog::AwaitReaction() {
 }
 
 void Watchdog::Monitor() {
-  for (bool failed = false; !failed;) {
+  for (bool failed = false, halted = false; !failed;) {
+    std::vector<PluginCommunicator*> watched;
     {
       std::unique_lock lock(mutex_);
-      changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()), [&] { return stop_ || !verdict_.ok(); });
+      changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()),
+                        [&] { return stop_ || !verdict_.ok() || Halted() != halted; });
       if (stop_) return;
       failed = !verdict_.ok();
+      halted = Halted();
+      for (const auto& communicator : communicators_) watched.push_back(communicator.get());
     }
-    for (PluginCommunicator* communicator : communicators()) {
-      if (failed) {
+    for (PluginCommunicator* communicator : watched) {
+      if (halted) {
         communicator->Interrupt();
       } else if (const absl::Status error = communicator->Poll(); !error.ok()) {
         const std::lock_guard lock(mutex_);
-        Post(Encode(Kind::kComplaint, Complaint{.error = error, .from_library = true}.Write()));
+        const bool current = std::ranges::count(communicators_, communicator, &std::unique_ptr<PluginCommunicator>::get) > 0;
+        if (current) Post(Encode(Kind::kComplaint, Complaint{.error = error, .from_library = true}.Write()));
       }
     }
   }

@@ -26,7 +26,7 @@ namespace lockstep::comm {
 class Watchdog {
  public:
   // `unread` came over `hub` after the roster. `grace` and `last_resort` are JobOptions'.
-  Watchdog(Connection hub, std::vector<Message> unread, int rank, Roster roster, double grace,
+  Watchdog(Connection hub, std::vector<Message> unread, LaunchEnvironment environment, Roster roster, double grace,
            std::function<void(const absl::Status&)> last_resort);
   // Closes the communicators while still on watch.
   ~Watchdog();
@@ -40,6 +40,16 @@ class Watchdog {
 
   // Waits for the verdict and returns it.
   absl::Status Fail(const Complaint& complaint);
+  // The same for a communicator's error, which an interruption may explain instead.
+  absl::Status FailOrInterrupt(const Complaint& complaint);
+  // Unless it is OK, all calls but Fail return this until the next roster.
+  absl::Status interruption();
+  // Asks for the next roster, with kRegroup or kReady. The communicators must be closed, and are forgotten.
+  void AskForRoster(Frame request);
+  // Nothing if it has not come within `patience`.
+  absl::StatusOr<std::optional<Roster>> AwaitRoster(std::chrono::milliseconds patience);
+  // Returns when the hub has let this rank go.
+  void Withdraw(const std::string& event, const std::string& why);
   // The verdict, if there is one yet.
   absl::Status verdict();
   // Whether a call has returned it.
@@ -61,6 +71,10 @@ class Watchdog {
   void Decide(const absl::Status& verdict);
   void LoseHub(const absl::Status& why);
   absl::Status Deliver();
+  bool Halted() const { return !verdict_.ok() || !interruption_.ok(); }
+  bool InLibrary() const;
+  absl::StatusOr<Fields> PlayBack(const char* route, const std::string& name, std::string value);
+  void TakeRoster(Roster roster);
 
   // Talk's alone.
   Connection hub_;
@@ -68,8 +82,7 @@ class Watchdog {
   double next_traffic_report_ = 0;
   std::optional<uint64_t> bytes_received_;  // At the last report, if that was in the same collective.
 
-  const int rank_;
-  const Roster roster_;
+  const LaunchEnvironment environment_;
   const Timing timing_;
   const double grace_;
   const std::function<void(const absl::Status&)> last_resort_;
@@ -77,11 +90,18 @@ class Watchdog {
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  Roster roster_;
+  bool roster_is_new_ = false;
+  bool joining_;
+  size_t played_back_ = 0;  // Fields of the roster's start-up.
   std::vector<Frame> outbox_;
   std::string round_;
   std::optional<Fields> reply_;
   std::map<std::string, std::string> store_;
   std::vector<std::unique_ptr<PluginCommunicator>> communicators_;
+  std::vector<std::unique_ptr<PluginCommunicator>> retired_;  // Others may still point to them.
+  absl::Status interruption_;
+  bool withdrawn_ = false;
   absl::Status verdict_;
   bool delivered_ = false;
   bool ended_ = false;  // After the last round.

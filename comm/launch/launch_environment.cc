@@ -83,6 +83,10 @@ LaunchEnvironment FromLockstep(Reader& in) {
   result.node_rank = in.Optional("LOCKSTEP_NODE_RANK");
   result.restarts = in.Optional("LOCKSTEP_RESTARTS").value_or(0);
   result.launcher_id = in.Text("LOCKSTEP_LAUNCHER_ID");
+  result.elasticity = static_cast<Elasticity>(in.Optional("LOCKSTEP_ELASTICITY", 0, 2).value_or(0));
+  result.min_nodes = in.Optional("LOCKSTEP_MIN_NODES", 1).value_or(1);
+  result.max_nodes = in.Optional("LOCKSTEP_MAX_NODES").value_or(0);
+  result.joining = in.Optional("LOCKSTEP_JOINING", 0, 1) == 1;
   return result;
 }
 
@@ -211,7 +215,11 @@ Variables ToVariables(const LaunchEnvironment& environment) {
           {"LOCKSTEP_MASTER_ADDR", environment.one_host ? "" : environment.master_addr},
           {"LOCKSTEP_MASTER_PORT", environment.one_host ? "" : text(environment.master_port)},
           {"LOCKSTEP_RESTARTS", text(environment.restarts)},
-          {"LOCKSTEP_LAUNCHER_ID", environment.launcher_id}};
+          {"LOCKSTEP_LAUNCHER_ID", environment.launcher_id},
+          {"LOCKSTEP_ELASTICITY", text(static_cast<int>(environment.elasticity))},
+          {"LOCKSTEP_MIN_NODES", text(environment.min_nodes)},
+          {"LOCKSTEP_MAX_NODES", text(environment.max_nodes)},
+          {"LOCKSTEP_JOINING", text(environment.joining)}};
 }
 
 std::string NewJobId() {

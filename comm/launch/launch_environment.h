@@ -21,6 +21,13 @@ enum class Launcher { kLockstep, kTorchrun, kMpirun, kSrun, kHorovodrun };
 
 std::string_view NameOf(Launcher launcher);
 
+// What becomes of a job that loses a rank.
+enum class Elasticity {
+  kNone,     // It fails.
+  kRestart,  // It fails, and its launchers start it again on what is left.
+  kLive,     // Once it is open, the others go on. It also takes newcomers.
+};
+
 // What a launcher told this process.
 struct LaunchEnvironment {
   Launcher launcher = Launcher::kLockstep;
@@ -36,6 +43,10 @@ struct LaunchEnvironment {
   int restarts = 0;          // How often the launcher has restarted its workers.
   // Unique to the Lockstep launcher, and its attempt, that started this node's workers. Empty under others.
   std::string launcher_id;
+  Elasticity elasticity = Elasticity::kNone;
+  int min_nodes = 1;
+  int max_nodes = 0;     // 0 means any number.
+  bool joining = false;  // Whether it comes to a job that has begun without it. Then it counts as rank 1 of 2.
 };
 
 // The innermost launcher that started this process, or nothing. A Slurm batch or interactive shell, or a step of one

@@ -27,6 +27,16 @@ struct Setting {
   bool operator==(const Setting&) const = default;
 };
 
+// A worker that came or went, or a restart.
+struct Change {
+  int64_t step = 0;
+  double epochs_done = 0;  // By then, with the part of the epoch under way.
+  std::string event;
+  std::string text;  // A sentence.
+  int processes = 0;
+  double seconds = 0;  // Lost.
+};
+
 // What a run folder knows of a run and a log doesn't.
 struct Provenance {
   std::map<std::string, Setting> settings;  // Without the seed.
@@ -38,6 +48,7 @@ struct Provenance {
   bool replayable = true;
   std::optional<double> startup_seconds;
   std::string replay_command;
+  std::vector<Change> changes;
 };
 
 // The first line of a log that a figure came from.

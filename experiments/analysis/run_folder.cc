@@ -1,5 +1,7 @@
 #include "experiments/analysis/run_folder.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace lockstep::analysis {
@@ -24,6 +26,15 @@ Run FromRunFolder(const experiments::RunRecord& record) {
   if (!summary.program.empty()) provenance.replay_command = ShellQuoted(summary.program);
   for (const auto& [key, text, role] : experiments::SettingsOf(record)) {
     if (key != "seed") provenance.settings[key] = {text, role == Role::kMathematics};
+  }
+  const int64_t steps_per_epoch = record.epochs.empty() ? 1 : std::max<int64_t>(1, record.epochs.front().steps);
+  for (const trainers::ChangeRecord& change : record.changes) {
+    provenance.changes.push_back({.step = change.step,
+                                  .epochs_done = static_cast<double>(change.step - 1) / steps_per_epoch,
+                                  .event = change.event,
+                                  .text = change.who + " " + change.why,
+                                  .processes = change.processes,
+                                  .seconds = change.seconds});
   }
 
   Run run = {.source = record.folder.string(), .seed = config.seed, .provenance = std::move(provenance)};

@@ -65,6 +65,17 @@ std::vector<Figure> ElapsedSeconds(const Run& run) {
   return elapsed;
 }
 
+Figure TrainingShare(const Run& run) {
+  const Figure trained = ElapsedSeconds(run).back();
+  if (!run.provenance || !trained || !(*trained > 0)) return std::nullopt;
+  double lost = 0;
+  for (const Change& change : run.provenance->changes) {
+    // An unfinished epoch's training time is not known.
+    if (change.epochs_done <= static_cast<double>(run.epochs.back().number)) lost += change.seconds;
+  }
+  return *trained / (*trained + lost);
+}
+
 std::vector<EpochSummary> SummarizeEpochs(const Variant& variant) {
   std::vector<int64_t> numbers;
   std::vector<std::vector<Figure>> elapsed_by_run;
@@ -158,7 +169,9 @@ Summary Summarize(const Variant& variant, const Targets& targets) {
       .wait_share = OverSeeds(variant, [](const Run& run) { return PerSecond(run, &Epoch::wait_seconds); }),
       .startup_seconds = OverSeeds(
           variant, [](const Run& run) { return run.provenance ? run.provenance->startup_seconds : std::nullopt; }),
+      .training_share = OverSeeds(variant, TrainingShare),
   };
+  for (const Run& run : variant.runs) summary.changes += run.provenance ? std::ssize(run.provenance->changes) : 0;
   if (targets.loss) {
     summary.to_target_loss = ArrivalAt(variant, [&](const Epoch& epoch) { return epoch.loss <= *targets.loss; });
   }

@@ -48,6 +48,8 @@ struct Summary {
   std::optional<Estimate> samples_per_second;
   std::optional<Estimate> wait_share;
   std::optional<Estimate> startup_seconds;
+  std::optional<Estimate> training_share;  // Of the time that it trained or lost to changes.
+  int64_t changes = 0;                     // In all seeds.
   std::optional<Arrival> to_target_loss;
   std::optional<Arrival> to_target_accuracy;
 };

@@ -64,6 +64,19 @@ Point AccuracyByEpoch(const EpochSummary& epoch) {
   return point;
 }
 
+std::vector<Mark> ChangeMarks(const Comparison& comparison) {
+  std::vector<Mark> marks;
+  for (int style = 0; const analysis::VariantResult& result : comparison.results) {
+    for (const analysis::Run& run : result.variant.runs) {
+      if (!run.provenance) continue;
+      for (const analysis::Change& change : run.provenance->changes)
+        marks.push_back({change.epochs_done, style, absl::StrCat(result.variant.name, ", ", ChangeText(change))});
+    }
+    ++style;
+  }
+  return marks;
+}
+
 Chart TimeSplit(const Comparison& comparison) {
   Chart chart = {.id = "time_split", .title = "Where an epoch's time goes", .x_label = "seconds an epoch"};
   int style = 0;
@@ -88,7 +101,7 @@ Chart TimeSplit(const Comparison& comparison) {
 
 std::vector<Chart> ChartsOf(const Comparison& comparison) {
   return {
-      WithSeries({.id = "loss_by_epoch", .title = "Training loss by epoch", .x_label = "epoch", .by_epoch = true},
+      WithSeries({.id = "loss_by_epoch", .title = "Training loss by epoch", .x_label = "epoch", .by_epoch = true, .marks = ChangeMarks(comparison)},
                  comparison, HasLoss, LossByEpoch),
       WithSeries({.id = "loss_by_seconds", .title = "Training loss by the clock", .x_label = "seconds of training"},
                  comparison, HasTimedLoss, LossBySeconds),

@@ -33,6 +33,13 @@ struct Bar {
   std::string label;
 };
 
+// Something that happened at a place along the axis.
+struct Mark {
+  double x = 0;
+  int style = 0;
+  std::string label;
+};
+
 // Has either series or bars.
 struct Chart {
   std::string id;  // Also names its file.
@@ -42,6 +49,7 @@ struct Chart {
   bool y_in_percent = false;
   std::vector<Series> series;
   std::vector<Bar> bars;
+  std::vector<Mark> marks;
 
   bool empty() const { return series.empty() && bars.empty(); }
 };

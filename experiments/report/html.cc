@@ -138,9 +138,10 @@ std::string ChartSections(const Comparison& comparison) {
     if (chart.empty()) continue;
     const bool has_bands =
         std::ranges::any_of(chart.series, [](const Series& s) { return s.points.front().band.has_value(); });
-    const char* caption = has_bands        ? "Lines are means over seeds, and bands their 95% intervals."
+    std::string caption = has_bands        ? "Lines are means over seeds, and bands their 95% intervals."
                           : chart.by_epoch ? ""
                                            : "Start-up and testing are not counted.";
+    if (!chart.marks.empty()) caption += " A stroke on the axis marks a worker that came or went, or a restart.";
     StrAppend(&html, Substitute("<figure id=\"$0\"><h2>$1</h2>\n<div class=\"wide\">$2</div>\n<div "
                                 "class=\"narrow\">$3</div>\n$4</figure>\n",
                                 chart.id, Escaped(chart.title), InlineSvg(chart, kWideChart),
@@ -151,6 +152,7 @@ std::string ChartSections(const Comparison& comparison) {
 
 std::string TableSection(const Comparison& comparison) {
   std::string html = "<h2>The numbers</h2>\n";
+  const bool has_changes = std::ranges::any_of(comparison.results, [](const auto& r) { return r.summary.changes > 0; });
   for (const Table& table : TablesOf(comparison)) {
     StrAppend(&html, R"(<div class="scroll" tabindex="0"><table><thead><tr><th scope="col">)", Escaped(table.title),
               "</th>");
@@ -168,7 +170,8 @@ std::string TableSection(const Comparison& comparison) {
          Paragraph("aside",
                    "Each figure is a mean over seeds, ± half of its 95% interval. The drop rate is the mean fall in "
                    "loss an epoch over the first five; a run that gains most within its first epoch has a low one. "
-                   "Waiting is rank 0's share of training time spent waiting for communication.");
+                   "Waiting is rank 0's share of training time spent waiting for communication." +
+                   std::string(has_changes ? " Training is the share that was not lost to changes of workers." : ""));
 }
 
 std::string RunSection(const Comparison& comparison) {
@@ -189,6 +192,12 @@ std::string RunSection(const Comparison& comparison) {
                                                 digest.empty() ? " · unfinished" : " · weights " + digest.substr(0, 12),
                                                 run.provenance->replayable ? "" : " · not replayable bit for bit")),
                 "<pre>", Escaped(run.provenance->replay_command), "</pre>\n");
+      std::vector<std::string> changes;
+      for (const analysis::Change& change : run.provenance->changes) changes.push_back(Escaped(ChangeText(change)));
+      if (!changes.empty()) {
+        StrAppend(&html, "<details><summary>", Counted(std::ssize(changes), "change"), " of workers</summary><pre>",
+                  absl::StrJoin(changes, "\n"), "</pre></details>\n");
+      }
     }
   }
   return html + "</section>\n";

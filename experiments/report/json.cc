@@ -62,6 +62,11 @@ Json RunJson(const analysis::Run& run) {
     json["weights_sha256"] = run.provenance->weights_sha256;
     json["replayable"] = run.provenance->replayable;
     json["replay"] = run.provenance->replay_command;
+    json["changes"] = Json::array();
+    for (const analysis::Change& change : run.provenance->changes) {
+      json["changes"].push_back({{"step", change.step}, {"event", change.event}, {"text", change.text},
+                                 {"processes", change.processes}, {"seconds", change.seconds}});
+    }
   } else {
     json["taken"] = run.taken;
     for (const analysis::Origin& origin : run.origins) {
@@ -108,6 +113,7 @@ Json VariantJson(const analysis::VariantResult& result) {
   Put(json, "samples_per_second", summary.samples_per_second);
   Put(json, "wait_share", summary.wait_share);
   Put(json, "startup_seconds", summary.startup_seconds);
+  Put(json, "training_share", summary.training_share);
   json["speedup"] = OrNull(result.speedup);
   json["efficiency"] = OrNull(result.efficiency);
   json["largest_loss_gap"] = OrNull(result.largest_loss_gap);

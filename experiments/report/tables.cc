@@ -86,6 +86,12 @@ Table TimeTable(const Comparison& comparison) {
   table.Add("start-up", [](const VariantResult& r) {
     return r.summary.startup_seconds ? Rounded(r.summary.startup_seconds->mean, 2) + " s" : "";
   });
+  if (std::ranges::any_of(comparison.results, [](const VariantResult& r) { return r.summary.changes > 0; })) {
+    table.Add("changes", [](const VariantResult& r) { return absl::StrCat(r.summary.changes); });
+    table.Add("training", [](const VariantResult& r) {
+      return r.summary.training_share ? Percent(r.summary.training_share->mean) : "";
+    });
+  }
   if (comparison.results.size() > 1) {
     table.Add("speed-up", [](const VariantResult& r) { return r.speedup ? Rounded(*r.speedup, 3) + "×" : ""; });
   }
@@ -126,6 +132,10 @@ std::string WithInterval(const Estimate& estimate, int digits) {
 
 std::string PercentWithInterval(const Estimate& share) {
   return Rounded(100 * share.mean, 4) + "%" + Reach(share, 100);
+}
+
+std::string ChangeText(const analysis::Change& change) {
+  return absl::StrCat("step ", change.step, ", ", Rounded(change.seconds, 2), " s lost: ", change.text);
 }
 
 std::string OriginText(const analysis::Origin& origin) {

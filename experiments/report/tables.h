@@ -27,6 +27,9 @@ std::string WithInterval(const analysis::Estimate& estimate, int digits);
 // "89.85% ± 0.21"
 std::string PercentWithInterval(const analysis::Estimate& share);
 
+// "step 120, 0.41 s lost: rank 2 on node-b died."
+std::string ChangeText(const analysis::Change& change);
+
 // "loss, line 3: Epoch 1 loss 0.41"
 std::string OriginText(const analysis::Origin& origin);
 

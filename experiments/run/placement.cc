@@ -95,8 +95,8 @@ class Placer {
     } else {
       const bool cuda = config_.device == "cuda";
       const int64_t room = cuda ? gpus_.size() : machine_.cores / config_.threads;
-      count = launch_.nodes * std::max<int64_t>(1, std::min(room, config_.replicas / launch_.nodes));
-      if (launch_.environment) count = launch_.environment->size;
+      count = launch_.nodes * std::max<int64_t>(1, std::min(room, config_.replicas / launch_.min_nodes.value_or(launch_.nodes)));
+      if (launch_.environment && !launch_.elastic) count = launch_.environment->size;
       why = absl::StrCat("there is room for ", std::max<int64_t>(1, room), " on ",
                          cuda ? Counted(gpus_.size(), "GPU") : Counted(machine_.cores, "core"),
                          launch_.nodes > 1 ? " a node" : "", " and work for ", config_.replicas);
@@ -109,6 +109,8 @@ class Placer {
       return Invalid(Counted(count, "process", "processes"), " can't be split evenly over ", launch_.nodes,
                      " nodes.\nUse --nproc-per-node.");
     }
+    result_.processes_per_node = static_cast<int>(count / launch_.nodes);
+    if (launch_.min_nodes) count = std::min<int64_t>(count, std::max<int64_t>(config_.replicas, count / launch_.nodes));
     if (config_.processes == 0) Chose("processes", absl::StrCat(count), why);
     config_.processes = count;
     return absl::OkStatus();
@@ -118,12 +120,12 @@ class Placer {
     const comm::PluginNeeds needs{
         .launcher = launch_.environment ? launch_.environment->launcher : comm::Launcher::kLockstep,
         .processes = static_cast<int>(config_.processes),
-        .local_processes = static_cast<int>(config_.processes / launch_.nodes),
+        .local_processes = result_.processes_per_node,
         .gpus = config_.device == "cuda" ? static_cast<int>(gpus_.size()) : 0,
-        .launcher_follows = true};
+        .launcher_follows = !launch_.elastic};
     ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs, machine_.plugins));
     config_.comm = choice.name;
-    Chose("comm", choice.name, choice.reason);
+    Chose("comm", choice.name, launch_.elastic && choice.name == "gloo" ? "its processes can come and go" : choice.reason);
     return absl::OkStatus();
   }
 
@@ -136,7 +138,7 @@ class Placer {
       result_.notes.emplace_back("without deterministic kernels, no two runs give the same bits.");
     }
     if (config_.device == "cuda" || launch_.foreign()) return;
-    const int64_t local = config_.processes / launch_.nodes, busy = local * config_.threads;
+    const int64_t local = result_.processes_per_node, busy = local * config_.threads;
     if (machine_.cores >= 2 * busy && machine_.cores - busy >= 4) {
       result_.notes.push_back(absl::StrCat(
           machine_.cores - busy, " of ", machine_.cores, " cores stay idle. --threads=", machine_.cores / local,

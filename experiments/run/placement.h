@@ -25,6 +25,8 @@ struct Launch {
   std::optional<comm::LaunchEnvironment> environment;  // Set in a process that a launcher started.
   int nodes = 1;
   std::optional<int> processes_per_node;
+  bool elastic = false;
+  std::optional<int> min_nodes;  // With it, `nodes` is only the most, and workers beyond the replicas wait as spares.
 
   bool foreign() const { return environment && environment->launcher != comm::Launcher::kLockstep; }
   bool placed() const { return foreign() || nodes > 1 || processes_per_node; }
@@ -35,6 +37,7 @@ struct Placement {
   std::vector<std::string> automatic;  // The keys that were chosen here.
   std::vector<std::string> reasons;    // A line for each.
   std::vector<std::string> notes;
+  int processes_per_node = 1;
 };
 
 absl::StatusOr<Placement> Place(Config config, const Machine& machine, const Launch& launch);

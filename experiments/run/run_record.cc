@@ -18,6 +18,7 @@ absl::StatusOr<RunRecord> ReadRun(const std::filesystem::path& folder) {
                              " is damaged: ", key, " "));
   }
   ASSIGN_OR_RETURN(run.epochs, trainers::ReadEpochs(folder));
+  ASSIGN_OR_RETURN(run.changes, trainers::ReadChanges(folder));
   return run;
 }
 

@@ -20,6 +20,7 @@ struct RunRecord {
   Config config;  // Of a program with its own loop, only the settings of any run count.
   Summary summary;
   std::vector<EpochRecord> epochs;
+  std::vector<trainers::ChangeRecord> changes;
 };
 
 absl::StatusOr<RunRecord> ReadRun(const std::filesystem::path& folder);

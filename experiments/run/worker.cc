@@ -59,10 +59,8 @@ class Worker {
       RETURN_IF_ERROR(Prepare());
       RETURN_IF_ERROR(Start());
       RETURN_IF_ERROR(Train());
-      RETURN_IF_ERROR(WriteTrace());
-      RETURN_IF_ERROR(group_.OnFirst([this] { return Conclude(); }));
       task_.reset();  // NCCL can't shut down while a CUDA graph holds its communicator.
-      return job_.Leave();
+      return job_.Leave(signal_ == 0 ? 0 : 128 + signal_);
     });
     if (status.ok()) return signal_;
     if (config_.cuda_graph) task_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
@@ -209,15 +207,16 @@ class Worker {
     return absl::OkStatus();
   }
 
+  absl::Status RestoreOptimizer(const trainers::Checkpoint& checkpoint) const {
+    return trainers::RestoreTensors(checkpoint, task_->OptimizerState());
+  }
+
   absl::Status Start() {
     summary_.run_id = trainers::NewRunId();
     if (earlier_ && !replay_) CarryOver(earlier_->record.summary, summary_);
     RETURN_IF_ERROR(task_->BroadcastState());
-    const auto restore_optimizer = [this](const trainers::Checkpoint& checkpoint) {
-      return trainers::RestoreTensors(checkpoint, task_->OptimizerState());
-    };
     ASSIGN_OR_RETURN(progress_,
-                     RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, restore_optimizer));
+                     RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, std::bind_front(&Worker::RestoreOptimizer, this)));
     static const StopSignals until_the_process_ends;
     std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
     return group_.OnFirst(
@@ -249,7 +248,7 @@ class Worker {
     summary_.startup_seconds =
         std::chrono::duration<double>(std::chrono::system_clock::now() - options_.started).count();
     recorder_ = std::make_unique<trainers::Recorder>(std::move(folder_), summary_);
-    return recorder_->Begin(config_, progress_, task_->plan().steps(), earlier_.has_value());
+    return recorder_->Begin(config_, progress_, task_->plan().steps(), earlier_.has_value(), request_.restarted);
   }
 
   absl::StatusOr<trainers::Figures> Evaluate() {
@@ -262,18 +261,18 @@ class Worker {
         .plan = task_->plan(),
         .other_state = [this] { return task_->OptimizerState(); },
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
-        .advice = "Lower --lr, or try --warmup-epochs or --clip-norm."};
+        .advice = "Lower --lr, or try --warmup-epochs or --clip-norm.",
+        .restore_other_state = std::bind_front(&Worker::RestoreOptimizer, this)};
     if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
-    ASSIGN_OR_RETURN(options.replay_stops,
-                     trainers::ShareStops(replay_ ? replay_->stops() : std::set<int64_t>(), job_));
     trainers::Loop loop(config_, task_->engine(), group_, journal(), progress_, std::move(options));
     while (true) {
       ASSIGN_OR_RETURN(const bool more, loop.Next());
       if (!more) break;
-      ASSIGN_OR_RETURN(loop.log(), task_->Step(loop.position()));
+      ASSIGN_OR_RETURN(loop.log(), task_->Step(loop.position(), loop.safeguards()));
     }
     signal_ = loop.signal();
-    return absl::OkStatus();
+    RETURN_IF_ERROR(WriteTrace());
+    return loop.Conclude([this] { return models::ToWeightsFile(model_.State()); }, {});
   }
 
   absl::Status WriteTrace() {
@@ -286,10 +285,6 @@ class Worker {
     if (first_ && timeline_->full())
       PrintNote(absl::StrCat("the trace holds only each rank's first ", trainers::Timeline::kMostSpans, " spans."));
     return group_.OnFirst([&] { return WriteFileAtomically(request_.trace, trainers::TraceFile(events)); });
-  }
-
-  absl::Status Conclude() {
-    return signal_ == 0 ? journal()->Finish(models::ToWeightsFile(model_.State()).stored, {}) : journal()->Interrupt();
   }
 
   comm::Job& job_;

@@ -47,6 +47,7 @@ struct RunOptions {
   bool quiet = false;  // Prints no progress.
   // Whatever else defines the experiment. `diff` shows these, and a run doesn't go on with other values.
   std::map<std::string, std::string> settings = {};
+  double audit = 0;
 };
 
 struct StepOptions {
@@ -83,7 +84,8 @@ class Cursor {
 
 // One step of a Run. A loop over it takes this process's replicas in turn, and gives the row numbers of each one's
 // batch as an int64 tensor on the CPU. In its body the module has that replica's buffers and random state. When it
-// ends, the parameters have the gradients of the mean loss. It may be run again, as LBFGS does.
+// ends, the parameters have the gradients of the mean loss. It may be run again, as LBFGS does. An audit adds other
+// processes' replicas to the loop, and it starts over when an elastic run loses a worker.
 class Step {
  public:
   internal::Cursor<Step> begin();
@@ -148,6 +150,7 @@ class Run {
   // the process with its message, unless an exception is being handled.
   ~Run();
 
+  // In an elastic run these change as workers come and go, but rank 0 stays.
   int rank() const;
   int size() const;
   at::Device device() const;

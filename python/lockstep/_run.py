@@ -68,6 +68,7 @@ class Run:
         interface: str = "",
         timeout: float = 120,
         quiet: bool = False,
+        audit: float = 0,
     ) -> None:
         """Blocks until all ranks have come, gives them rank 0's module, and sets torch's thread count.
 
@@ -97,6 +98,7 @@ class Run:
             "cycle_time_ms": cycle_time_ms,
             "interface": interface,
             "timeout": timeout,
+            "audit": audit,
         }
         about = {"name": script, "out": os.fspath(out or ""), "quiet": bool(quiet)}
         program, handle = Program(model, optimizer), c_void_p()
@@ -108,11 +110,9 @@ class Run:
         self._replica: int | None = None  # Inside the loop over replicas.
         self._hooks: list[Any] = []
 
-        listed = _native.Entries()
-        self._call(_native.run_start, byref(listed))
-        facts = _native.integers(listed)
-        self.rank, self.size, self.device = facts["rank"], facts["size"], program.device
-        self._replicas = range(facts["first_replica"], facts["first_replica"] + facts["replicas"])
+        self._call(_native.run_start)
+        self._read_placement()
+        self.device = program.device
         for key, kept in [*program.built_in_state().items(), *name_each(state).items()]:
             self.keep(key, kept)
 
@@ -277,48 +277,65 @@ class Run:
                 if parameter.grad is not None:
                     parameter.grad = parameter.grad.to_sparse(1)
 
+    def _read_placement(self) -> None:
+        """In an elastic run it changes as workers come and go, but rank 0 stays."""
+        numbers = (c_int64 * 4)()
+        self._call(_native.run_placement, numbers)
+        self.rank: int = numbers[0]
+        self.size: int = numbers[1]
+        self._replicas = range(numbers[2], numbers[3])
+
     def _place(self, index: int, replica: int) -> Place:
         rows, count, seed = ctypes.POINTER(c_int64)(), c_int64(), c_uint64()
         self._call(_native.run_batch, index, replica, byref(rows), byref(count), byref(seed))
         return seed.value, rows[: count.value]
 
+    def _places(self, steps: range, replicas: range) -> Iterator[Place]:
+        return (self._place(index, replica) for index in steps for replica in replicas)
+
     def _next_step(self) -> int:
         index = c_int64()
         self._check(self._program.tensors.restore_buffers)
         self._call(_native.run_next_step, byref(index))
+        self._read_placement()
         follow_torch_seed()
         return index.value
 
     def _loop(self, batches: Batches, steps_per_epoch: int, epochs: int, workers: int) -> Iterator["Step"]:
         try:
-            index, ahead = self._next_step(), None
-            if workers and index >= 0:
-                to_come = range(index, epochs * steps_per_epoch)
-                ahead = batches.read_ahead((self._place(i, r) for i in to_come for r in self._replicas), workers)
-                follow_torch_seed()  # Starting processes draws from `random`.
-            while index >= 0:
-                ready = None if ahead is None else [next(ahead) for _ in self._replicas]
-                yield Step(self, index, steps_per_epoch, batches, ready)
-                index = self._next_step()
+            ahead: Iterator[Any] = iter(())
+            read_ahead_for = range(0)
+            while (index := self._next_step()) >= 0:
+                if workers and read_ahead_for != self._replicas:
+                    read_ahead_for = self._replicas
+                    to_come = range(index, epochs * steps_per_epoch)
+                    ahead = batches.read_ahead(self._places(to_come, read_ahead_for), workers)
+                    follow_torch_seed()  # Starting processes draws from `random`.
+                yield Step(self, index, steps_per_epoch, batches, {one: next(ahead) for one in read_ahead_for})
         finally:
             if self._closer.alive:
                 _native.run_release_signals(self._handle)
 
-    def _pass(self, index: int, batches: Batches, ready: list[Any] | None) -> Iterator[Any]:
+    def _pass(self, index: int, batches: Batches, ready: dict[int, Any]) -> Iterator[Any]:
         tensors = self._program.tensors
         self._check(tensors.check_parameters)
         self._check(tensors.restore_buffers)
         self._call(_native.run_begin_pass)
-        for local, replica in enumerate(self._replicas):
-            # Read first, so that the replica's random numbers don't depend on who reads its batch.
-            batch = batches[self._place(index, replica)] if ready is None else ready[local]
-            self._call(_native.run_next_replica)
+        replica = c_int64()
+        while True:
+            self._call(_native.run_next_replica, byref(replica))
+            if replica.value < 0:
+                break
+            if replica.value in ready:
+                batch = ready[replica.value]
+            else:
+                batch = batches[self._place(index, replica.value)]
+                self._call(_native.run_reseed_replica)  # Its random numbers must not depend on who reads its batch.
             follow_torch_seed()
-            self._replica = replica
+            self._replica = replica.value
             yield to_device(batch, self.device)
             self._check(tensors.restore_buffers)
         self._replica = None
-        self._call(_native.run_next_replica)
         follow_torch_seed()
 
 
@@ -330,12 +347,13 @@ class Step:
     """One step of a Run. A loop over it takes this process's replicas in turn, and gives each one's batch.
 
     In its body the module has that replica's buffers and random state. When it ends, the parameters have the gradients
-    of the mean loss. It may be run again, as LBFGS does.
+    of the mean loss. It may be run again, as LBFGS does. An audit adds other processes' replicas to the loop, and it
+    starts over when an elastic run loses a worker.
     """
 
     __module__ = "lockstep"
 
-    def __init__(self, run: Run, index: int, steps_per_epoch: int, batches: Batches, ready: list[Any] | None) -> None:
+    def __init__(self, run: Run, index: int, steps_per_epoch: int, batches: Batches, ready: dict[int, Any]) -> None:
         self.index = index  # From 0, through all epochs.
         self.epoch = index // steps_per_epoch  # From 0.
         self.ends_epoch = (index + 1) % steps_per_epoch == 0

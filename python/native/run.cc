@@ -1,6 +1,7 @@
 // lockstep.Run, as calls on a RunState.
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "base/status.h"
@@ -84,14 +85,13 @@ const char* lockstep_run_join(const Entry* program, const Entry* options, const 
   });
 }
 
-const char* lockstep_run_start(PythonRun* run, const Entry** facts) {
+const char* lockstep_run_start(PythonRun* run) { return Call(run, &internal::RunState::Start); }
+
+// Gives the rank, the size, and where this process's replicas begin and end.
+const char* lockstep_run_placement(PythonRun* run, int64_t* numbers) {
   return Call(run, [&](internal::RunState& state) {
-    RETURN_IF_ERROR(state.Start());
     const trainers::ReplicaRange replicas = state.engine().replicas();
-    *facts = EntriesOf({{"rank", state.job().rank()},
-                        {"size", state.job().size()},
-                        {"first_replica", replicas.begin},
-                        {"replicas", replicas.size()}});
+    std::ranges::copy(std::array{state.job().rank(), state.job().size(), replicas.begin, replicas.end}, numbers);
     return absl::OkStatus();
   });
 }
@@ -110,7 +110,7 @@ const char* lockstep_run_keep(PythonRun* run, const char* name) {
 
 // Waits until all ranks are about to make `call`. Unlike the rest, it may run on another thread.
 const char* lockstep_run_meet(PythonRun* run, const char* call) {
-  return Call(run, [&](internal::RunState& state) { return state.job().RequireSame({{"the next call", call}}); });
+  return Call(run, [&](internal::RunState& state) { return state.Persist([&] { return state.job().RequireSame({{"the next call", call}}); }); });
 }
 
 // Ends a wait in lockstep_run_meet.
@@ -159,8 +159,16 @@ const char* lockstep_run_batch(PythonRun* run, int64_t index, int64_t replica, c
 
 const char* lockstep_run_begin_pass(PythonRun* run) { return Call(run, &internal::RunState::BeginPass); }
 
-const char* lockstep_run_next_replica(PythonRun* run) {
-  return Report([&] { return run->state->NextReplica(), absl::OkStatus(); });
+// Gives its number among all, or -1 after the last.
+const char* lockstep_run_next_replica(PythonRun* run, int64_t* replica) {
+  return Report([&] {
+    *replica = run->state->NextReplica() ? run->state->replica() : -1;
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_run_reseed_replica(PythonRun* run) {
+  return Call(run, [](internal::RunState& state) { return state.ReseedReplica(), absl::OkStatus(); });
 }
 
 const char* lockstep_run_backward(PythonRun* run, c10::TensorImpl* loss, const double* weight, bool last_batch) {

@@ -66,9 +66,9 @@ class Case(unittest.TestCase):
         self.assertRegex(output, f"(?s){pattern}")
         return output
 
-    def await_file(self, path):
+    def await_file(self, path, text=""):
         deadline = time.monotonic() + 120
-        while not (path.exists() and path.stat().st_size):
+        while not (path.exists() and path.stat().st_size and text in path.read_text()):
             self.assertLess(time.monotonic(), deadline, f"{path} never came")
             time.sleep(0.05)
         return path

@@ -16,6 +16,7 @@ from programs_for_test import Case, digest, launch, main, program, torchrun
 
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 FAST_COMM = "nccl" if DEVICE == "cuda" else "mpi"
+ELASTIC = ["lockstep", "launch", "--elastic", "--nproc-per-node=3", "--"]
 
 
 class Sentences(torch.utils.data.Dataset):
@@ -55,20 +56,20 @@ def loss_of(model, batch):
         return nn.functional.cross_entropy(model(batch["words"]), batch["words"].flatten(), ignore_index=11)
 
 
-def train(out, workers=0, kill_at=None, pause_at=None, strategy="ddp", wrong_at=None):
+def train(out, workers=0, kill_at=None, pause_at=None, strategy="ddp", wrong_at=None, epochs=3, **options):
     torch.manual_seed(0)
     model = Net()
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.02)
     scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [4, 9], 0.5)
     best = {"loss": float("inf")}
-    options = {"replicas": 3, "checkpoint_every": 2, "strategy": strategy, "device": DEVICE}
+    options = {"replicas": 3, "checkpoint_every": 2, "strategy": strategy, "device": DEVICE} | options
     run = lockstep.Run(model, optimizer, out=out, state={"scheduler": scheduler, "best": best}, **options)
-    for step in run.steps(Sentences(), batch_size=5, epochs=3, collate_fn=pad, num_workers=workers):
+    for step in run.steps(Sentences(), batch_size=5, epochs=epochs, collate_fn=pad, num_workers=workers):
         for batch in step:
-            error = 1e-3 * (step.index == wrong_at and run.rank == 1)
+            error = 1e-3 * (step.index == wrong_at and run.rank == 1 and not Path(out, "changes.jsonl").exists())
             run.backward(loss_of(model, batch) + error, weight=(batch["words"] != 11).sum())
             run.log("replica", step.replica)
-            if step.index == kill_at and step.replica == 2:
+            if step.index == kill_at and step.replica == 2 and run.rank == 2:
                 os.kill(os.getpid(), signal.SIGKILL)
         run.log("norm", nn.utils.clip_grad_norm_(model.parameters(), 0.5))
         run.log("draw", random.random() + numpy.random.rand() + torch.rand(()))
@@ -77,6 +78,8 @@ def train(out, workers=0, kill_at=None, pause_at=None, strategy="ddp", wrong_at=
         best["loss"] = min(best["loss"], step.loss())
         if step.ends_epoch:
             run.evaluate(Sentences(), lambda batch: {"test_loss": loss_of(model, batch)}, batch_size=8, collate_fn=pad)
+        if os.path.exists(os.environ.get("TEST_SLOW_WHILE", "")):
+            time.sleep(0.03)
         if step.index == pause_at:
             Path(f"{out}.paused").write_text("now")
             time.sleep(2)
@@ -157,6 +160,28 @@ class SameBits(Case):
         verify, again = ["lockstep", "verify", self.out], ["--", *program(train, out=self.out)]
         self.fails_with("differs: step 7 had the loss", verify + again)
         self.assertIn("verified: steps 9 to 12", self.succeeds([*verify, "--steps=9:", *again]))
+
+    def test_an_elastic_run_loses_a_worker_and_gets_a_new_one(self):
+        slow = Path(f"{self.out}.slow")
+        slow.touch()
+        options = {"strategy": "horovod", "epochs": 1_000_000}
+        launcher = self.start(
+            [*ELASTIC, *program(train, out=self.out, kill_at=5, workers=1, **options)], TEST_SLOW_WHILE=str(slow)
+        )
+        changes = self.await_file(Path(self.out, "changes.jsonl"))
+        newcomer = self.start(["lockstep", "join", self.out, "--", *program(train, out="unused", **options)])
+        self.await_file(changes, '"joined"')
+        self.await_file(Path(self.out, "steps.jsonl"), f'"step":{json.loads(changes.read_text().splitlines()[1])["step"] + 5},')
+        launcher.terminate()
+        self.assertEqual([self.finish(one)[1] for one in (launcher, newcomer)], [128 + signal.SIGTERM] * 2)
+        self.assertEqual([json.loads(line)["event"] for line in changes.read_text().splitlines()], ["died", "joined"])
+        again = program(train, out=self.out, **options)
+        self.assertIn("verified: steps 1 to", self.succeeds(["lockstep", "verify", self.out, "--", *again]))
+
+    def test_an_audit_drops_a_rank_that_computes_wrongly(self):
+        output = self.succeeds([*ELASTIC, *program(train, out=self.out, wrong_at=6, audit=0.5)])
+        self.assertRegex(output, "rank 1 on .* computed replica 1 of step 7 wrongly")
+        self.assertEqual(logs(self.out), self.expected())
 
     def test_of_a_compiled_module(self):
         self.succeeds(program(train_compiled, out=self.out))

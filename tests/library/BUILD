@@ -25,7 +25,7 @@ cc_binary(
     name = "run_worker",
     srcs = ["run_worker.cc"],
     copts = ["-O0"],
-    visibility = ["//tests:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = ["//:lockstep"],
 )
 

@@ -14,12 +14,12 @@ steps_of() { if [[ -f $1/steps.jsonl ]]; then wc -l <"$1/steps.jsonl"; else echo
 # kill_at STEP RUN COMMAND...: starts the command on a random placement, and kills one of its workers after that step.
 kill_at() {
   local processes=$((RANDOM % 4 + 1)) comm=${plugins[RANDOM % ${#plugins[@]}]} launcher workers
-  rm -f "$out/workers"
+  rm -f "$out/workers" "$out/log"
   # shellcheck disable=SC2016 # Each worker expands these.
   tools/lockstep launch --nproc-per-node=$processes --comm="$comm" -- \
     bash -c 'echo $$ >>"$0" && exec "$@"' "$out/workers" "${@:3}" >"$out/log" 2>&1 &
   launcher=$!
-  until grep -qE '^(writing to|resuming)' "$out/log" && (($(steps_of "$2") >= $1)); do
+  until grep -qsE '^(writing to|resuming)' "$out/log" && (($(steps_of "$2") >= $1)); do
     kill -0 $launcher || fail "it ended before step $1: $(<"$out/log")"
     sleep 0.005
   done

@@ -40,7 +40,8 @@ lockstep::RunOptions Options() {
           .out = arguments["out"],
           .device = Text("device", "cpu"),
           .strategy = Text("strategy", "ddp"),
-          .settings = {{Text("key", "colour"), Text("colour", "red")}}};
+          .settings = {{Text("key", "colour"), Text("colour", "red")}},
+          .audit = std::stod(Text("audit", "0"))};
 }
 
 struct Net : torch::nn::Module {
@@ -81,7 +82,8 @@ std::unique_ptr<torch::optim::Optimizer> NewOptimizer(const std::vector<at::Tens
   return std::make_unique<optim::AdamW>(parameters, optim::AdamWOptions(lr).weight_decay(0.1));
 }
 
-// All that could let the placement or a stop into the result. The last rank signals itself at step `stop`.
+// All that could let the placement or a stop into the result. The last rank signals itself at step `stop`. Rank 2
+// computes wrongly from step `wrong` on, and dies in the place `die_in` of the first epoch's last step.
 void Train() {
   const at::Tensor x = torch::randn({kSamples, 3}), y = x.sum(1).sin();
   const auto net = std::make_shared<Net>();
@@ -110,17 +112,23 @@ void Train() {
     TORCH_CHECK(step.index() == steps++);
     if (step.index() == Number("break", -1)) break;
     if (step.index() == Number("stop", -1) && run.rank() == run.size() - 1) std::raise(SIGTERM);
+    const auto may_die_in = [&](const char* place) {
+      if (Text("die_in", "") == place && step.index() == 2 && run.rank() == 2) std::raise(SIGKILL);
+    };
     const at::Tensor noise = torch::rand({1}, run.device());
     const auto pass = [&] {
       for (const at::Tensor& rows : step) {
         at::Tensor loss = loss_of(rows);
         if (step.replica() == step.index()) loss = loss + net->rare.square().sum();
+        if (step.index() >= Number("wrong", INT64_MAX) && run.rank() == 2) loss = loss * 1.001;
+        may_die_in("pass");
         run.Backward(loss, 1 + rows[0].item<double>());
         run.Log("first row", rows[0].item<double>() / 7);
       }
       return torch::tensor(step.Loss());
     };
     optimizer->step(pass);
+    may_die_in("update");
     scheduler.step();
     noise_sum = (noise_sum.defined() ? noise_sum + noise : noise) + torch::rand({1}, run.device());
     if (step.index() % 4 == 1) net->gain.copy_(1 + 0.01 * noise_sum);
@@ -130,6 +138,7 @@ void Train() {
     run.Log("sum", loss_sum + average->weight.sum().item<double>() + std::stod(trail));
     if (step.ends_epoch())
       run.Evaluate(kSamples, 7, [&](const at::Tensor& rows) {
+        may_die_in("evaluation");
         return lockstep::Figures{{"test_loss", loss_of(rows).item<double>()}, {"draw", torch::rand({}).item<double>()}};
       });
   }

@@ -25,7 +25,7 @@ int Main(int argc, char** argv) {
   const tools::Command commands[] = {
       tools::TrainCommand(),  tools::StudyCommand(),  tools::CompareCommand(), tools::DiffCommand(),
       tools::VerifyCommand(), tools::EvalCommand(),   tools::FetchCommand(),   tools::DoctorCommand(),
-      tools::BenchCommand(),  tools::LaunchCommand(),
+      tools::BenchCommand(),  tools::LaunchCommand(), tools::JoinCommand(),
   };
   return tools::RunCommandLine(commands, {argv, argv + argc});
 }

@@ -35,13 +35,17 @@ absl::Status CheckProgram(const std::string& name) {
 absl::StatusOr<int> Launch(const Arguments& arguments) {
   if (arguments.positional.empty()) return Invalid("name the program to start, after `--`.");
   RETURN_IF_ERROR(CheckProgram(arguments.positional[0]));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const Cluster cluster, ParseElasticCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
   if (const std::optional<std::string> grace = arguments.Last("grace")) {
     RETURN_IF_ERROR(comm::ParseGrace(*grace, "--grace").status());
     setenv(comm::kGraceVariable, grace->c_str(), /*overwrite=*/1);
   }
   setenv(comm::kGraceVariable, absl::StrCat(comm::kProgramGrace.count()).c_str(), /*overwrite=*/0);
+  if (environment && cluster.elastic && environment->launcher != comm::Launcher::kLockstep) {
+    return Invalid("--elastic needs `lockstep launch` to start the processes, and ", comm::NameOf(environment->launcher),
+                   " has.\nHave it start one a node, and add --nproc-per-node.");
+  }
   if (environment) {
     // Each worker starts as this command, and becomes the user's program.
     std::vector<char*> argv;
@@ -56,7 +60,8 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
                   .processes = *cluster.nproc_per_node,
                   .argv = arguments.argv,
                   .job_options = JobOptionsOf(config),
-                  .users_program = true};
+                  .users_program = true,
+.folder = arguments.Last("out").value_or("")};
   // As torchrun does. LibTorch would give each process a thread for every core.
   if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
   config.comm = comm::NamedPlugin(config.comm);
@@ -78,7 +83,8 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
 Command LaunchCommand() {
   std::vector<Flag> flags = SettingFlags({"comm", "timeout"});
   flags.push_back({"grace", "SECONDS", "How long the other processes have to save their state after one fails [30]"});
-  for (const Flag& flag : ClusterFlags()) flags.push_back(flag);
+  flags.push_back({"out", "DIR", "The program's run folder. Nodes of an elastic run that share it can replace the first."});
+  for (const Flag& flag : ElasticClusterFlags()) flags.push_back(flag);
   return {.name = "launch",
           .summary = "Start processes of your own program, which uses Lockstep as a library",
           .positional_name = "-- PROGRAM...",

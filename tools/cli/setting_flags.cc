@@ -17,6 +17,12 @@ std::vector<Flag> SettingFlags(const std::vector<std::string>& keys) {
   return flags;
 }
 
+std::vector<Flag> FlagsOverARun(const std::vector<std::string>& keys) {
+  std::vector<Flag> flags = SettingFlags(keys);
+  for (Flag& flag : flags) flag.help = flag.help.substr(0, flag.help.rfind(" [")) + " [the run's]";
+  return flags;
+}
+
 std::map<std::string, std::string> GivenSettings(const Arguments& arguments) {
   std::map<std::string, std::string> given;
   for (const Setting& setting : Settings()) {

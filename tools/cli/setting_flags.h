@@ -13,6 +13,8 @@ namespace lockstep::tools {
 
 // A flag for each setting, or for those in `keys`.
 std::vector<Flag> SettingFlags(const std::vector<std::string>& keys = {});
+// The same for flags that override a run's own settings.
+std::vector<Flag> FlagsOverARun(const std::vector<std::string>& keys);
 
 // The settings among `arguments`, by key.
 std::map<std::string, std::string> GivenSettings(const Arguments& arguments);

@@ -30,11 +30,7 @@ using Clock = std::chrono::system_clock;
 // When Lockstep's launcher started, in nanoseconds, then a random number. It tells one launch from another.
 constexpr char kLaunchVariable[] = "LOCKSTEP_LAUNCH";
 
-int ExitStatusOf(const absl::Status& error) {
-  const bool may_pass = absl::IsUnavailable(error) || absl::IsAborted(error) || absl::IsInternal(error) ||
-                        absl::IsUnknown(error) || absl::IsDeadlineExceeded(error) || absl::IsDataLoss(error);
-  return may_pass ? 1 : kExitDoNotRestart;
-}
+int ExitStatusOf(const absl::Status& error) { return comm::MayPass(error.code()) ? 1 : kExitDoNotRestart; }
 
 absl::StatusOr<Request> ToRequest(const Arguments& arguments) {
   Request request{.flags = GivenSettings(arguments),
@@ -146,8 +142,10 @@ int Work(Request request, const Launch& launch, const Config& config, Clock::tim
 absl::StatusOr<int> Train(const Arguments& arguments) {
   const Clock::time_point started = Clock::now();
   ASSIGN_OR_RETURN(const Request request, ToRequest(arguments));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
-  Launch launch{.nodes = cluster.nnodes, .processes_per_node = cluster.nproc_per_node};
+  ASSIGN_OR_RETURN(const Cluster cluster, ParseElasticCluster(arguments));
+  if (cluster.elastic && !request.trace.empty())
+    return Invalid("--trace follows a fixed set of ranks, so it can't go with an elastic run.");
+  Launch launch{.nodes = cluster.nnodes, .processes_per_node = cluster.nproc_per_node, .elastic = cluster.elastic, .min_nodes = cluster.min_nodes};
   ASSIGN_OR_RETURN(launch.environment, WorkerEnvironment(cluster));
   const bool first_host = launch.environment ? launch.environment->rank == 0 : cluster.node_rank == 0;
   ASSIGN_OR_RETURN(Config config, KnownConfig(request, launch, first_host));
@@ -159,22 +157,24 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
           "the other nodes can't see the run's folder, so they can't tell how many processes to start.\nAdd "
           "--nproc-per-node.");
     }
-    if (!first_host)
+    if (!first_host || !cluster.numbered)
       config.replicas =
           std::max<int64_t>({config.replicas, config.processes, cluster.nnodes * cluster.nproc_per_node.value_or(1)});
   }
   ASSIGN_OR_RETURN(const experiments::Placement placement, experiments::Place(config, SurveyMachine(config), launch));
-  if (placement.config.processes == 1 && cluster.max_restarts == 0) return Work(request, launch, config, started);
+  if (placement.config.processes == 1 && cluster.max_restarts == 0 && !cluster.elastic) return Work(request, launch, config, started);
   if (placement.config.comm == "mpi") SpareUcxHooks(cluster);
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(placement.config.comm));
   const std::string launch_id =
       absl::StrCat(std::chrono::nanoseconds(started.time_since_epoch()).count(), "-", std::random_device()());
   return LaunchWorkers({.cluster = cluster,
-                        .processes = static_cast<int>(placement.config.processes / cluster.nnodes),
+                        .processes = placement.processes_per_node,
                         .argv = arguments.argv,
                         .variables = {{kLaunchVariable, launch_id}},
                         .mpirun = plugin.info().launcher,
-                        .job_options = TrainingJobOptions(request, config)});
+                        .job_options = TrainingJobOptions(request, config),
+                        .folder = request.resume.empty() ? request.out : request.resume,
+                        .takeover_flags = request.resume.empty() ? std::vector<std::string>{"--continue"} : std::vector<std::string>()});
 }
 
 }  // namespace
@@ -186,7 +186,7 @@ Command TrainCommand() {
       {"resume", "RUN", "Go on with a run from its newest checkpoint"},
       {"trace", "FILE", "Write a timeline of all ranks, for Perfetto"},
   };
-  for (const std::vector<Flag>& more : {SettingFlags(), ClusterFlags()})
+  for (const std::vector<Flag>& more : {SettingFlags(), ElasticClusterFlags()})
     flags.insert(flags.end(), more.begin(), more.end());
   return {.name = "train",
           .summary = "Train one experiment",

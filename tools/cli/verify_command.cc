@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::vector<Flag> PlacementFlags() {
-  return SettingFlags({"data_dir", "comm", "processes", "device", "interface", "timeout"});
+  return FlagsOverARun({"data_dir", "comm", "processes", "device", "interface", "timeout"});
 }
 
 absl::StatusOr<std::vector<std::string>> ReplayingCommand(const Arguments& arguments, const trainers::Replay& replay) {
@@ -29,7 +29,7 @@ absl::StatusOr<std::vector<std::string>> ReplayingCommand(const Arguments& argum
     return Invalid(arguments.positional[0], " is a run of the program ", replay.summary().program,
                    ", which has its own model and data.\nAdd the command that starts it, after `--`.");
   }
-  if (!given) command = {ProgramPath(), "train", "--resume=" + replay.run().string(), "--no-eval"};
+  if (!given) command = {ProgramPath(), "train", "--resume=" + replay.run().string(), "--no-eval", "--audit=0"};
   for (const Flag& flag : PlacementFlags()) {
     const std::optional<std::string> value = arguments.Last(flag.name);
     if (value && given) return Invalid("--", flag.name, " has no effect on a command after `--`.\nGive it there.");
@@ -85,10 +85,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments) {
 
 Command VerifyCommand() {
   std::vector<Flag> flags = {{"steps", "FIRST:LAST", "Only these, counted from 1. Either may be left out"}};
-  for (Flag& flag : PlacementFlags()) {
-    flag.help = flag.help.substr(0, flag.help.rfind(" [")) + " [the run's]";
-    flags.push_back(flag);
-  }
+  for (const Flag& flag : PlacementFlags()) flags.push_back(flag);
   return {.name = "verify",
           .summary = "Replay a run, and say whether it gives the same bits again",
           .positional_name = "RUN [-- COMMAND...]",

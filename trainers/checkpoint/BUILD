@@ -32,7 +32,7 @@ cc_library(
     name = "state",
     srcs = ["state.cc"],
     hdrs = ["state.h"],
-    deps = [
+    deps = ["//trainers/sync:checksum",
         ":checkpoint",
         "//base:status",
         "//comm:job",

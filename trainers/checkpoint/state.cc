@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "models/io/weights.h"
+#include "trainers/sync/checksum.h"
 
 namespace lockstep::trainers {
 
@@ -35,7 +35,7 @@ absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor
 absl::StatusOr<Progress> RestoreState(std::string file, int64_t epochs, Engine& engine, Group& group,
                                       absl::FunctionRef<absl::Status(const Checkpoint&)> restore_other_state) {
   Progress progress;
-  ASSIGN_OR_RETURN(file, group.job().Broadcast(std::move(file)));
+  ASSIGN_OR_RETURN(file, group.job().BroadcastState(std::move(file)));
   if (file.empty()) return progress;
   RETURN_IF_ERROR(group.OnAll([&] {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, ParseCheckpoint(file));
@@ -68,14 +68,9 @@ absl::Status RestoreTensors(const Checkpoint& checkpoint, std::span<const models
 
 absl::Status CheckForDrift(const Engine& engine, comm::Job& job) {
   if (job.size() == 1) return absl::OkStatus();
-  absl::crc32c_t crc{};
-  for (const auto& [name, parameter] : engine.model().parameters) {
-    const at::Tensor values = parameter.detach().cpu();  // In memory order, which spares channels-last weights a copy.
-    crc = absl::ExtendCrc32c(
-        crc, models::BytesOf(values.is_non_overlapping_and_dense() ? values.as_strided({values.numel()}, {1})
-                                                                   : values.contiguous()));
-  }
-  ASSIGN_OR_RETURN(const std::vector<std::string> digests, job.AllGather(absl::StrCat(static_cast<uint32_t>(crc))));
+  uint32_t crc = 0;
+  for (const auto& [name, parameter] : engine.model().parameters) crc = Checksum(parameter, crc);
+  ASSIGN_OR_RETURN(const std::vector<std::string> digests, job.AllGather(absl::StrCat(crc)));
   std::map<std::string, int> votes;
   for (const std::string& digest : digests) ++votes[digest];
   if (votes.size() == 1) return absl::OkStatus();

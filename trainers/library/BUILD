@@ -77,7 +77,7 @@ cc_library(
     name = "replica_pass",
     srcs = ["replica_pass.cc"],
     hdrs = ["replica_pass.h"],
-    deps = [
+    deps = ["//trainers:loop","//trainers:pass",
         "//base:status",
         "//comm:job",
         "//trainers:engine",
@@ -132,7 +132,7 @@ cc_library(
 cc_library(
     name = "run",
     srcs = ["run.cc"],
-    deps = [
+    deps = [":shared_options",
         ":optimizer_state",
         ":run_state",
         "//base:status",
@@ -145,7 +145,7 @@ cc_library(
 cc_library(
     name = "data_parallel",
     srcs = ["data_parallel.cc"],
-    deps = [
+    deps = [":shared_options",
         ":client",
         ":optimizer_state",
         "//base:status",
@@ -185,5 +185,14 @@ cc_library(
         "//trainers/device:setup",
         "@deps//:absl",
         "@torch",
+    ],
+)
+
+cc_library(
+    name = "shared_options",
+    hdrs = ["shared_options.h"],
+    deps = [
+        ":client",
+        "//base:text",
     ],
 )

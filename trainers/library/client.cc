@@ -154,17 +154,17 @@ absl::Status Client::Attempt(absl::FunctionRef<absl::Status()> body) {
 
 void Client::Call(absl::FunctionRef<absl::Status()> body) { ThrowIfError(Attempt(body)); }
 
-absl::Status Client::Conclude(absl::FunctionRef<absl::Status()> conclude) {
+absl::Status Client::Conclude(absl::FunctionRef<absl::Status()> conclude, int exit_status) {
   return Attempt([&] {
     RETURN_IF_ERROR(conclude());
-    RETURN_IF_ERROR(job_->Leave());
+    RETURN_IF_ERROR(job_->Leave(exit_status));
     closed_ = true;
     engine_.reset();
     return absl::OkStatus();
   });
 }
 
-void Client::Leave(absl::FunctionRef<absl::Status()> conclude) { ThrowIfError(Conclude(conclude)); }
+void Client::Leave(absl::FunctionRef<absl::Status()> conclude, int exit_status) { ThrowIfError(Conclude(conclude, exit_status)); }
 
 void Client::Close(absl::FunctionRef<absl::Status()> conclude) noexcept {
   if (closed_) return;

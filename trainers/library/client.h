@@ -56,8 +56,8 @@ class Client {
 
   // An error in `body` fails the job, and its root cause is thrown.
   void Call(absl::FunctionRef<absl::Status()> body);
-  // The last call: runs `conclude`, waits for all ranks and leaves the job.
-  void Leave(absl::FunctionRef<absl::Status()> conclude);
+  // The last call: runs `conclude`, waits for all ranks and leaves the job. `exit_status` is Job::Leave's.
+  void Leave(absl::FunctionRef<absl::Status()> conclude, int exit_status = 0);
   // The same for a destructor. It fails the job if an exception is unwinding the stack, and does nothing after Leave.
   void Close(absl::FunctionRef<absl::Status()> conclude) noexcept;
 
@@ -83,7 +83,7 @@ class Client {
 
   absl::Status Place(const ModulePlacer& place);
   absl::Status Attempt(absl::FunctionRef<absl::Status()> body);
-  absl::Status Conclude(absl::FunctionRef<absl::Status()> conclude);
+  absl::Status Conclude(absl::FunctionRef<absl::Status()> conclude, int exit_status = 0);
 
   const std::string face_;
   const SoleJob sole_job_;

@@ -7,9 +7,9 @@
 #include <cmath>
 
 #include "base/status.h"
-#include "base/text.h"
 #include "trainers/library/client.h"
 #include "trainers/library/optimizer_state.h"
+#include "trainers/library/shared_options.h"
 #include "trainers/packing.h"
 
 namespace lockstep {
@@ -19,16 +19,7 @@ constexpr int kStepsBetweenComparisons = 100;
 
 Config ConfigOf(const DataParallelOptions& options) {
   Config config;
-  trainers::SetOptions(config, {{"comm", options.comm},
-                                {"device", options.device},
-                                {"strategy", options.strategy},
-                                {"reduction", options.reduction},
-                                {"compression", options.compression},
-                                {"bucket_mb", ExactText(options.bucket_mb)},
-                                {"fusion_threshold_mb", ExactText(options.fusion_threshold_mb)},
-                                {"cycle_time_ms", ExactText(options.cycle_time_ms)},
-                                {"interface", options.interface},
-                                {"timeout", ExactText(options.timeout)}});
+  trainers::SetSharedOptions(config, options);
   return config;
 }
 

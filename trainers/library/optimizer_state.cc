@@ -89,7 +89,7 @@ void LoadOptimizer(const std::string& bytes, torch::optim::Optimizer& optimizer)
 }
 
 absl::Status BroadcastOptimizer(torch::optim::Optimizer& optimizer, comm::Job& job) {
-  ASSIGN_OR_RETURN(const std::string bytes, job.Broadcast(job.rank() == 0 ? SaveOptimizer(optimizer) : ""));
+  ASSIGN_OR_RETURN(const std::string bytes, job.BroadcastState(job.rank() == 0 ? SaveOptimizer(optimizer) : ""));
   if (!bytes.empty()) job.rank() == 0 ? MoveToParameters(optimizer) : LoadOptimizer(bytes, optimizer);
   return absl::OkStatus();
 }

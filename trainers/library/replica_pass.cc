@@ -17,26 +17,27 @@ std::vector<int64_t> VersionsOf(const std::vector<models::NamedTensor>& tensors)
   return versions;
 }
 
-ReplicaPass::ReplicaPass(Engine& engine, comm::Job& job, Position position, at::Tensor rows, StepLog& log)
+ReplicaPass::ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, at::Tensor rows)
     : engine_(engine),
       job_(job),
+      loop_(loop),
+      pass_(engine, loop.position(), loop.log(), loop.safeguards()),
       rows_(std::move(rows)),
-      log_(log),
-      parameter_versions_(VersionsOf(engine.model().parameters)) {
-  log_.losses.clear();
-  engine_.BeginStep(position);
-}
+      parameter_versions_(VersionsOf(engine.model().parameters)) {}
 
 absl::StatusOr<bool> ReplicaPass::Next() {
   if (awaits_backward_) {
     return Invalid("replica ", replica(), " gave no loss.\n",
                    "Each replica needs one backward pass. With a weight of 0, its loss does not count.");
   }
-  if (++local_replica_ == engine_.replicas().size()) {
-    RETURN_IF_ERROR(Finish());
+  // A vote spares the exchange of weights. On a GPU it would make the host wait, which the exchange does not.
+  std::vector<uint8_t> all_unweighted;
+  if (engine_.device().is_cpu()) all_unweighted.push_back(unweighted_);
+  ASSIGN_OR_RETURN(const bool more, pass_.Next(all_unweighted));
+  if (!more) {
+    RETURN_IF_ERROR(Finish(std::ranges::count(all_unweighted, 1) > 0));
     return false;
   }
-  engine_.BeginReplica(local_replica_);
   own_rows_ = rows_.select(1, replica()).clone(at::MemoryFormat::Contiguous);
   awaits_backward_ = true;
   return true;
@@ -61,13 +62,13 @@ absl::Status ReplicaPass::Backward(const at::Tensor& loss, std::optional<double>
     engine_.Backward(loss.detach(), {}, last_batch);
     return absl::OkStatus();
   }
-  log_.losses.push_back({loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true), weight});
+  loop_.log().losses.push_back({loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true), weight});
   const at::Tensor wide = loss.element_size() < 4 ? loss.to(at::kFloat) : loss;
   engine_.Backward(wide, scale == 1 ? at::Tensor() : at::full_like(wide, scale), last_batch);
   return absl::OkStatus();
 }
 
-absl::Status ReplicaPass::Finish() {
+absl::Status ReplicaPass::Finish(bool all_unweighted) {
   const std::vector<models::NamedTensor>& parameters = engine_.model().parameters;
   const size_t changed =
       std::ranges::mismatch(parameter_versions_, VersionsOf(parameters)).in1 - parameter_versions_.begin();
@@ -76,12 +77,12 @@ absl::Status ReplicaPass::Finish() {
                    " changed inside the loop over replicas, where all must see the same weights.\n",
                    "Change it before or after that loop.");
   }
-  // A vote spares the exchange of weights. On a GPU it would make the host wait, which the exchange does not.
-  std::vector<uint8_t> all_unweighted;
-  if (engine_.device().is_cpu()) all_unweighted.push_back(unweighted_);
-  RETURN_IF_ERROR(engine_.FinishStep(all_unweighted));
-  if (std::ranges::count(all_unweighted, 1) == 0) {
-    ASSIGN_OR_RETURN(const double correction, Correction());
+  if (!all_unweighted) {
+    double correction = 1;
+    RETURN_IF_ERROR(loop_.Persist([&] {
+      ASSIGN_OR_RETURN(correction, Correction());
+      return absl::OkStatus();
+    }));
     for (const at::Tensor& flat : engine_.gradients()) {
       if (correction != 1) flat.mul_(correction);
     }
@@ -92,7 +93,7 @@ absl::Status ReplicaPass::Finish() {
 
 absl::StatusOr<double> ReplicaPass::Correction() {
   Packer own;
-  for (const StepLog::Loss& loss : log_.losses) own.Add(loss.weight);
+  for (const StepLog::Loss& loss : loop_.log().losses) own.Add(loss.weight);
   ASSIGN_OR_RETURN(const std::vector<std::string> messages, job_.AllGather(own.bytes()));
   double total = 0;
   for (const std::string& message : messages) {

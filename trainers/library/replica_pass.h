@@ -10,7 +10,8 @@
 #include "absl/status/statusor.h"
 #include "comm/job.h"
 #include "trainers/engine.h"
-#include "trainers/step_log.h"
+#include "trainers/loop.h"
+#include "trainers/pass.h"
 
 namespace lockstep::trainers {
 
@@ -18,27 +19,27 @@ namespace lockstep::trainers {
 // depend on the placement.
 class ReplicaPass {
  public:
-  // `rows` has a column for each of all replicas. The references outlive it, and `log` loses its earlier losses.
-  ReplicaPass(Engine& engine, comm::Job& job, Position position, at::Tensor rows, StepLog& log);
+  // `rows` has a column for each of all replicas. The references outlive it, and the step's log loses its earlier losses.
+  ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, at::Tensor rows);
 
   // Goes on to the next replica. After the last, it sets the parameters' gradients and returns false.
   absl::StatusOr<bool> Next();
   absl::Status Backward(const at::Tensor& loss, std::optional<double> given_weight, bool last_batch);
 
-  int64_t replica() const { return engine_.replicas().begin + local_replica_; }
+  int64_t replica() const { return pass_.replica(); }
   const at::Tensor& rows() const { return own_rows_; }
 
  private:
-  absl::Status Finish();
+  absl::Status Finish(bool all_unweighted);
   // What the mean over replicas is multiplied by to give the weighted mean.
   absl::StatusOr<double> Correction();
 
   Engine& engine_;
   comm::Job& job_;
+  Loop& loop_;
+  Pass pass_;
   const at::Tensor rows_;
-  StepLog& log_;
   const std::vector<int64_t> parameter_versions_;
-  int local_replica_ = -1;
   at::Tensor own_rows_;
   bool awaits_backward_ = false;
   bool unweighted_ = true;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "trainers/library/optimizer_state.h"
 #include "trainers/library/run_state.h"
+#include "trainers/library/shared_options.h"
 
 namespace lockstep {
 namespace {
@@ -19,24 +20,17 @@ void CheckIsKnown(const Options& options) {
 }
 
 Config ConfigOf(const RunOptions& options) {
-  CheckIsKnown(options);
+  const bool predates_audit = options.struct_size == sizeof(RunOptions) - sizeof(options.audit);
+  if (!predates_audit) CheckIsKnown(options);
   Config config{.deterministic = options.deterministic};
   trainers::SetOptions(config, {{"replicas", absl::StrCat(options.replicas)},
                                 {"seed", absl::StrCat(options.seed)},
                                 {"name", options.name.empty() ? program_invocation_short_name : options.name},
-                                {"comm", options.comm},
-                                {"device", options.device},
-                                {"strategy", options.strategy},
-                                {"reduction", options.reduction},
-                                {"compression", options.compression},
                                 {"threads", absl::StrCat(options.threads)},
                                 {"checkpoint_every", absl::StrCat(options.checkpoint_every)},
                                 {"keep_checkpoints", absl::StrCat(options.keep_checkpoints)},
-                                {"bucket_mb", ExactText(options.bucket_mb)},
-                                {"fusion_threshold_mb", ExactText(options.fusion_threshold_mb)},
-                                {"cycle_time_ms", ExactText(options.cycle_time_ms)},
-                                {"interface", options.interface},
-                                {"timeout", ExactText(options.timeout)}});
+                                {"audit", ExactText(predates_audit ? 0 : options.audit)}});
+  trainers::SetSharedOptions(config, options);
   return config;
 }
 

@@ -55,7 +55,7 @@ RunState::~RunState() {
 }
 
 absl::Status RunState::Start() {
-  if (job().size() > config().replicas) {
+  if (job().size() > config().replicas && !job().joining()) {
     return job().Agree(Invalid(job().size(), " processes are more than the run's ",
                                Counted(config().replicas, "replica"),
                                ", and each process needs one.\nUse fewer processes, or raise the option `replicas`, "
@@ -129,12 +129,9 @@ absl::Status RunState::Restore() {
                                             : trainers::OpenProgramFolder(program_.out, config().name, summary_));
     return absl::OkStatus();
   }));
-  ASSIGN_OR_RETURN(std::set<int64_t> stops,
-                   trainers::ShareStops(replay != nullptr ? replay->stops() : std::set<int64_t>(), job()));
-  replaying_ = !stops.empty();
+  const auto load_kept = [this](const trainers::Checkpoint& checkpoint) { return Load(checkpoint, kept_); };
   ASSIGN_OR_RETURN(const trainers::Progress progress,
-                   RestoreState(std::move(run.checkpoint), config().epochs, engine(), group(),
-                                [this](const trainers::Checkpoint& checkpoint) { return Load(checkpoint, kept_); }));
+                   RestoreState(std::move(run.checkpoint), config().epochs, engine(), group(), load_kept));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   signals_.emplace();
   RETURN_IF_ERROR(group().OnFirst([&] {
@@ -142,7 +139,7 @@ absl::Status RunState::Restore() {
     summary_.startup_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
     auto* recorder = new trainers::Recorder(std::move(run.folder), summary_, program_.quiet);
     journal_.reset(recorder);
-    return recorder->Begin(config(), progress, plan_.steps(), run.resumed);
+    return recorder->Begin(config(), progress, plan_.steps(), run.resumed, job().environment().restarts > 0);
   }));
   loop_.emplace(config(), engine(), group(), journal_.get(), progress,
                 trainers::LoopOptions{
@@ -154,7 +151,7 @@ absl::Status RunState::Restore() {
                         },
                     .learning_rate = [this](trainers::Position) { return learning_rate_; },
                     .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
-                    .replay_stops = std::move(stops)});
+                    .restore_other_state = load_kept});
   stage_ = Stage::kRestored;
   return absl::OkStatus();
 }
@@ -205,7 +202,9 @@ absl::Status RunState::AdvanceLoop() {
                    "Each step needs one, with a backward pass for each replica.");
   }
   RETURN_IF_ERROR(ShareWrittenBuffers());
+  const bool newcomer = job().joining();
   ASSIGN_OR_RETURN(const bool more, loop_->Next());
+  if (newcomer) buffer_versions_ = trainers::VersionsOf(model().buffers);
   stage_ = more ? Stage::kInStep : Stage::kDone;
   position_ = more ? loop_->position() : trainers::Position{config().epochs, 0};
   Reseed(kBeforePass);
@@ -214,11 +213,11 @@ absl::Status RunState::AdvanceLoop() {
 
 void RunState::StopOnSignal() {
   signals_.reset();
-  Leave([this] { return group().OnFirst([this] { return journal_->Interrupt(); }); });
+  Leave([this] { return loop_->Conclude([this] { return WeightsFile(); }, figures_); }, 128 + loop_->signal());
   journal_.reset();
   std::fflush(nullptr);
   std::raise(loop_->signal());
-  throw Error(absl::StrCat("signal ", loop_->signal(), " stopped the run at a checkpoint."));
+  throw Error(absl::StrCat("signal ", loop_->signal(), job().withdrawn() ? " made this rank leave the run." : " stopped the run at a checkpoint."));
 }
 
 absl::Status RunState::CheckNotInPass() const {
@@ -230,7 +229,13 @@ absl::Status RunState::CheckNotInPass() const {
 // Between steps a process shows only its first replica's buffers, so a write there has to reach all replicas.
 absl::Status RunState::ShareWrittenBuffers() {
   const std::vector<int64_t> before = std::exchange(buffer_versions_, trainers::VersionsOf(model().buffers));
-  return before == buffer_versions_ ? absl::OkStatus() : engine().ShareBuffers();
+  return before == buffer_versions_ ? absl::OkStatus() : ShareBuffers();
+}
+
+absl::Status RunState::ShareBuffers() { return stage_ >= Stage::kInStep ? loop_->ShareBuffers() : engine().ShareBuffers(); }
+
+absl::Status RunState::Persist(absl::FunctionRef<absl::Status()> work) {
+  return stage_ >= Stage::kInStep ? loop_->Persist(work) : work();
 }
 
 void RunState::Reseed(int64_t use) { trainers::SeedGenerators(device(), engine().SeedOf(position_, -1 - use)); }
@@ -239,7 +244,7 @@ absl::Status RunState::BeginPass() {
   if (stage_ != Stage::kInStep) return Invalid("this step is over, as the loop over steps has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
   RETURN_IF_ERROR(ShareWrittenBuffers());
-  pass_.emplace(engine(), job(), position_, RowsOf(position_), loop_->log());
+  pass_.emplace(engine(), job(), *loop_, RowsOf(position_));
   return absl::OkStatus();
 }
 
@@ -261,6 +266,8 @@ bool RunState::NextReplica() {
   return pass_.has_value();
 }
 
+void RunState::ReseedReplica() { trainers::SeedGenerators(device(), engine().SeedOf(position_, replica())); }
+
 int64_t RunState::replica() const {
   if (!pass_) throw Error("a step has a current replica only inside the loop over its replicas.");
   return replica_;
@@ -277,7 +284,11 @@ absl::StatusOr<double> RunState::StepLoss() {
   if (!has_gradients_) return Invalid("a step has a loss only after the loop over its replicas.");
   trainers::Packer own;
   PackSteps({&loop_->log(), 1}, own);
-  ASSIGN_OR_RETURN(const std::vector<std::string> messages, job().AllGather(own.bytes()));
+  std::vector<std::string> messages;
+  RETURN_IF_ERROR(Persist([&] {
+    ASSIGN_OR_RETURN(messages, job().AllGather(own.bytes()));
+    return absl::OkStatus();
+  }));
   std::vector<trainers::Unpacker> by_rank(messages.begin(), messages.end());
   return UnpackStep(by_rank).loss();
 }
@@ -299,13 +310,14 @@ absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
   const auto start = std::chrono::steady_clock::now();
   Figures means;
   const absl::Cleanup restore_modes = program_.enter_eval_mode ? program_.enter_eval_mode() : [] {};
-  RETURN_IF_ERROR(engine().WithFirstBuffers([&] {
+  const auto evaluate = [&] {
     ASSIGN_OR_RETURN(means, trainers::EvaluateBatches(count, batch_size, job(), [&](const at::Tensor& rows) {
                        Reseed(kInEvaluation + rows[0].item<int64_t>());
                        return test(rows);
                      }));
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(Persist([&] { return engine().WithFirstBuffers(evaluate); }));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   Reseed(kAfterEvaluation);
   if (loop_) loop_->Exclude(start);
@@ -315,7 +327,7 @@ absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
 
 void RunState::Finish() {
   Leave([this] { return Conclude(); });
-  if (!replaying_) return;
+  if (!loop_ || !loop_->replaying()) return;
   std::fflush(nullptr);
   _exit(0);
 }
@@ -324,9 +336,9 @@ absl::Status RunState::Conclude() {
   RETURN_IF_ERROR(CheckNotInPass());
   if (stage_ == Stage::kRestored) return Invalid("the program asked for the steps, but did not loop over them.");
   if (stage_ == Stage::kInStep) RETURN_IF_ERROR(loop_->EndEarly(has_gradients_));
-  RETURN_IF_ERROR(engine().ShareBuffers());
+  RETURN_IF_ERROR(ShareBuffers());
   if (stage_ == Stage::kNew) return absl::OkStatus();
-  RETURN_IF_ERROR(group().OnFirst([this] { return journal_->Finish(WeightsFile().stored, figures_); }));
+  RETURN_IF_ERROR(loop_->Conclude([this] { return WeightsFile(); }, figures_));
   journal_.reset();
   signals_.reset();
   return absl::OkStatus();

@@ -47,11 +47,15 @@ class RunState : public trainers::Client {
   void ReleaseSignals();
   absl::Status BeginPass();
   bool NextReplica();
+  // Gives the current replica its random state again.
+  void ReseedReplica();
   absl::Status Backward(const at::Tensor& loss, std::optional<double> weight, bool last_batch);
   absl::StatusOr<double> StepLoss();
   absl::Status Log(const std::string& name, double value);
   absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
                                    const std::function<Figures(const at::Tensor&)>& test);
+  // As Loop::Persist, at any stage.
+  absl::Status Persist(absl::FunctionRef<absl::Status()> work);
   // Leaves the job. After a replay it ends the process, so that the program does nothing more on account of the run.
   void Finish();
 
@@ -75,6 +79,7 @@ class RunState : public trainers::Client {
   void StopOnSignal();
   absl::Status CheckNotInPass() const;
   absl::Status ShareWrittenBuffers();
+  absl::Status ShareBuffers();
   // What is drawn outside any replica must not depend on how many this process has. `use` tells such draws apart.
   void Reseed(int64_t use);
 
@@ -84,7 +89,6 @@ class RunState : public trainers::Client {
   trainers::Summary summary_;
   Figures figures_;                             // Logged outside any step.
   std::unique_ptr<trainers::Journal> journal_;  // Rank 0's.
-  bool replaying_ = false;
   std::optional<StopSignals> signals_;
 
   Stage stage_ = Stage::kNew;

@@ -40,8 +40,19 @@ void ForEachField(auto& summary, auto visit) {
   visit("class_names", summary.class_names);
   visit("channel_means", summary.channel_means);
   visit("channel_deviations", summary.channel_deviations);
+  visit("rendezvous", summary.rendezvous);
   visit("program", summary.program);
   visit("settings", summary.settings);
+}
+
+void ForEachFieldOfChange(auto& change, auto visit) {
+  visit("step", change.step);
+  visit("event", change.event);
+  visit("who", change.who);
+  visit("why", change.why);
+  visit("processes", change.processes);
+  visit("seconds", change.seconds);
+  visit("time", change.time);
 }
 
 absl::Status ForEachLine(const fs::path& path, absl::FunctionRef<void(const Json&)> take) {
@@ -101,6 +112,16 @@ absl::StatusOr<std::vector<EpochRecord>> ReadEpochs(const fs::path& folder) {
   return epochs;
 }
 
+absl::StatusOr<std::vector<ChangeRecord>> ReadChanges(const fs::path& folder) {
+  std::vector<ChangeRecord> changes;
+  RETURN_IF_ERROR(ForEachLine(folder / kChangesFile, [&](const Json& line) {
+    ChangeRecord change;
+    ForEachFieldOfChange(change, [&line](const char* key, auto& field) { line.at(key).get_to(field); });
+    changes.push_back(std::move(change));
+  }));
+  return changes;
+}
+
 absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const fs::path& folder) {
   std::map<int64_t, double> losses;
   RETURN_IF_ERROR(ForEachLine(folder / kStepsFile, [&](const Json& line) {
@@ -158,6 +179,12 @@ std::string EpochLine(const EpochRecord& epoch) {
   if (epoch.test_accuracy) json["test_accuracy"] = *epoch.test_accuracy;
   for (const auto& [name, value] : epoch.figures) json[name] = value;
   return json.dump() + "\n";
+}
+
+std::string ChangeLine(const ChangeRecord& change) {
+  Json json;
+  ForEachFieldOfChange(change, [&json](const char* key, const auto& field) { json[key] = field; });
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 std::string StepLine(int64_t number, const StepRecord& step) {

@@ -19,7 +19,9 @@ inline constexpr char kConfigFile[] = "config.toml";
 inline constexpr char kSummaryFile[] = "summary.json";
 inline constexpr char kMetricsFile[] = "metrics.jsonl";
 inline constexpr char kStepsFile[] = "steps.jsonl";
+inline constexpr char kChangesFile[] = "changes.jsonl";
 inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kLeaderFile[] = ".lockstep.leader";  // The launchers' own.
 inline constexpr char kCheckpointFolder[] = "checkpoints";
 
 // Numbers that a run logs besides its loss, by name.
@@ -44,6 +46,17 @@ struct EpochRecord {
   std::optional<double> test_loss;
   std::optional<double> test_accuracy;
   Figures figures;  // Any others. They are not read back.
+};
+
+// A worker that came or went, or a restart of all.
+struct ChangeRecord {
+  int64_t step = 0;  // The one that it cut or came before, from 1.
+  std::string event;
+  std::string who;
+  std::string why;  // Completes a sentence that starts with `who`.
+  int processes = 0;  // Afterwards.
+  double seconds = 0;  // Lost.
+  double time = 0;  // At which training went on, in seconds since 1970.
 };
 
 struct Summary {
@@ -73,6 +86,7 @@ struct Summary {
   // What images are normalized by. Empty if they are not.
   std::vector<float> channel_means;
   std::vector<float> channel_deviations;
+  std::map<std::string, std::string> rendezvous;  // Where `lockstep join` finds an elastic run.
 
   // Only a program with its own loop has these.
   std::string program;
@@ -85,6 +99,7 @@ bool IsRunFolder(const std::filesystem::path& folder);
 absl::StatusOr<Summary> ReadSummary(const std::filesystem::path& folder);
 // A last line that a crash cut short is left out, and a log that is gone counts as empty.
 absl::StatusOr<std::vector<EpochRecord>> ReadEpochs(const std::filesystem::path& folder);
+absl::StatusOr<std::vector<ChangeRecord>> ReadChanges(const std::filesystem::path& folder);
 absl::StatusOr<std::vector<double>> ReadStepLosses(const std::filesystem::path& folder);
 // By step. A log that was cut short before a resume has a gap.
 absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const std::filesystem::path& folder);
@@ -96,6 +111,7 @@ std::string StorableName(const std::string& name);
 
 std::string SummaryJson(const Summary& summary);
 std::string EpochLine(const EpochRecord& epoch);
+std::string ChangeLine(const ChangeRecord& change);
 std::string StepLine(int64_t number, const StepRecord& step);
 
 }  // namespace lockstep::trainers

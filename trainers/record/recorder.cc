@@ -4,11 +4,17 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
 
 namespace lockstep::trainers {
+namespace {
+
+double UnixSeconds() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
+
+}  // namespace
 
 void CarryOver(const Summary& earlier, Summary& now) {
   now.run_id = earlier.run_id;
@@ -27,7 +33,8 @@ std::string NewRunId() {
   return absl::StrFormat("%08x%08x", random(), random());
 }
 
-absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed) {
+absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed, bool restarted) {
+  if (resumed && restarted) RETURN_IF_ERROR(RecordRestart(progress));
   Summary running = summary_;
   running.status = "running";
   RETURN_IF_ERROR(folder_->Begin(config, running, progress));
@@ -38,6 +45,35 @@ absl::Status Recorder::Begin(const Config& config, const Progress& progress, int
   if (!resumed) absl::PrintF("writing to %s\n", folder_->path().string());
   fflush(stdout);
   return absl::OkStatus();
+}
+
+absl::Status Recorder::RecordRestart(const Progress& progress) {
+  ASSIGN_OR_RETURN(const Summary earlier, ReadSummary(folder_->path()));
+  ASSIGN_OR_RETURN(const double seconds, folder_->SecondsLostSince(progress));
+  const std::string cause = earlier.status == "failed"    ? earlier.error.substr(0, earlier.error.find('\n'))
+                            : earlier.status == "running" ? "rank 0 was lost."
+                                                          : "it was stopped.";
+  return folder_->AddChange({.step = progress.steps_done + 1,
+                             .event = "restarted",
+                             .who = "the run",
+                             .why = "was restarted, as " + cause,
+                             .processes = static_cast<int>(summary_.hosts.size()),
+                             .seconds = seconds,
+                             .time = UnixSeconds()});
+}
+
+absl::Status Recorder::AddChange(ChangeRecord change) {
+  change.time = UnixSeconds();
+  if (display_) display_->Clear();
+  const std::string message =
+      absl::StrFormat("%s %s\nStep %d goes ahead on %s, after %.2f s.", change.who, change.why, change.step,
+                      Counted(change.processes, "process", "processes"), change.seconds);
+  if (change.event == "expelled") {
+    PrintWarning(message);
+  } else if (!quiet_) {
+    PrintNote(message);
+  }
+  return folder_->AddChange(change);
 }
 
 absl::Status Recorder::AddSteps(const Progress& progress, std::span<const StepRecord> steps) {

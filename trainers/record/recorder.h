@@ -24,15 +24,19 @@ class Recorder final : public Journal {
   Recorder(std::unique_ptr<RunFolder> folder, Summary summary, bool quiet = false)
       : folder_(std::move(folder)), summary_(std::move(summary)), quiet_(quiet) {}
 
-  absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed);
+  // With `restarted`, a launcher has resumed the run by itself, which counts as a change.
+  absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed,
+                     bool restarted = false);
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
   absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  absl::Status AddChange(ChangeRecord change) override;
   absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
   absl::Status Interrupt() override;
   void Fail(const absl::Status& error) override;
 
  private:
+  absl::Status RecordRestart(const Progress& progress);
   absl::Status Update(Summary summary, const std::string& message);
 
   std::unique_ptr<RunFolder> folder_;

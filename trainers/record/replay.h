@@ -41,9 +41,8 @@ class Replay final : public Journal {
   absl::StatusOr<std::string> ReadStart() const;
   // Fails if `now` would round differently from the run.
   absl::Status Begin(const Summary& now, int64_t epochs, int64_t steps_per_epoch);
-  // The steps after which it wants a checkpoint, whenever this run would write one.
-  std::set<int64_t> stops() const;
 
+  std::set<int64_t> stops() const override;
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress&, double, Figures) override { return absl::OkStatus(); }
   absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;

@@ -59,7 +59,8 @@ absl::Status RefuseIfUsed(const fs::path& out) {
         " already holds a run.\nChoose another --out, or go on with it: --resume=", ShellQuoted(out.string())));
   }
   // With the lock file and no summary, it is what a run left that was killed as it began.
-  const std::vector<fs::path> entries = Entries(out);
+  std::vector<fs::path> entries = Entries(out);
+  std::erase(entries, out / kLeaderFile);
   if (entries.empty() || (std::ranges::count(entries, out / kLockFile) > 0 && Checkpoints(out).empty()))
     return absl::OkStatus();
   return absl::AlreadyExistsError(
@@ -110,6 +111,14 @@ std::map<int64_t, fs::path> CheckpointsByStep(const fs::path& run) {
     if (int64_t step = 0; absl::SimpleAtoi(absl::StripPrefix(file.stem().string(), "step-"), &step)) files[step] = file;
   }
   return files;
+}
+
+bool HasWriter(const fs::path& run) {
+  const int lock = open((run / kLockFile).c_str(), O_RDONLY | O_CLOEXEC);
+  if (lock < 0) return false;
+  const bool free = flock(lock, LOCK_SH | LOCK_NB) == 0;
+  close(lock);
+  return !free;
 }
 
 absl::StatusOr<std::unique_ptr<RunFolder>> RunFolder::Lock(const fs::path& path) {
@@ -238,6 +247,27 @@ absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
   std::error_code ignored;
   for (int64_t i = 0; i + keep_checkpoints_ < std::ssize(files); ++i) fs::remove(files[i], ignored);
   return absl::OkStatus();
+}
+
+// The file is replaced whole, as no resume cuts it back to a whole line.
+absl::Status RunFolder::AddChange(const ChangeRecord& change) {
+  RETURN_IF_ERROR(AppendToFile(path_ / kChangesFile, ""));
+  ASSIGN_OR_RETURN(const std::string earlier, ReadFile(path_ / kChangesFile));
+  return WriteFileAtomically(path_ / kChangesFile, earlier + ChangeLine(change));
+}
+
+absl::StatusOr<double> RunFolder::SecondsLostSince(const Progress& progress) const {
+  const std::map<int64_t, fs::path> checkpoints = CheckpointsByStep(path_);
+  const auto checkpoint = checkpoints.find(progress.steps_done);
+  const fs::path mark = checkpoint != checkpoints.end() ? checkpoint->second : path_ / kConfigFile;
+  struct stat info = {};
+  if (stat(mark.c_str(), &info) != 0) return FileError("read", mark);
+  const absl::Time since = absl::TimeFromTimespec(info.st_mtim);
+  double seconds = absl::ToDoubleSeconds(absl::Now() - since);
+  ASSIGN_OR_RETURN(const std::vector<ChangeRecord> changes, ReadChanges(path_));
+  for (const ChangeRecord& change : changes)
+    seconds -= std::clamp(change.time - absl::ToDoubleSeconds(since - absl::UnixEpoch()), 0.0, std::max(0.0, change.seconds));
+  return std::max(seconds, 0.0);
 }
 
 absl::Status RunFolder::WriteSummary(const Summary& summary) {

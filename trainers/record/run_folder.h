@@ -18,6 +18,9 @@ namespace lockstep::trainers {
 
 std::map<int64_t, std::filesystem::path> CheckpointsByStep(const std::filesystem::path& run);
 
+// Whether a process has the folder as a RunFolder.
+bool HasWriter(const std::filesystem::path& run);
+
 // The one writer of a run folder. It holds a lock on the folder while it lives.
 class RunFolder {
  public:
@@ -41,6 +44,9 @@ class RunFolder {
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
   // Syncs the logs first, so that they are never behind a checkpoint.
   absl::Status AddCheckpoint(const Checkpoint& checkpoint);
+  absl::Status AddChange(const ChangeRecord& change);
+  // Before Begin: how much time a restart from `progress` loses, apart from what earlier changes have lost.
+  absl::StatusOr<double> SecondsLostSince(const Progress& progress) const;
   absl::Status WriteSummary(const Summary& summary);
 
  private:

@@ -122,5 +122,7 @@ SETTING(std::string, name, "run", kAnyRun, kLocal, "TEXT",
         "Names the run in folders and reports; else the file's name")
 SETTING(int64_t, checkpoint_every, 0, kAnyRun, kPlacement, "STEPS",
         "Checkpoint this often, besides each epoch")
+SETTING(double, audit, 0, kAnyRun, kPlacement, "FRACTION",
+        "Have another process compute this share of the steps again", 0, 1)
 SETTING(int64_t, keep_checkpoints, 3, kAnyRun, kLocal, "N",
         "How many of the newest checkpoints stay", 1)

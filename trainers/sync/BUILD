@@ -31,7 +31,7 @@ cc_library(
     name = "collectives",
     srcs = ["collectives.cc"],
     hdrs = ["collectives.h"],
-    deps = [
+    deps = [":checksum",
         ":scratch",
         "//base:status",
         "//comm:communicator",
@@ -60,7 +60,7 @@ cc_library(
     name = "accumulator",
     srcs = ["accumulator.cc"],
     hdrs = ["accumulator.h"],
-    deps = [
+    deps = [":checksum",
         ":arithmetic",
         ":flat_layout",
         ":tree",
@@ -136,6 +136,15 @@ cc_test(
         "//include:kernels",
         "//models/kernels",
         "@deps//:gtest_main",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "checksum",
+    hdrs = ["checksum.h"],
+    deps = [
+        "@deps//:absl",
         "@torch",
     ],
 )

@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "models/kernels/gradient_receiver.h"
 #include "trainers/sync/arithmetic.h"
+#include "trainers/sync/checksum.h"
 
 namespace lockstep::trainers {
 
@@ -23,12 +24,12 @@ class Accumulator::Hook final : public models::GradientReceiver {
 };
 
 Accumulator::Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool compress,
-                         std::function<void(int)> on_ready, int64_t bucket_bytes)
+                         std::function<void(int)> on_ready, int64_t bucket_bytes, Flat mean)
     : layout_(layout),
       walk_(walk),
       compress_(compress),
       on_ready_(std::move(on_ready)),
-      mean_(layout.Zeros()),
+      mean_(mean.empty() ? layout.Zeros() : std::move(mean)),
       intake_of_(layout.size()),
       stages_(layout.size()),
       used_(layout.size()) {
@@ -76,8 +77,15 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
   if (!last_batch) return;
 
   std::ranges::fill(stages_, Stage::kEmpty);
+  if (trial_) return;
   top_ += 1 - walk_.additions[replica_];
   if (++replica_ == walk_.additions.size()) replica_ = top_ = 0;
+}
+
+uint32_t Accumulator::checksum() const {
+  uint32_t all = 0;
+  for (const Intake& intake : intakes_) all = all * 0x9e3779b1 + intake.checksum;
+  return all;
 }
 
 at::Tensor Accumulator::Lend(int i) {
@@ -120,13 +128,15 @@ void Accumulator::Store(Intake& intake) {
 }
 
 // The additions follow at once, while the gradients are still in the cache.
-void Accumulator::Finalize(const Intake& intake) {
+void Accumulator::Finalize(Intake& intake) {
   const auto& [members, extent] = intake.bucket;
   for (const int i : members) {
     const bool written = std::exchange(stages_[i], Stage::kFinal) == Stage::kWritten;
     used_[i] = written || (replica_ > 0 && used_[i]);
     if (!written) Leaf(i).zero_();
   }
+  if (checksummed_) intake.checksum = Checksum(compress_ ? extent.Of(mean_) : intake.levels[top_]);
+  if (trial_) return;
   if (compress_) intake.levels[top_].copy_(extent.Of(mean_));
   for (int level = top_; level > top_ - walk_.additions[replica_]; --level)
     Add(intake.levels[level - 1], intake.levels[level]);

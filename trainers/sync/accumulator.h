@@ -19,15 +19,22 @@ class Accumulator {
  public:
   // Hooks itself into the parameters until it is destroyed. `on_ready` runs once in a step for each parameter, when
   // its partial sums are final, on autograd's thread or on Backward's. Gradients wait for the rest of their bucket of
-  // `bucket_bytes`, so that a GPU takes a few launches for each bucket, and not for each parameter.
+  // `bucket_bytes`, so that a GPU takes a few launches for each bucket, and not for each parameter. `mean`, unless
+  // it is empty, is the memory to use for that.
   Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool compress, std::function<void(int)> on_ready,
-              int64_t bucket_bytes = 0);
+              int64_t bucket_bytes = 0, Flat mean = {});
   Accumulator(const Accumulator&) = delete;
   ~Accumulator();
 
   // Adds the gradient of `loss` times `weight` to the current replica's. After its last batch the next replica is
   // current. A parameter that a replica never used counts as zeros.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
+
+  // In a trial, which comes before or after a step's replicas, a gradient goes nowhere and the current replica stays.
+  void set_trial(bool trial) { trial_ = trial; }
+  void set_checksummed(bool checksummed) { checksummed_ = checksummed; }
+  // Of the last replica's or trial's gradient, if that was checksummed.
+  uint32_t checksum() const;
 
   // Whether any of this process's replicas used the parameter in the last step.
   bool used(int i) const { return used_[i]; }
@@ -45,13 +52,14 @@ class Accumulator {
     Bucket bucket;
     std::vector<at::Tensor> levels;  // Its part of each level of the stack.
     std::vector<std::pair<int, at::Tensor>> waiting;
+    uint32_t checksum = 0;
   };
 
   const at::Tensor& Leaf(int i) const { return leaves_[compress_ ? 0 : top_][i]; }
   at::Tensor Lend(int i);
   void Receive(int i);
   void Store(Intake& intake);
-  void Finalize(const Intake& intake);
+  void Finalize(Intake& intake);
 
   const FlatLayout& layout_;
   TreeWalk walk_;
@@ -68,6 +76,8 @@ class Accumulator {
   int top_ = 0;         // The current replica's level.
   bool running_ = false;
   bool last_batch_ = false;
+  bool trial_ = false;
+  bool checksummed_ = false;
 };
 
 }  // namespace lockstep::trainers

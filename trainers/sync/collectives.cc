@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "trainers/device/cuda_calls.h"
+#include "trainers/sync/checksum.h"
 
 namespace lockstep::trainers {
 namespace {
@@ -65,6 +66,14 @@ void Collectives::Copy(const at::Tensor& from, const at::Tensor& to, std::span<c
   }
 }
 
+void Collectives::Note(const at::Tensor& values, std::span<const comm::Slice> by_peer,
+                       std::vector<uint32_t>& checksums) const {
+  for (int peer = 0; peer < std::ssize(checksums); ++peer) {
+    const auto [offset, count] = by_peer[peer];
+    if (peer != rank() && count > 0) checksums[peer] = Checksum(values.view(-1).narrow(0, offset, count), checksums[peer]);
+  }
+}
+
 comm::CallOptions Collectives::Options(std::string_view label) const {
   const NativeStream stream = staged_ ? NativeStream() : CurrentStream(device_);
   return {.stream = stream.handle, .label = label, .capturing = stream.capturing};
@@ -102,17 +111,23 @@ absl::Status Collectives::AllGather(const at::Tensor& all, std::string_view labe
   Copy(all, mirror, {&own, 1});
   const comm::Buffer part{static_cast<char*>(whole.data) + own.offset * comm::SizeOf(whole.dtype), own.count,
                           whole.dtype};
+  std::vector<comm::Slice> from;
+  for (size_t peer = 0; peer < transit_.sent.size(); ++peer) from.push_back({peer * own.count, own.count});
+  Note(all, std::vector(from.size(), own), transit_.sent);
   RETURN_IF_ERROR(communicator_.AllGather(part, whole, Options(label)));
   Copy(mirror, all);
+  Note(all, from, transit_.received);
   return absl::OkStatus();
 }
 
 absl::Status Collectives::AllToAll(const at::Tensor& send, std::span<const comm::Slice> to, const at::Tensor& receive,
                                    std::span<const comm::Slice> from, std::string_view label) {
   const at::Tensor outgoing = Mirror(send, 0), incoming = Mirror(receive, 1);
+  Note(send, to, transit_.sent);
   Copy(send, outgoing, to);
   RETURN_IF_ERROR(communicator_.AllToAll(BufferOf(outgoing), to, BufferOf(incoming), from, Options(label)));
   Copy(incoming, receive, from);
+  Note(receive, from, transit_.received);
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -54,6 +55,13 @@ class Collectives {
   // Sends nothing, but has the watchdog see whether the current stream gets this far.
   absl::Status Watch(std::string_view label);
 
+  // Checksums of what all-to-alls and all-gathers have moved, by peer. Both are empty while none are kept.
+  struct Transit {
+    std::vector<uint32_t> sent, received;
+  };
+  void KeepChecksums() { transit_ = {std::vector<uint32_t>(size()), std::vector<uint32_t>(size())}; }
+  Transit TakeChecksums() { return std::exchange(transit_, {}); }
+
   // Blocks until the GPU has finished all collectives, or the job fails.
   absl::Status Drain() { return communicator_.Drain(); }
   void Abort(const absl::Status& why) { communicator_.Abort(why); }
@@ -64,12 +72,14 @@ class Collectives {
   // These do nothing without staging, and else block until the copy is done.
   void Copy(const at::Tensor& from, const at::Tensor& to) const;
   void Copy(const at::Tensor& from, const at::Tensor& to, std::span<const comm::Slice> slices) const;
+  void Note(const at::Tensor& values, std::span<const comm::Slice> by_peer, std::vector<uint32_t>& checksums) const;
   comm::CallOptions Options(std::string_view label) const;
 
   comm::Communicator& communicator_;
   at::Device device_;
   bool staged_;
   std::array<Scratch, 2> pinned_;
+  Transit transit_;
 };
 
 }  // namespace lockstep::trainers

@@ -4,7 +4,7 @@
 
 namespace lockstep::trainers {
 
-GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline)
+GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline, Flat mean)
     : overlap_(!config.sync_batchnorm),
       stream_(layout.device()),
       reduction_(config.reduction == "ordered"
@@ -14,7 +14,7 @@ GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, c
           layout, reduction_->local_walk(), config.compression == "fp16",
           [this](int parameter) { overlap_ ? strategy_->Ready(parameter) : held_.push_back(parameter); },
           // On the CPU, launches cost nothing, and a gradient is best taken while it is in the cache.
-          layout.device().is_cpu() ? 0 : StrategyOf(config).intake_bytes(config)),
+          layout.device().is_cpu() ? 0 : StrategyOf(config).intake_bytes(config), std::move(mean)),
       strategy_(StrategyOf(config).make(
           {layout, accumulator_.partials(), accumulator_.mean(), collectives, *reduction_, stream_, timeline},
           config)) {}
@@ -31,6 +31,12 @@ absl::Status GradientSync::Finish() {
   RETURN_IF_ERROR(strategy_->Finish());
   stream_.Join();
   return absl::OkStatus();
+}
+
+void GradientSync::Abandon() {
+  strategy_.reset();
+  stream_.BeginStep();
+  stream_.Join();
 }
 
 }  // namespace lockstep::trainers

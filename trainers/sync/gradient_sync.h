@@ -16,14 +16,18 @@ namespace lockstep::trainers {
 // replicas in turn, then Finish.
 class GradientSync {
  public:
-  // `layout` and `collectives` outlive it. `timeline` may be null.
-  GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline);
+  // `layout` and `collectives` outlive it. `timeline` may be null. `mean` is as for Accumulator.
+  GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline,
+               Flat mean = {});
 
   // `weight` scales the gradient, and may be undefined. The last replica's gradients leave as they become ready.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
   // Afterwards the current stream may use mean().
   absl::Status Finish();
+  // The last call, once the communicator is closed. Afterwards the current stream may reuse all memory.
+  void Abandon();
 
+  Accumulator& accumulator() { return accumulator_; }
   const Flat& mean() const { return accumulator_.mean(); }
   // Whether any of this process's replicas used the parameter in the last step.
   bool used(int parameter) const { return accumulator_.used(parameter); }

@@ -44,7 +44,7 @@ cc_library(
     name = "classification",
     srcs = ["classification.cc"],
     hdrs = ["classification.h"],
-    deps = [
+    deps = ["//trainers:pass",
         ":evaluation",
         "//base:status",
         "//comm:job",

@@ -41,49 +41,44 @@ Classification::Classification(const Config& config, const models::Model& model,
   model.set_training(true);
 }
 
-absl::StatusOr<std::vector<at::Tensor>> Classification::RunStep(Position position, int batches, Feed feed,
-                                                                StepGraph* recording) {
-  std::vector<at::Tensor> losses;
+absl::StatusOr<StepLog> Classification::RunStep(Position position, int batches, Feed feed, Safeguards safeguards,
+                                                StepGraph* recording) {
+  StepLog log;
   const at::Tensor weight = GradientWeight(batches);
-  engine_.BeginStep(position, recording);
-  for (int replica = 0; replica < engine_.replicas().size(); ++replica) {
-    engine_.BeginReplica(replica);
+  for (Pass pass(engine_, position, log, safeguards, recording);;) {
+    ASSIGN_OR_RETURN(const bool more, pass.Next());
+    if (!more) break;
     for (int index = 0; index < batches; ++index) {
-      const at::Tensor loss = Loss(feed(replica, index));
+      const data::Batch batch = feed(pass.replica(), index);
+      const at::Tensor loss = Loss(batch);
       engine_.Backward(loss, weight, /*last_batch=*/index + 1 == batches);
-      losses.push_back(loss.detach());
+      log.losses.push_back({loss.detach(), static_cast<double>(batch.labels.size(0))});
     }
   }
-  RETURN_IF_ERROR(engine_.FinishStep());
   const Timeline::Span span(timeline_, "optimizer");
   optimizer_.Step(engine_.unused());
-  return losses;
+  return log;
 }
 
-absl::StatusOr<StepLog> Classification::Step(Position position) {
+absl::StatusOr<StepLog> Classification::Step(Position position, Safeguards safeguards) {
   if (position.epoch != epoch_) BeginEpoch(position.epoch);
   optimizer_.SetLearningRate(LearningRateAt(position));
   const std::vector<BatchRange> ranges = plan_.BatchesOf(position.step);
   const auto feed = [&](int replica, int index) {
     const Timeline::Span span(timeline_, "data");
-    return batches_.Train(engine_.replicas().begin + replica, ranges[index].first, ranges[index].count);
+    return batches_.Train(replica, ranges[index].first, ranges[index].count);
   };
   const bool whole = std::ssize(ranges) == plan_.accumulate && ranges.back().count == plan_.batch_size;
   const bool replays = config_.cuda_graph && whole && (graph_ != nullptr || steps_run_++ == kStepsBeforeRecording);
-  ASSIGN_OR_RETURN(std::vector<at::Tensor> losses,
-                   replays ? ReplayStep(position, feed) : RunStep(position, ranges.size(), feed, nullptr));
-  StepLog log;
-  for (size_t i = 0; i < losses.size(); ++i)
-    log.losses.push_back({std::move(losses[i]), static_cast<double>(ranges[i % ranges.size()].count)});
-  return log;
+  return replays ? ReplayStep(position, feed) : RunStep(position, ranges.size(), feed, safeguards, nullptr);
 }
 
 // What differs from step to step is set outside the graph: the batches, the seeds and the learning rate.
-absl::StatusOr<std::vector<at::Tensor>> Classification::ReplayStep(Position position, Feed feed) {
+absl::StatusOr<StepLog> Classification::ReplayStep(Position position, Feed feed) {
   const Timeline::Span span(timeline_, "graph");
   const ReplicaRange replicas = engine_.replicas();
   for (int slot = 0; slot < replicas.size() * plan_.accumulate; ++slot) {
-    const data::Batch batch = feed(slot / plan_.accumulate, slot % plan_.accumulate);
+    const data::Batch batch = feed(replicas.begin + slot / plan_.accumulate, slot % plan_.accumulate);
     if (graph_ == nullptr) graph_inputs_.push_back({batch.images.clone(), batch.labels.clone()});
     graph_inputs_[slot].images.copy_(batch.images);
     graph_inputs_[slot].labels.copy_(batch.labels);
@@ -94,14 +89,19 @@ absl::StatusOr<std::vector<at::Tensor>> Classification::ReplayStep(Position posi
   RETURN_IF_ERROR(graph_->Replay());
   // The graph's own collectives run out of the watchdog's sight.
   RETURN_IF_ERROR(collectives_.Watch("the end of a step in the CUDA graph"));
-  return at::stack(graph_losses_).unbind();
+  std::vector<at::Tensor> losses;
+  for (const StepLog::Loss& loss : graph_log_.losses) losses.push_back(loss.value);
+  const at::Tensor copies = at::stack(losses);  // The next replay overwrites the graph's own.
+  StepLog log = graph_log_;
+  for (int64_t next = 0; StepLog::Loss & loss : log.losses) loss.value = copies[next++];
+  return log;
 }
 
 absl::Status Classification::RecordGraph() {
   graph_ = new_graph_(collectives_.device(), engine_.replicas().size());
   const auto enqueue = [this] {
-    const auto feed = [this](int replica, int index) { return graph_inputs_[replica * plan_.accumulate + index]; };
-    ASSIGN_OR_RETURN(graph_losses_, RunStep({}, plan_.accumulate, feed, graph_.get()));
+    const auto feed = [this](int replica, int index) { return graph_inputs_[(replica - engine_.replicas().begin) * plan_.accumulate + index]; };
+    ASSIGN_OR_RETURN(graph_log_, RunStep({}, plan_.accumulate, feed, {}, graph_.get()));
     return absl::OkStatus();
   };
   absl::Status status = models::CatchTorchErrors([&] { return graph_->Record(enqueue); });

@@ -18,6 +18,7 @@
 #include "trainers/engine.h"
 #include "trainers/optim/optimizer.h"
 #include "trainers/optim/schedule.h"
+#include "trainers/pass.h"
 #include "trainers/step_log.h"
 #include "trainers/tasks/evaluation.h"
 
@@ -35,7 +36,7 @@ class Classification {
 
   // Gives all ranks the weights and buffers of rank 0, and under horovod its optimizer state.
   absl::Status BroadcastState();
-  absl::StatusOr<StepLog> Step(Position position);
+  absl::StatusOr<StepLog> Step(Position position, Safeguards safeguards = {});
   // With replica 0's buffers.
   absl::StatusOr<Score> Evaluate(comm::Job& job);
 
@@ -46,11 +47,10 @@ class Classification {
   std::vector<models::NamedTensor> OptimizerState() const;
 
  private:
-  // Gives batch `index` of one of this process's replicas.
+  // Gives batch `index` of one of all replicas.
   using Feed = absl::FunctionRef<data::Batch(int replica, int index)>;
-  // Both return the loss of each batch, replica after replica.
-  absl::StatusOr<std::vector<at::Tensor>> RunStep(Position position, int batches, Feed feed, StepGraph* recording);
-  absl::StatusOr<std::vector<at::Tensor>> ReplayStep(Position position, Feed feed);
+  absl::StatusOr<StepLog> RunStep(Position position, int batches, Feed feed, Safeguards safeguards, StepGraph* recording);
+  absl::StatusOr<StepLog> ReplayStep(Position position, Feed feed);
 
   absl::Status RecordGraph();
   void BeginEpoch(int64_t epoch);
@@ -71,7 +71,7 @@ class Classification {
   GraphMaker new_graph_;
   int steps_run_ = 0;
   std::vector<data::Batch> graph_inputs_;
-  std::vector<at::Tensor> graph_losses_;
+  StepLog graph_log_;
   std::unique_ptr<StepGraph> graph_;
 };
 

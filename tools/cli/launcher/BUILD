@@ -44,29 +44,6 @@ cc_library(
 )
 
 cc_library(
-    name = "launcher",
-    srcs = ["launcher.cc"],
-    hdrs = ["launcher.h"],
-    deps = [
-        ":cluster_flags",
-        ":mpi_session",
-        ":process",
-        ":signal_queue",
-        ":supervisor",
-        "//base:files",
-        "//base:status",
-        "//base:text",
-        "//comm:job",
-        "//comm/control:grace",
-        "//comm/control:network",
-        "//comm/control:rendezvous",
-        "//comm/control:secret",
-        "//comm/launch:launch_environment",
-        "@deps//:absl",
-    ],
-)
-
-cc_library(
     name = "loopback",
     srcs = ["loopback.cc"],
     hdrs = ["loopback.h"],
@@ -172,4 +149,48 @@ sh_test(
     srcs = ["command_test.sh"],
     args = ["$(rootpath //tools:lockstep)"],
     data = ["//tools:lockstep"],
+)
+
+cc_library(
+    name = "launcher",
+    srcs = ["launcher.cc"],
+    hdrs = ["launcher.h"],
+    deps = [
+        ":attempt",
+        ":launch_plan",
+        ":supervisor",
+        "//base:status",
+        "//base:text",
+        "//tools/cli/launcher/elastic:launcher",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "launch_plan",
+    hdrs = ["launch_plan.h"],
+    deps = [
+        ":cluster_flags",
+        "//comm:job",
+        "//comm/launch:launch_environment",
+    ],
+)
+
+cc_library(
+    name = "attempt",
+    srcs = ["attempt.cc"],
+    hdrs = ["attempt.h"],
+    deps = [
+        ":launch_plan",
+        ":mpi_session",
+        ":signal_queue",
+        ":supervisor",
+        "//base:files",
+        "//base:status",
+        "//comm/control:grace",
+        "//comm/control:launcher_door",
+        "//comm/control:rendezvous",
+        "//comm/control:secret",
+        "@deps//:absl",
+    ],
 )

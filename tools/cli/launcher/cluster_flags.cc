@@ -50,6 +50,35 @@ std::vector<Flag> ClusterFlags() {
   };
 }
 
+std::vector<Flag> ElasticClusterFlags() {
+  std::vector<Flag> flags = ClusterFlags();
+  flags[0].value_name = "N|MIN:MAX";
+  flags[0].help = "Nodes in the run; a range makes it elastic. Type the same command on each, in any order. [1]";
+  flags.insert(flags.begin(), {"elastic", "", "Go on when workers are lost, and let others join.", kGroup});
+  return flags;
+}
+
+absl::StatusOr<Cluster> ParseElasticCluster(const Arguments& typed, const comm::Variables& variables) {
+  const std::string nnodes = typed.Last("nnodes").value_or("");
+  const size_t colon = nnodes.find(':');
+  Arguments arguments = typed;
+  std::optional<int> min_nodes;
+  if (colon != nnodes.npos) {
+    int least = 0, most = 0;
+    if (!absl::SimpleAtoi(nnodes.substr(0, colon), &least) || !absl::SimpleAtoi(nnodes.substr(colon + 1), &most) ||
+        least < 1 || least > most)
+      return Invalid("--nnodes is '", nnodes, "', and a range must be MIN:MAX, with 1 <= MIN <= MAX.");
+    if (typed.Last("elastic") == "false") return Invalid("a range in --nnodes can't go with --no-elastic.");
+    arguments.flags["nnodes"] = {absl::StrCat(most)};
+    min_nodes = least;
+  }
+  ASSIGN_OR_RETURN(Cluster cluster, ParseCluster(arguments, variables));
+  cluster.min_nodes = min_nodes;
+  cluster.elastic = min_nodes || typed.Last("elastic") == "true";
+  cluster.numbered = !min_nodes || typed.Last("node-rank");
+  return cluster;
+}
+
 absl::StatusOr<Cluster> ParseCluster(const Arguments& typed, const comm::Variables& variables) {
   ASSIGN_OR_RETURN(const Arguments arguments, WithPodFlags(typed, variables));
   Cluster cluster{.job_id = arguments.Last("job-id").value_or("")};
@@ -80,7 +109,7 @@ absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(const C
   if (!environment || environment->launcher == comm::Launcher::kLockstep) return environment;
   const std::string_view name = comm::NameOf(environment->launcher);
   if (cluster.nnodes > 1 || cluster.nproc_per_node) {
-    if (environment->size == cluster.nnodes) return std::nullopt;
+    if (environment->size >= cluster.min_nodes.value_or(cluster.nnodes) && environment->size <= cluster.nnodes) return std::nullopt;
     return Invalid(name, " has started ", environment->size, " processes, but --nnodes is ", cluster.nnodes,
                    ".\nEither leave out --nnodes and --nproc-per-node, or have ", name, " start one process a node.");
   }
@@ -90,6 +119,10 @@ absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(const C
                        ? "Give it to torchrun instead."
                        : "Start one process a node, and add --nnodes, --node-rank and --master-addr.");
   }
+  if (!cluster.elastic) return environment;
+  if (environment->launcher == comm::Launcher::kMpirun || environment->launcher == comm::Launcher::kHorovodrun)
+    return Invalid("--elastic can't work under ", name, ", which ends all processes when one is lost.\nLeave ", name, " out.");
+  environment->elasticity = comm::Elasticity::kLive;
   return environment;
 }
 

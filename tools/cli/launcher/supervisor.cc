@@ -21,57 +21,76 @@ constexpr double kLeastBetweenInterrupts = 0.25;
 
 double Now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-// The signal on which a worker stopped, tidily or not, or 0.
-int StopSignal(const Process& worker) {
+}  // namespace
+
+int StopSignalOf(const Process& worker) {
   for (const int number : kStopSignals) {
     if (worker.exit_status() == 128 + number || worker.fatal_signal() == number) return number;
   }
   return 0;
 }
 
-}  // namespace
-
 int Supervisor::Supervise() {
-  std::vector<bool> seen(workers_.size());
   comm::AwakeClock clock(options_.timing);
   for (double last_active = 0; Now() < deadline_;) {
-    bool any_running = false;
-    bool any_active = false;
-    for (int i = 0; i < std::ssize(workers_); ++i) {
-      if (workers_[i].Running()) {
-        any_running = true;
-        any_active |= !workers_[i].suspended();
-      } else if (!seen[i]) {
-        seen[i] = true;
-        NoteExit(i);
-      }
-    }
     const double now = clock.Now();
-    if (any_active) last_active = now;
+    if (options_.tend) options_.tend();
+    for (Worker& worker : workers_) Watch(worker, now);
+    workers_.remove_if([](const Worker& worker) { return worker.forgotten; });
+    bool any_running = false;
+    for (const Worker& worker : workers_) {
+      any_running |= !worker.exit_noted;
+      last_active = std::max(last_active, worker.last_active);
+    }
     // Workers watch each other, but when all are suspended only this process is left to.
-    if (!any_running || (!any_active && deadline_ != INFINITY) || now - last_active > options_.timing.patience()) break;
+    const bool given_up = !options_.excuses && now - last_active > options_.timing.patience();
+    if (!any_running || (last_active < now && deadline_ != INFINITY) || given_up) break;
     if (const auto signal = signals_.Wait(options_.timing.tick())) PassOn(*signal);
   }
   if (stop_signal_ == 0) NameSurvivors();
   return Outcome();
 }
 
-std::string Supervisor::Name(int index) const {
-  return absl::StrCat("rank ", options_.first_rank + index, " on ", comm::HostName(), " (process ",
-                      workers_[index].pid(), ")");
+void Supervisor::Watch(Worker& worker, double now) {
+  if (worker.forgotten || worker.exit_noted) return;
+  if (!worker.process.Running()) return NoteExit(worker);
+  if (!worker.process.suspended() || worker.last_active == 0) worker.last_active = now;
+  // An elastic run has dropped it by now, and it would keep its GPU.
+  if (options_.excuses && now - worker.last_active > options_.timing.timeout) {
+    PrintNote(absl::StrCat(Name(worker), " has been suspended for ", options_.timing.timeout, " s, and is killed."));
+    worker.process.Signal(SIGKILL);
+    worker.last_active = now;
+  }
 }
 
-void Supervisor::NoteExit(int index) {
-  const Process& worker = workers_[index];
-  if (const std::optional<int> number = worker.fatal_signal(); number && stop_signal_ == 0) {
-    PrintNote(absl::StrCat(Name(index), " was ended by signal ", *number, " (", strsignal(*number), ")."));
+void Supervisor::Dismiss(int local_rank) {
+  for (Worker& worker : workers_) worker.forgotten |= worker.local_rank == local_rank;
+}
+
+void Supervisor::ExpectTheEnd() { deadline_ = std::min(deadline_, Now() + options_.grace + kBeyondGrace); }
+
+std::string Supervisor::Name(const Worker& worker) const {
+  // An elastic run's ranks change.
+  const std::string rank = options_.excuses ? absl::StrCat("local rank ", worker.local_rank)
+                                            : absl::StrCat("rank ", options_.first_rank + worker.local_rank);
+  return absl::StrCat(rank, " on ", comm::HostName(), " (process ", worker.process.pid(), ")");
+}
+
+void Supervisor::NoteExit(Worker& worker) {
+  const Process& process = worker.process;
+  worker.exit_noted = true;
+  if (const std::optional<int> number = process.fatal_signal(); number && stop_signal_ == 0) {
+    PrintNote(absl::StrCat(Name(worker), " was ended by signal ", *number, " (", strsignal(*number), ")."));
   }
-  if (worker.exit_status() != 0 && deadline_ == INFINITY) {
+  worker.forgotten = options_.excuses && options_.excuses(worker.local_rank, process);
+  if (worker.forgotten) return;
+  if (process.exit_status() != 0 && deadline_ == INFINITY) {
     const bool met = options_.have_met();
     deadline_ = Now() + (met ? options_.grace + kBeyondGrace : kAfterEarlyFailure);
-    if (!met) options_.on_early_failure(index);
+    if (!met) options_.on_early_failure(worker.local_rank);
   }
-  if (options_.first_keeps_records && deadline_ != INFINITY && workers_[0].exit_status() && StopSignal(worker) == 0) {
+  if (options_.first_keeps_records && deadline_ != INFINITY && workers_.front().process.exit_status() &&
+      StopSignalOf(process) == 0) {
     deadline_ = std::min(deadline_, Now() + kAfterRecordKeeper);
   }
 }
@@ -85,20 +104,20 @@ void Supervisor::PassOn(SignalQueue::Signal signal) {
     deadline_ = 0;
   }
   if (signal.from_terminal) return;
-  for (Process& worker : workers_) worker.Signal(signal.number);
+  for (Worker& worker : workers_) worker.process.Signal(signal.number);
 }
 
 void Supervisor::NameSurvivors() {
-  for (int i = 0; i < std::ssize(workers_); ++i) {
-    if (!workers_[i].Running()) continue;
-    if (!workers_[i].suspended()) {
+  for (Worker& worker : workers_) {
+    if (!worker.process.Running()) continue;
+    if (!worker.process.suspended()) {
       if (!options_.first_keeps_records)
-        PrintNote(Name(i) + " has not ended in time, and is killed. --grace allows more.");
+        PrintNote(Name(worker) + " has not ended in time, and is killed. --grace allows more.");
     } else if (deadline_ != INFINITY) {
-      PrintNote(Name(i) + " is suspended, and is killed.");
+      PrintNote(Name(worker) + " is suspended, and is killed.");
     } else {
       // With no worker left to say so, this is the cause.
-      return PrintError(absl::StrCat(Name(i), " and all other workers of this node have been suspended for ",
+      return PrintError(absl::StrCat(Name(worker), " and all other workers of this node have been suspended for ",
                                      std::round(options_.timing.patience()), " s, and are killed.\n",
                                      "To pause a run, suspend its launcher too, or raise --timeout."));
     }
@@ -106,11 +125,11 @@ void Supervisor::NameSurvivors() {
 }
 
 int Supervisor::Outcome() const {
-  const auto exited_with = [](int status) { return [=](const Process& one) { return one.exit_status() == status; }; };
-  if (std::ranges::all_of(workers_, exited_with(0))) return 0;
+  const auto exited_with = [](int status) { return [=](const Worker& one) { return one.process.exit_status() == status; }; };
+  if (!workers_.empty() && std::ranges::all_of(workers_, exited_with(0))) return 0;
   if (stop_signal_ != 0) return 128 + stop_signal_;
-  for (const Process& worker : workers_) {
-    if (StopSignal(worker) != 0) return 128 + StopSignal(worker);
+  for (const Worker& worker : workers_) {
+    if (StopSignalOf(worker.process) != 0) return 128 + StopSignalOf(worker.process);
   }
   return std::ranges::any_of(workers_, exited_with(kExitDoNotRestart)) ? kExitDoNotRestart : 1;
 }

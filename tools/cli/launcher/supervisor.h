@@ -3,7 +3,7 @@
 
 #include <cmath>
 #include <functional>
-#include <vector>
+#include <list>
 
 #include "comm/control/timing.h"
 #include "tools/cli/launcher/process.h"
@@ -13,6 +13,9 @@ namespace lockstep::tools {
 
 // A worker's exit status for bad input, or for any failure that a restart would only repeat.
 inline constexpr int kExitDoNotRestart = 2;
+
+// The signal on which a worker has stopped, tidily or not, or 0.
+int StopSignalOf(const Process& worker);
 
 // One attempt's workers on this node, from start to exit status. Those that are left die with it.
 class Supervisor {
@@ -27,25 +30,44 @@ class Supervisor {
     std::function<bool()> have_met;
     // Gets the local rank of the first worker to fail, if they haven't.
     std::function<void(int)> on_early_failure;
+    // An elastic run has these two. The first gets the local rank of a worker that has ended, and says whether to forget
+    // it. The second runs several times a second. Both may call the supervisor.
+    std::function<bool(int, const Process&)> excuses;
+    std::function<void()> tend;
   };
 
   Supervisor(SignalQueue& signals, Options options) : signals_(signals), options_(std::move(options)) {}
 
-  void Add(Process worker) { workers_.push_back(std::move(worker)); }
+  void Add(Process worker, int local_rank) { workers_.push_back({std::move(worker), local_rank}); }
+  // Kills a worker, and forgets it.
+  void Dismiss(int local_rank);
+  // Gives the workers their grace to end in.
+  void ExpectTheEnd();
+  // The signal that this process has had, or 0.
+  int stop_signal() const { return stop_signal_; }
 
   // Passes signals on until the workers have ended or must be killed, and returns the status to exit with.
   int Supervise();
 
  private:
-  void NoteExit(int index);
+  struct Worker {
+    Process process;
+    int local_rank;
+    double last_active = 0;
+    bool exit_noted = false;
+    bool forgotten = false;
+  };
+
+  void Watch(Worker& worker, double now);
+  void NoteExit(Worker& worker);
   void PassOn(SignalQueue::Signal signal);
   void NameSurvivors();
-  std::string Name(int index) const;
+  std::string Name(const Worker& worker) const;
   int Outcome() const;
 
   SignalQueue& signals_;
   const Options options_;
-  std::vector<Process> workers_;
+  std::list<Worker> workers_;
   double deadline_ = INFINITY;  // For killing those that are left.
   int stop_signal_ = 0;
   double stop_time_ = 0;

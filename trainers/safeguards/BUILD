@@ -1,0 +1,45 @@
+package(default_visibility = ["//trainers:__subpackages__"])
+
+cc_library(
+    name = "audit",
+    srcs = ["audit.cc"],
+    hdrs = ["audit.h"],
+    deps = [
+        "//base:status",
+        "//trainers:engine",
+        "//trainers:group",
+        "//trainers:packing",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "recovery",
+    srcs = ["recovery.cc"],
+    hdrs = ["recovery.h"],
+    deps = [
+        "//base:status",
+        "//base:stop_signals",
+        "//base:text",
+        "//trainers:engine",
+        "//trainers:group",
+        "//trainers:step_log",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "roll_call",
+    srcs = ["roll_call.cc"],
+    hdrs = ["roll_call.h"],
+    deps = [
+        ":recovery",
+        "//base:status",
+        "//base:stop_signals",
+        "//base:text",
+        "//comm:job",
+        "@deps//:absl",
+    ],
+)

@@ -1,0 +1,73 @@
+#ifndef TRAINERS_SAFEGUARDS_AUDIT_H_
+#define TRAINERS_SAFEGUARDS_AUDIT_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "trainers/engine.h"
+#include "trainers/group.h"
+#include "trainers/packing.h"
+
+namespace lockstep::trainers {
+
+// Checks some steps while they are taken. In those, each rank first computes the next rank's replicas, so that none
+// waits for another, and then all compare checksums of what they computed, sent and received. Where two computations
+// differ, every rank computes that replica once more, and the result that most ranks got is right.
+class Audit {
+ public:
+  // Ends this process, which the error convicts. The others go on.
+  using Expel = std::function<void(const absl::Status&)>;
+
+  // The references outlive it. Without `expel`, a rank that computes wrongly fails the run.
+  Audit(double fraction, int64_t steps_per_epoch, Engine& engine, Group& group, Expel expel)
+      : fraction_(fraction), steps_per_epoch_(steps_per_epoch), engine_(engine), group_(group), expel_(std::move(expel)) {}
+
+  // Has the next step audited, whatever its number.
+  void Insist() { insists_ = true; }
+
+  // After the engine has begun a step. If it is to be audited, returns the replicas that this rank repeats.
+  absl::StatusOr<std::optional<ReplicaRange>> BeginStep(Position position);
+  void BeginTrial(int replica) { engine_.BeginTrial(replica, buffers_); }
+  // After each trial, and each of this rank's own replicas.
+  void Note(int replica) { noted_.Add(replica).Add(engine_.ReplicaChecksum()); }
+  // After the engine has finished the step. Returns a replica that all ranks are to try, or nothing if all is well.
+  absl::StatusOr<std::optional<int>> Compare();
+  // After that trial. It never gives OK: the run fails, or is interrupted by the culprit's going.
+  absl::Status Judge(int replica);
+
+ private:
+  struct Result {
+    int rank;
+    uint32_t checksum;
+  };
+
+  // Adds all ranks' notes to results_, and returns what else each gave.
+  absl::StatusOr<std::vector<std::string>> Exchange(const std::string& more);
+  absl::Status CheckTransit(const std::vector<std::string>& by_rank) const;
+  std::string Name(int rank) const;
+  std::string Unchecked() const;
+
+  const double fraction_;
+  const int64_t steps_per_epoch_;
+  Engine& engine_;
+  Group& group_;
+  const Expel expel_;
+  bool insists_ = true;
+  std::optional<int64_t> first_unchecked_;  // Counted from 1, as is the next.
+
+  int64_t step_ = 0;
+  at::Tensor buffers_;
+  Packer noted_;
+  std::map<int, std::vector<Result>> results_;  // By replica.
+};
+
+}  // namespace lockstep::trainers
+
+#endif  // TRAINERS_SAFEGUARDS_AUDIT_H_
