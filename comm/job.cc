@@ -233,9 +233,10 @@ absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device
   Watchdog& watchdog = *state_->watchdog;
   StoreAdapter adapter{watchdog, absl::StrCat(watchdog.communicators().size(), "/")};
   const LockstepStore store{sizeof(store), &adapter, StoreAdapter::Set, StoreAdapter::Get};
-  PluginCommunicator& communicator = watchdog.Adopt(std::make_unique<PluginCommunicator>(
-      plugin, joining() ? 0 : rank(), joining() ? 1 : size(), cuda_device, std::bind_front(&Watchdog::FailOrInterrupt, &watchdog),
-      std::bind_front(&Watchdog::Collect, &watchdog, kAllToAll)));
+  PluginCommunicator& communicator = watchdog.Adopt(
+      std::make_unique<PluginCommunicator>(plugin, joining() ? 0 : rank(), joining() ? 1 : size(), cuda_device,
+                                           std::bind_front(&Watchdog::FailOrInterrupt, &watchdog),
+                                           std::bind_front(&Watchdog::Collect, &watchdog, kAllToAll)));
   state_->plugins.insert(&plugin.table());
   RETURN_IF_ERROR(communicator.Open({.struct_size = sizeof(LockstepConfig),
                                      .rank = communicator.rank(),

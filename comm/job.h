@@ -49,7 +49,8 @@ struct JobOptions {
 // kInvalidArgument. An error given to Agree or Fail keeps its code.
 //
 // An elastic job outlives ranks other than 0, once it is open. A loss then only interrupts it: calls fail until the
-// ranks have regrouped. A call of the Job itself succeeds on all ranks that are left or on none, and a plugin's need not.
+// ranks have regrouped. A call of the Job itself succeeds on all ranks that are left or on none, and a plugin's need
+// not.
 class Job {
  public:
   // Blocks until all ranks have come. With no environment this process is a job of one, and opens no port.

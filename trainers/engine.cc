@@ -74,7 +74,8 @@ void Engine::set_checksummed(bool checksummed) {
 
 uint32_t Engine::ReplicaChecksum() {
   buffers_.Store();
-  return Checksum(buffers_.bytes(buffers_.in_use()), std::exchange(loss_checksum_, 0)) ^ sync_->accumulator().checksum();
+  return Checksum(buffers_.bytes(buffers_.in_use()), std::exchange(loss_checksum_, 0)) ^
+         sync_->accumulator().checksum();
 }
 
 void Engine::Detach() {
@@ -158,13 +159,15 @@ absl::StatusOr<at::Tensor> Engine::GatherBuffers() {
   for (int own = 0; own < replicas_.size(); ++own) padded[collectives_.rank()][own].copy_(buffers_.bytes(own));
   RETURN_IF_ERROR(collectives_.AllGather(padded, "the gathering of buffers"));
   std::vector<at::Tensor> rows;
-  for (int rank = 0; rank < collectives_.size(); ++rank) rows.push_back(padded[rank].narrow(0, 0, ReplicasOf(rank).size()));
+  for (int rank = 0; rank < collectives_.size(); ++rank)
+    rows.push_back(padded[rank].narrow(0, 0, ReplicasOf(rank).size()));
   return at::cat(rows);
 }
 
 void Engine::SetBuffers(const at::Tensor& rows) {
   buffers_.Use(0);
-  for (int own = 0; own < replicas_.size(); ++own) buffers_.bytes(own).copy_(rows[(replicas_.begin + own) % rows.size(0)]);
+  for (int own = 0; own < replicas_.size(); ++own)
+    buffers_.bytes(own).copy_(rows[(replicas_.begin + own) % rows.size(0)]);
   buffers_.Load();
 }
 

@@ -30,7 +30,8 @@ Facts SharedFacts(const Config& config) {
   Facts facts = {{"the lockstep version", BuildVersion()}, {"the libtorch version", LibTorchVersion()}};
   for (const Setting& setting : Settings()) {
     // The job settles how many processes there are.
-    if (setting.role != Role::kLocal && setting.key != "processes") facts[setting.key] = std::filesystem::path(setting.Text(config)).filename();
+    if (setting.role != Role::kLocal && setting.key != "processes")
+      facts[setting.key] = std::filesystem::path(setting.Text(config)).filename();
   }
   return facts;
 }
@@ -76,7 +77,8 @@ absl::Status Group::CheckSafeguards(const Config& config) const {
                    elastic ? "--elastic.\nUse --max-restarts." : "--audit.\nUse `lockstep verify`.");
   }
   if (config.cuda_graph && (live() || config.audit > 0))
-    return Invalid("cuda_graph can't stop inside a step, as ", live() ? "--elastic" : "--audit", " does.\nUse --no-cuda-graph.");
+    return Invalid("cuda_graph can't stop inside a step, as ", live() ? "--elastic" : "--audit",
+                   " does.\nUse --no-cuda-graph.");
   if (config.audit > 0 && device_.is_cuda() && !config.deterministic)
     return Invalid("an audit compares bits, so it needs deterministic kernels.\nAdd --deterministic.");
   return absl::OkStatus();
@@ -121,7 +123,8 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
 
 absl::Status Group::Connect() {
   const std::string seat = Seat();
-  ASSIGN_OR_RETURN(const std::vector<std::string> uuids, job_.AllGather(seat.empty() ? absl::StrCat(job_.rank()) : seat));
+  ASSIGN_OR_RETURN(const std::vector<std::string> uuids,
+                   job_.AllGather(seat.empty() ? absl::StrCat(job_.rank()) : seat));
   RETURN_IF_ERROR(job_.Agree(CheckDistinct(uuids)));
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));
   collectives_.emplace(*communicator, device_);

@@ -119,7 +119,8 @@ absl::Status Loop::EndBurst() {
   comm::Job& job = group_.job();
   Packer own;
   PackSteps(burst_, own);
-  const double next_length = std::clamp(std::floor(kBurstSeconds * burst_.size() / seconds()), 1.0, 4.0 * burst_length_);
+  const double next_length =
+      std::clamp(std::floor(kBurstSeconds * burst_.size() / seconds()), 1.0, 4.0 * burst_length_);
   std::vector<std::string> messages;
   RETURN_IF_ERROR(Persist([&] {
     const int signal = recovery_ && !group_.first() ? 0 : StopSignals::Received();
@@ -155,7 +156,8 @@ absl::Status Loop::EndBurst() {
   RETURN_IF_ERROR(AskIfSettled());
   const double loss = steps.back().loss;
   if (std::isfinite(loss) || settled_) return absl::OkStatus();
-  return Persist([&] { return job.Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at")); });
+  return Persist(
+      [&] { return job.Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at")); });
 }
 
 absl::Status Loop::AskIfSettled() {

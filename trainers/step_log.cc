@@ -40,7 +40,8 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer) {
 StepLog JoinSteps(std::span<Unpacker> by_rank) {
   StepLog log;
   ReadStep(
-      by_rank, [&](double loss, double weight) { log.losses.push_back({at::scalar_tensor(loss, at::kDouble), weight}); },
+      by_rank,
+      [&](double loss, double weight) { log.losses.push_back({at::scalar_tensor(loss, at::kDouble), weight}); },
       [&](const std::string& name, double value) { log.figures.emplace_back(name, value); });
   return log;
 }

@@ -91,7 +91,8 @@ void Hub::Exchange() {
       if (peer.standing == Standing::kStranger) {
         HandleStranger(peer, message);
       } else if (peer.newcomer() && message.kind != Kind::kHeartbeat) {
-        if (const absl::Status objection = lobby_.Handle(peer, message); !objection.ok()) NoteObjection(objection.message());
+        if (const absl::Status objection = lobby_.Handle(peer, message); !objection.ok())
+          NoteObjection(objection.message());
         lobby_.Tend(now_);
       } else if (peer.member() && !closing_since_) {
         Handle(peer, message);
@@ -281,7 +282,8 @@ void Hub::DropLostRanks() {
   }
   for (const int rank : SilentRanks()) {
     if (!GoesOnWithout(rank)) continue;
-    Drop(rank, "silent", absl::StrCat("was silent for ", std::round(SilenceOf(members_[rank])), " s: it is frozen or cut off."));
+    Drop(rank, "silent",
+         absl::StrCat("was silent for ", std::round(SilenceOf(members_[rank])), " s: it is frozen or cut off."));
   }
 }
 
@@ -426,8 +428,8 @@ void Hub::Pronounce(const absl::Status& error) {
 void Hub::SendVerdict(int rank) {
   Peer& peer = *members_[rank];
   if (!peer.member()) return;
-  const bool speaker = !lost_.contains(rank) &&
-                       told_nodes_.emplace(peer.hello.host + peer.outside_address, peer.hello.node_rank).second;
+  const bool speaker =
+      !lost_.contains(rank) && told_nodes_.emplace(peer.hello.host + peer.outside_address, peer.hello.node_rank).second;
   peer.connection.Send(Encode(Kind::kVerdict, Verdict{verdict_, speaker}.Write()));
 }
 

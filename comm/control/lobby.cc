@@ -64,7 +64,8 @@ void Lobby::Welcome(Peer& newcomer) {
 int Lobby::FreeLocalRank(const Peer& newcomer) const {
   std::set<int> taken;
   for (const Peer& peer : peers_) {
-    if ((peer.member() || peer.newcomer()) && peer.hello.host == newcomer.hello.host) taken.insert(peer.hello.local_rank);
+    if ((peer.member() || peer.newcomer()) && peer.hello.host == newcomer.hello.host)
+      taken.insert(peer.hello.local_rank);
   }
   int free = 0;
   while (taken.contains(free)) ++free;

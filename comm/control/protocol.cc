@@ -43,13 +43,27 @@ Fields Hello::Write() const {
 
 Hello Hello::Read(const Fields& fields) {
   FieldReader in(fields);
-  return {in.Text(), in.Text(), in.Int(),  in.Int(),  in.Text(),        in.Text(),
-          in.Int(),  in.Int(),  in.Text(), in.Flag(), Unpack(in.Text()), in.Int(),
-          static_cast<Elasticity>(in.Int()), in.Int(), in.Int(), in.Flag()};
+  return {in.Text(),
+          in.Text(),
+          in.Int(),
+          in.Int(),
+          in.Text(),
+          in.Text(),
+          in.Int(),
+          in.Int(),
+          in.Text(),
+          in.Flag(),
+          Unpack(in.Text()),
+          in.Int(),
+          static_cast<Elasticity>(in.Int()),
+          in.Int(),
+          in.Int(),
+          in.Flag()};
 }
 
 Fields Roster::Write() const {
-  Fields fields = ToFields(static_cast<uint64_t>(timeout * 1000), address, rank, local_rank, Pack(start_up), changes.size());
+  Fields fields =
+      ToFields(static_cast<uint64_t>(timeout * 1000), address, rank, local_rank, Pack(start_up), changes.size());
   for (const Change& change : changes) fields.insert(fields.end(), {change.event, change.who, change.why});
   for (size_t i = 0; i < hosts.size(); ++i) fields.insert(fields.end(), {hosts[i], absl::StrCat(nodes[i])});
   return fields;
@@ -57,9 +71,13 @@ Fields Roster::Write() const {
 
 Roster Roster::Read(const Fields& fields) {
   FieldReader in(fields);
-  Roster roster{.timeout = static_cast<double>(in.Count()) / 1000, .address = in.Text(),
-                .rank = in.Int(), .local_rank = in.Int(), .start_up = Unpack(in.Text())};
-  for (uint64_t left = in.Count(); left > 0 && !in.done(); --left) roster.changes.push_back({in.Text(), in.Text(), in.Text()});
+  Roster roster{.timeout = static_cast<double>(in.Count()) / 1000,
+                .address = in.Text(),
+                .rank = in.Int(),
+                .local_rank = in.Int(),
+                .start_up = Unpack(in.Text())};
+  for (uint64_t left = in.Count(); left > 0 && !in.done(); --left)
+    roster.changes.push_back({in.Text(), in.Text(), in.Text()});
   while (!in.done()) {
     roster.hosts.push_back(in.Text());
     roster.nodes.push_back(in.Int());
@@ -88,7 +106,9 @@ Complaint Complaint::Read(const Fields& fields) {
   return {in.Error(), in.Flag(), in.Flag()};
 }
 
-Fields Verdict::Write() const { return ToFields(WriteStatus(error), speaker, exit_status.has_value(), exit_status.value_or(0)); }
+Fields Verdict::Write() const {
+  return ToFields(WriteStatus(error), speaker, exit_status.has_value(), exit_status.value_or(0));
+}
 
 Verdict Verdict::Read(const Fields& fields) {
   FieldReader in(fields);

@@ -60,8 +60,8 @@ class Applicant {
                               ? "--master-addr must be an address of the node whose --node-rank is 0."
                               : "Start the first node, check --master-addr and --master-port, or raise --timeout.";
     const std::string who = hello_.joining ? "a newcomer" : absl::StrCat("rank ", hello_.rank);
-    return AboutRankZero(absl::StrCat(who, " on ", hello_.host, " found no rank 0 at ", point_.where,
-                                      " in ", timing_.timeout, " s: ", cause.message(), ".\n", way_out));
+    return AboutRankZero(absl::StrCat(who, " on ", hello_.host, " found no rank 0 at ", point_.where, " in ",
+                                      timing_.timeout, " s: ", cause.message(), ".\n", way_out));
   }
 
   absl::Status Impostor(std::string_view fault) {

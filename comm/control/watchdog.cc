@@ -182,7 +182,8 @@ std::vector<Progress> Watchdog::Snapshot() const {
 }
 
 void Watchdog::Decide(const absl::Status& verdict) {
-  if (verdict_.ok() && !withdrawn_) TellLauncher(environment_, {.event = Report::Event::kFailed, .code = verdict.code()});
+  if (verdict_.ok() && !withdrawn_)
+    TellLauncher(environment_, {.event = Report::Event::kFailed, .code = verdict.code()});
   verdict_.Update(verdict);
   changed_.notify_all();
 }
@@ -299,7 +300,8 @@ void Watchdog::Monitor() {
         communicator->Interrupt();
       } else if (const absl::Status error = communicator->Poll(); !error.ok()) {
         const std::lock_guard lock(mutex_);
-        const bool current = std::ranges::count(communicators_, communicator, &std::unique_ptr<PluginCommunicator>::get) > 0;
+        const bool current =
+            std::ranges::count(communicators_, communicator, &std::unique_ptr<PluginCommunicator>::get) > 0;
         if (current) Post(Encode(Kind::kComplaint, Complaint{.error = error, .from_library = true}.Write()));
       }
     }

@@ -101,7 +101,11 @@ Chart TimeSplit(const Comparison& comparison) {
 
 std::vector<Chart> ChartsOf(const Comparison& comparison) {
   return {
-      WithSeries({.id = "loss_by_epoch", .title = "Training loss by epoch", .x_label = "epoch", .by_epoch = true, .marks = ChangeMarks(comparison)},
+      WithSeries({.id = "loss_by_epoch",
+                  .title = "Training loss by epoch",
+                  .x_label = "epoch",
+                  .by_epoch = true,
+                  .marks = ChangeMarks(comparison)},
                  comparison, HasLoss, LossByEpoch),
       WithSeries({.id = "loss_by_seconds", .title = "Training loss by the clock", .x_label = "seconds of training"},
                  comparison, HasTimedLoss, LossBySeconds),

@@ -167,11 +167,12 @@ std::string TableSection(const Comparison& comparison) {
     html += "</tbody></table></div>\n";
   }
   return html +
-         Paragraph("aside",
-                   "Each figure is a mean over seeds, ± half of its 95% interval. The drop rate is the mean fall in "
-                   "loss an epoch over the first five; a run that gains most within its first epoch has a low one. "
-                   "Waiting is rank 0's share of training time spent waiting for communication." +
-                   std::string(has_changes ? " Training is the share that was not lost to changes of workers." : ""));
+         Paragraph(
+             "aside",
+             "Each figure is a mean over seeds, ± half of its 95% interval. The drop rate is the mean fall in "
+             "loss an epoch over the first five; a run that gains most within its first epoch has a low one. "
+             "Waiting is rank 0's share of training time spent waiting for communication." +
+                 std::string(has_changes ? " Training is the share that was not lost to changes of workers." : ""));
 }
 
 std::string RunSection(const Comparison& comparison) {

@@ -64,8 +64,11 @@ Json RunJson(const analysis::Run& run) {
     json["replay"] = run.provenance->replay_command;
     json["changes"] = Json::array();
     for (const analysis::Change& change : run.provenance->changes) {
-      json["changes"].push_back({{"step", change.step}, {"event", change.event}, {"text", change.text},
-                                 {"processes", change.processes}, {"seconds", change.seconds}});
+      json["changes"].push_back({{"step", change.step},
+                                 {"event", change.event},
+                                 {"text", change.text},
+                                 {"processes", change.processes},
+                                 {"seconds", change.seconds}});
     }
   } else {
     json["taken"] = run.taken;

@@ -133,7 +133,8 @@ class Drawing {
     for (const Mark& mark : chart_.marks) {
       // The axis may begin at the end of the first epoch.
       SubstituteAndAppend(&svg_, R"(<path class="line change c$0" d="M$1 $2v-12"><title>$3</title></path>)",
-                          mark.style % kColours, X(std::clamp(across.Place(mark.x), 0.0, 1.0)), bottom_, Escaped(mark.label));
+                          mark.style % kColours, X(std::clamp(across.Place(mark.x), 0.0, 1.0)), bottom_,
+                          Escaped(mark.label));
     }
   }
 

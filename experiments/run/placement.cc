@@ -95,7 +95,8 @@ class Placer {
     } else {
       const bool cuda = config_.device == "cuda";
       const int64_t room = cuda ? gpus_.size() : machine_.cores / config_.threads;
-      count = launch_.nodes * std::max<int64_t>(1, std::min(room, config_.replicas / launch_.min_nodes.value_or(launch_.nodes)));
+      count = launch_.nodes *
+              std::max<int64_t>(1, std::min(room, config_.replicas / launch_.min_nodes.value_or(launch_.nodes)));
       if (launch_.environment && !launch_.elastic) count = launch_.environment->size;
       why = absl::StrCat("there is room for ", std::max<int64_t>(1, room), " on ",
                          cuda ? Counted(gpus_.size(), "GPU") : Counted(machine_.cores, "core"),
@@ -125,7 +126,8 @@ class Placer {
         .launcher_follows = !launch_.elastic};
     ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs, machine_.plugins));
     config_.comm = choice.name;
-    Chose("comm", choice.name, launch_.elastic && choice.name == "gloo" ? "its processes can come and go" : choice.reason);
+    Chose("comm", choice.name,
+          launch_.elastic && choice.name == "gloo" ? "its processes can come and go" : choice.reason);
     return absl::OkStatus();
   }
 

@@ -215,8 +215,8 @@ class Worker {
     summary_.run_id = trainers::NewRunId();
     if (earlier_ && !replay_) CarryOver(earlier_->record.summary, summary_);
     RETURN_IF_ERROR(task_->BroadcastState());
-    ASSIGN_OR_RETURN(progress_,
-                     RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, std::bind_front(&Worker::RestoreOptimizer, this)));
+    ASSIGN_OR_RETURN(progress_, RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_,
+                                             std::bind_front(&Worker::RestoreOptimizer, this)));
     static const StopSignals until_the_process_ends;
     std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
     return group_.OnFirst(

@@ -110,7 +110,9 @@ const char* lockstep_run_keep(PythonRun* run, const char* name) {
 
 // Waits until all ranks are about to make `call`. Unlike the rest, it may run on another thread.
 const char* lockstep_run_meet(PythonRun* run, const char* call) {
-  return Call(run, [&](internal::RunState& state) { return state.Persist([&] { return state.job().RequireSame({{"the next call", call}}); }); });
+  return Call(run, [&](internal::RunState& state) {
+    return state.Persist([&] { return state.job().RequireSame({{"the next call", call}}); });
+  });
 }
 
 // Ends a wait in lockstep_run_meet.

@@ -171,7 +171,9 @@ class SameBits(Case):
         changes = self.await_file(Path(self.out, "changes.jsonl"))
         newcomer = self.start(["lockstep", "join", self.out, "--", *program(train, out="unused", **options)])
         self.await_file(changes, '"joined"')
-        self.await_file(Path(self.out, "steps.jsonl"), f'"step":{json.loads(changes.read_text().splitlines()[1])["step"] + 5},')
+        self.await_file(
+            Path(self.out, "steps.jsonl"), f'"step":{json.loads(changes.read_text().splitlines()[1])["step"] + 5},'
+        )
         launcher.terminate()
         self.assertEqual([self.finish(one)[1] for one in (launcher, newcomer)], [128 + signal.SIGTERM] * 2)
         self.assertEqual([json.loads(line)["event"] for line in changes.read_text().splitlines()], ["died", "joined"])

@@ -176,14 +176,20 @@ class Storm:
         return True
 
     def freeze_briefly(self):
-        return self.pause(self.dice.choice([*self.workers(), *self.workers(first=True), None]), self.dice.uniform(0, 0.5))
+        return self.pause(
+            self.dice.choice([*self.workers(), *self.workers(first=True), None]), self.dice.uniform(0, 0.5)
+        )
 
     def freeze(self):
         return self.pause(self.victim(), self.args.timeout * self.dice.uniform(0.85, 1.1))
 
     def freeze_rank_0(self):
         first = self.workers(first=True)
-        return first and self.has_new_checkpoint() and self.pause(first[0], self.args.timeout * self.dice.uniform(0.85, 1.1))
+        return (
+            first
+            and self.has_new_checkpoint()
+            and self.pause(first[0], self.args.timeout * self.dice.uniform(0.85, 1.1))
+        )
 
     def leave(self):
         if launcher := self.follower():
@@ -300,7 +306,9 @@ def main():
                 storm.end()
             done += storm.events
             with contextlib.suppress(FileNotFoundError):
-                recorded.update(json.loads(line)["event"] for line in (storm.out / "changes.jsonl").read_text().splitlines())
+                recorded.update(
+                    json.loads(line)["event"] for line in (storm.out / "changes.jsonl").read_text().splitlines()
+                )
     print(f"{runs} runs ended in the undisturbed bits.\n  done: {dict(done)}\n  recorded: {dict(recorded)}")
     if not all(recorded[event] for event in ("died", "left", "joined")):
         sys.exit("FAILED: the events have missed the run")

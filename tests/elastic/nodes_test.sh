@@ -29,11 +29,9 @@ ends_with 1 "${pids[a]}"
 grep -q "error: the run has 1 of the 2 nodes that it needs" a.log
 
 echo "The same command on each"
-for comm in gloo mpi; do
-  for node in a b; do start $node $comm --nnodes=2:2 --comm=$comm; done
-  for node in a b; do ends_with 0 "${pids[$node]}"; done
-  same $comm alone
-done
+for node in a b; do start $node both --nnodes=2:2; done
+for node in a b; do ends_with 0 "${pids[$node]}"; done
+same both alone
 
 echo "Leaving, waiting and taking over"
 touch slow

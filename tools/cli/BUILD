@@ -62,7 +62,7 @@ cc_library(
         "verify_command.cc",
     ],
     hdrs = ["commands.h"],
-    deps = ["//experiments/run:run_record",
+    deps = [
         ":command",
         ":machine",
         ":setting_flags",
@@ -82,6 +82,7 @@ cc_library(
         "//experiments/run:diff",
         "//experiments/run:inputs",
         "//experiments/run:request",
+        "//experiments/run:run_record",
         "//experiments/run:worker",
         "//models:torch_errors",
         "//models/io:weights",

@@ -27,7 +27,8 @@ absl::Status CheckIsJoinable(const experiments::RunRecord& run) {
   const std::string name = run.folder.string();
   if (run.summary.status == "finished") return Invalid(name, " has finished.");
   if (run.summary.rendezvous.empty()) {
-    return Invalid(name, " takes no newcomers.\nThat needs --elastic, Lockstep's own launcher, and another plugin than MPI.");
+    return Invalid(name,
+                   " takes no newcomers.\nThat needs --elastic, Lockstep's own launcher, and another plugin than MPI.");
   }
   for (const auto until = Clock::now() + kLongestRestart; !trainers::HasWriter(run.folder);) {
     if (Clock::now() > until) return Invalid("nothing is training ", name, ".\nStart it again, with --elastic.");
@@ -64,7 +65,8 @@ absl::StatusOr<std::vector<std::string>> WorkerCommand(const Arguments& argument
   }
   for (const Flag& flag : OwnFlags()) {
     const std::optional<std::string> value = arguments.Last(flag.name);
-    if (value && !given.empty()) return Invalid("--", flag.name, " has no effect on a command after `--`.\nGive it there.");
+    if (value && !given.empty())
+      return Invalid("--", flag.name, " has no effect on a command after `--`.\nGive it there.");
     if (value) argv.push_back(absl::StrCat("--", flag.name, "=", *value));
   }
   if (!given.empty()) argv.insert(argv.end(), {"launch", "--"});

@@ -43,8 +43,8 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
   }
   setenv(comm::kGraceVariable, absl::StrCat(comm::kProgramGrace.count()).c_str(), /*overwrite=*/0);
   if (environment && cluster.elastic && environment->launcher != comm::Launcher::kLockstep) {
-    return Invalid("--elastic needs `lockstep launch` to start the processes, and ", comm::NameOf(environment->launcher),
-                   " has.\nHave it start one a node, and add --nproc-per-node.");
+    return Invalid("--elastic needs `lockstep launch` to start the processes, and ",
+                   comm::NameOf(environment->launcher), " has.\nHave it start one a node, and add --nproc-per-node.");
   }
   if (environment) {
     // Each worker starts as this command, and becomes the user's program.
@@ -61,7 +61,7 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
                   .argv = arguments.argv,
                   .job_options = JobOptionsOf(config),
                   .users_program = true,
-.folder = arguments.Last("out").value_or("")};
+                  .folder = arguments.Last("out").value_or("")};
   // As torchrun does. LibTorch would give each process a thread for every core.
   if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
   config.comm = comm::NamedPlugin(config.comm);
@@ -83,7 +83,8 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
 Command LaunchCommand() {
   std::vector<Flag> flags = SettingFlags({"comm", "timeout"});
   flags.push_back({"grace", "SECONDS", "How long the other processes have to save their state after one fails [30]"});
-  flags.push_back({"out", "DIR", "The program's run folder. Nodes of an elastic run that share it can replace the first."});
+  flags.push_back(
+      {"out", "DIR", "The program's run folder. Nodes of an elastic run that share it can replace the first."});
   for (const Flag& flag : ElasticClusterFlags()) flags.push_back(flag);
   return {.name = "launch",
           .summary = "Start processes of your own program, which uses Lockstep as a library",

@@ -145,7 +145,10 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Cluster cluster, ParseElasticCluster(arguments));
   if (cluster.elastic && !request.trace.empty())
     return Invalid("--trace follows a fixed set of ranks, so it can't go with an elastic run.");
-  Launch launch{.nodes = cluster.nnodes, .processes_per_node = cluster.nproc_per_node, .elastic = cluster.elastic, .min_nodes = cluster.min_nodes};
+  Launch launch{.nodes = cluster.nnodes,
+                .processes_per_node = cluster.nproc_per_node,
+                .elastic = cluster.elastic,
+                .min_nodes = cluster.min_nodes};
   ASSIGN_OR_RETURN(launch.environment, WorkerEnvironment(cluster));
   const bool first_host = launch.environment ? launch.environment->rank == 0 : cluster.node_rank == 0;
   ASSIGN_OR_RETURN(Config config, KnownConfig(request, launch, first_host));
@@ -162,19 +165,21 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
           std::max<int64_t>({config.replicas, config.processes, cluster.nnodes * cluster.nproc_per_node.value_or(1)});
   }
   ASSIGN_OR_RETURN(const experiments::Placement placement, experiments::Place(config, SurveyMachine(config), launch));
-  if (placement.config.processes == 1 && cluster.max_restarts == 0 && !cluster.elastic) return Work(request, launch, config, started);
+  if (placement.config.processes == 1 && cluster.max_restarts == 0 && !cluster.elastic)
+    return Work(request, launch, config, started);
   if (placement.config.comm == "mpi") SpareUcxHooks(cluster);
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(placement.config.comm));
   const std::string launch_id =
       absl::StrCat(std::chrono::nanoseconds(started.time_since_epoch()).count(), "-", std::random_device()());
-  return LaunchWorkers({.cluster = cluster,
-                        .processes = placement.processes_per_node,
-                        .argv = arguments.argv,
-                        .variables = {{kLaunchVariable, launch_id}},
-                        .mpirun = plugin.info().launcher,
-                        .job_options = TrainingJobOptions(request, config),
-                        .folder = request.resume.empty() ? request.out : request.resume,
-                        .takeover_flags = request.resume.empty() ? std::vector<std::string>{"--continue"} : std::vector<std::string>()});
+  return LaunchWorkers(
+      {.cluster = cluster,
+       .processes = placement.processes_per_node,
+       .argv = arguments.argv,
+       .variables = {{kLaunchVariable, launch_id}},
+       .mpirun = plugin.info().launcher,
+       .job_options = TrainingJobOptions(request, config),
+       .folder = request.resume.empty() ? request.out : request.resume,
+       .takeover_flags = request.resume.empty() ? std::vector<std::string>{"--continue"} : std::vector<std::string>()});
 }
 
 }  // namespace

@@ -77,10 +77,12 @@ cc_library(
     name = "replica_pass",
     srcs = ["replica_pass.cc"],
     hdrs = ["replica_pass.h"],
-    deps = ["//trainers:loop","//trainers:pass",
+    deps = [
         "//base:status",
         "//comm:job",
         "//trainers:engine",
+        "//trainers:loop",
+        "//trainers:pass",
         "//trainers:step_log",
         "@deps//:absl",
         "@torch",
@@ -132,9 +134,10 @@ cc_library(
 cc_library(
     name = "run",
     srcs = ["run.cc"],
-    deps = [":shared_options",
+    deps = [
         ":optimizer_state",
         ":run_state",
+        ":shared_options",
         "//base:status",
         "//base:text",
         "//include:run",
@@ -145,9 +148,10 @@ cc_library(
 cc_library(
     name = "data_parallel",
     srcs = ["data_parallel.cc"],
-    deps = [":shared_options",
+    deps = [
         ":client",
         ":optimizer_state",
+        ":shared_options",
         "//base:status",
         "//base:text",
         "//include:data_parallel",

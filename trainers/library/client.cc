@@ -164,7 +164,9 @@ absl::Status Client::Conclude(absl::FunctionRef<absl::Status()> conclude, int ex
   });
 }
 
-void Client::Leave(absl::FunctionRef<absl::Status()> conclude, int exit_status) { ThrowIfError(Conclude(conclude, exit_status)); }
+void Client::Leave(absl::FunctionRef<absl::Status()> conclude, int exit_status) {
+  ThrowIfError(Conclude(conclude, exit_status));
+}
 
 void Client::Close(absl::FunctionRef<absl::Status()> conclude) noexcept {
   if (closed_) return;

@@ -115,7 +115,8 @@ absl::Status Load(const Checkpoint& checkpoint, const KeptState& kept) {
 
 absl::Status Broadcast(const KeptState& kept, comm::Job& job) {
   if (job.joining()) return absl::OkStatus();  // It gets the state when it is admitted.
-  ASSIGN_OR_RETURN(const std::string bytes, job.BroadcastState(job.rank() == 0 ? models::SerializeWeights(Save(kept)) : ""));
+  ASSIGN_OR_RETURN(const std::string bytes,
+                   job.BroadcastState(job.rank() == 0 ? models::SerializeWeights(Save(kept)) : ""));
   return Load({.tensors = Parsed(bytes)}, kept);
 }
 

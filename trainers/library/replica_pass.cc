@@ -62,7 +62,8 @@ absl::Status ReplicaPass::Backward(const at::Tensor& loss, std::optional<double>
     engine_.Backward(loss.detach(), {}, last_batch);
     return absl::OkStatus();
   }
-  loop_.log().losses.push_back({loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true), weight});
+  loop_.log().losses.push_back(
+      {loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true), weight});
   const at::Tensor wide = loss.element_size() < 4 ? loss.to(at::kFloat) : loss;
   engine_.Backward(wide, scale == 1 ? at::Tensor() : at::full_like(wide, scale), last_batch);
   return absl::OkStatus();

@@ -19,7 +19,8 @@ namespace lockstep::trainers {
 // depend on the placement.
 class ReplicaPass {
  public:
-  // `rows` has a column for each of all replicas. The references outlive it, and the step's log loses its earlier losses.
+  // `rows` has a column for each of all replicas. The references outlive it, and the step's log loses its earlier
+  // losses.
   ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, at::Tensor rows);
 
   // Goes on to the next replica. After the last, it sets the parameters' gradients and returns false.

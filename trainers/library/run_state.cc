@@ -217,7 +217,8 @@ void RunState::StopOnSignal() {
   journal_.reset();
   std::fflush(nullptr);
   std::raise(loop_->signal());
-  throw Error(absl::StrCat("signal ", loop_->signal(), job().withdrawn() ? " made this rank leave the run." : " stopped the run at a checkpoint."));
+  throw Error(absl::StrCat("signal ", loop_->signal(),
+                           job().withdrawn() ? " made this rank leave the run." : " stopped the run at a checkpoint."));
 }
 
 absl::Status RunState::CheckNotInPass() const {
@@ -232,7 +233,9 @@ absl::Status RunState::ShareWrittenBuffers() {
   return before == buffer_versions_ ? absl::OkStatus() : ShareBuffers();
 }
 
-absl::Status RunState::ShareBuffers() { return stage_ >= Stage::kInStep ? loop_->ShareBuffers() : engine().ShareBuffers(); }
+absl::Status RunState::ShareBuffers() {
+  return stage_ >= Stage::kInStep ? loop_->ShareBuffers() : engine().ShareBuffers();
+}
 
 absl::Status RunState::Persist(absl::FunctionRef<absl::Status()> work) {
   return stage_ >= Stage::kInStep ? loop_->Persist(work) : work();

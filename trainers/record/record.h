@@ -53,10 +53,10 @@ struct ChangeRecord {
   int64_t step = 0;  // The one that it cut or came before, from 1.
   std::string event;
   std::string who;
-  std::string why;  // Completes a sentence that starts with `who`.
-  int processes = 0;  // Afterwards.
+  std::string why;     // Completes a sentence that starts with `who`.
+  int processes = 0;   // Afterwards.
   double seconds = 0;  // Lost.
-  double time = 0;  // At which training went on, in seconds since 1970.
+  double time = 0;     // At which training went on, in seconds since 1970.
 };
 
 struct Summary {

@@ -33,7 +33,8 @@ std::string NewRunId() {
   return absl::StrFormat("%08x%08x", random(), random());
 }
 
-absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed, bool restarted) {
+absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed,
+                             bool restarted) {
   if (resumed && restarted) RETURN_IF_ERROR(RecordRestart(progress));
   Summary running = summary_;
   running.status = "running";

@@ -266,7 +266,8 @@ absl::StatusOr<double> RunFolder::SecondsLostSince(const Progress& progress) con
   double seconds = absl::ToDoubleSeconds(absl::Now() - since);
   ASSIGN_OR_RETURN(const std::vector<ChangeRecord> changes, ReadChanges(path_));
   for (const ChangeRecord& change : changes)
-    seconds -= std::clamp(change.time - absl::ToDoubleSeconds(since - absl::UnixEpoch()), 0.0, std::max(0.0, change.seconds));
+    seconds -=
+        std::clamp(change.time - absl::ToDoubleSeconds(since - absl::UnixEpoch()), 0.0, std::max(0.0, change.seconds));
   return std::max(seconds, 0.0);
 }
 

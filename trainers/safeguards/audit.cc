@@ -94,8 +94,9 @@ absl::Status Audit::Judge(int replica) {
                      "A program that draws from a generator of its own also differs.", Unchecked())));
   }
   if (!expel_) {
-    return job.Agree(absl::FailedPreconditionError(absl::StrCat(
-        "the audit found that ", names, " computed ", subject, " wrongly. That step is in no checkpoint.", Unchecked())));
+    return job.Agree(
+        absl::FailedPreconditionError(absl::StrCat("the audit found that ", names, " computed ", subject,
+                                                   " wrongly. That step is in no checkpoint.", Unchecked())));
   }
   if (suspects.contains(job.rank())) {
     expel_(absl::FailedPreconditionError(absl::StrCat("computed ", subject, " wrongly with ", devices[job.rank()],

@@ -27,7 +27,11 @@ class Audit {
 
   // The references outlive it. Without `expel`, a rank that computes wrongly fails the run.
   Audit(double fraction, int64_t steps_per_epoch, Engine& engine, Group& group, Expel expel)
-      : fraction_(fraction), steps_per_epoch_(steps_per_epoch), engine_(engine), group_(group), expel_(std::move(expel)) {}
+      : fraction_(fraction),
+        steps_per_epoch_(steps_per_epoch),
+        engine_(engine),
+        group_(group),
+        expel_(std::move(expel)) {}
 
   // Has the next step audited, whatever its number.
   void Insist() { insists_ = true; }

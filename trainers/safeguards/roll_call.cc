@@ -44,7 +44,8 @@ class Chair {
 
  private:
   std::string Shortfall() const {
-    return absl::StrCat("the run has ", job_.available_nodes(), " of the ", job_.environment().min_nodes, " nodes that it needs");
+    return absl::StrCat("the run has ", job_.available_nodes(), " of the ", job_.environment().min_nodes,
+                        " nodes that it needs");
   }
 
   const comm::Job& job_;

@@ -31,7 +31,8 @@ cc_library(
     name = "collectives",
     srcs = ["collectives.cc"],
     hdrs = ["collectives.h"],
-    deps = [":checksum",
+    deps = [
+        ":checksum",
         ":scratch",
         "//base:status",
         "//comm:communicator",
@@ -60,8 +61,9 @@ cc_library(
     name = "accumulator",
     srcs = ["accumulator.cc"],
     hdrs = ["accumulator.h"],
-    deps = [":checksum",
+    deps = [
         ":arithmetic",
+        ":checksum",
         ":flat_layout",
         ":tree",
         "//models/kernels:gradient_receiver",

@@ -70,7 +70,8 @@ void Collectives::Note(const at::Tensor& values, std::span<const comm::Slice> by
                        std::vector<uint32_t>& checksums) const {
   for (int peer = 0; peer < std::ssize(checksums); ++peer) {
     const auto [offset, count] = by_peer[peer];
-    if (peer != rank() && count > 0) checksums[peer] = Checksum(values.view(-1).narrow(0, offset, count), checksums[peer]);
+    if (peer != rank() && count > 0)
+      checksums[peer] = Checksum(values.view(-1).narrow(0, offset, count), checksums[peer]);
   }
 }
 

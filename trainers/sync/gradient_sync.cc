@@ -4,7 +4,8 @@
 
 namespace lockstep::trainers {
 
-GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline, Flat mean)
+GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, const Config& config, Timeline* timeline,
+                           Flat mean)
     : overlap_(!config.sync_batchnorm),
       stream_(layout.device()),
       reduction_(config.reduction == "ordered"

@@ -44,7 +44,7 @@ cc_library(
     name = "classification",
     srcs = ["classification.cc"],
     hdrs = ["classification.h"],
-    deps = ["//trainers:pass",
+    deps = [
         ":evaluation",
         "//base:status",
         "//comm:job",
@@ -57,6 +57,7 @@ cc_library(
         "//models:torch_errors",
         "//models/kernels",
         "//trainers:engine",
+        "//trainers:pass",
         "//trainers:step_log",
         "//trainers/checkpoint:state",
         "//trainers/device:setup",

@@ -93,14 +93,16 @@ absl::StatusOr<StepLog> Classification::ReplayStep(Position position, Feed feed)
   for (const StepLog::Loss& loss : graph_log_.losses) losses.push_back(loss.value);
   const at::Tensor copies = at::stack(losses);  // The next replay overwrites the graph's own.
   StepLog log = graph_log_;
-  for (int64_t next = 0; StepLog::Loss & loss : log.losses) loss.value = copies[next++];
+  for (int64_t next = 0; StepLog::Loss& loss : log.losses) loss.value = copies[next++];
   return log;
 }
 
 absl::Status Classification::RecordGraph() {
   graph_ = new_graph_(collectives_.device(), engine_.replicas().size());
   const auto enqueue = [this] {
-    const auto feed = [this](int replica, int index) { return graph_inputs_[(replica - engine_.replicas().begin) * plan_.accumulate + index]; };
+    const auto feed = [this](int replica, int index) {
+      return graph_inputs_[(replica - engine_.replicas().begin) * plan_.accumulate + index];
+    };
     ASSIGN_OR_RETURN(graph_log_, RunStep({}, plan_.accumulate, feed, {}, graph_.get()));
     return absl::OkStatus();
   };

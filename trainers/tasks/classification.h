@@ -49,7 +49,8 @@ class Classification {
  private:
   // Gives batch `index` of one of all replicas.
   using Feed = absl::FunctionRef<data::Batch(int replica, int index)>;
-  absl::StatusOr<StepLog> RunStep(Position position, int batches, Feed feed, Safeguards safeguards, StepGraph* recording);
+  absl::StatusOr<StepLog> RunStep(Position position, int batches, Feed feed, Safeguards safeguards,
+                                  StepGraph* recording);
   absl::StatusOr<StepLog> ReplayStep(Position position, Feed feed);
 
   absl::Status RecordGraph();

@@ -55,7 +55,8 @@ absl::StatusOr<std::unique_ptr<Attempt>> Attempt::Open(const LaunchPlan& plan, c
     worker.rank += local_rank;
     worker.local_rank = local_rank;
     // An elastic run's later attempts expect nobody.
-    if (!node.one_host && (node.elasticity == comm::Elasticity::kNone || node.restarts == 0)) comm::ReportDeath(worker, secret);
+    if (!node.one_host && (node.elasticity == comm::Elasticity::kNone || node.restarts == 0))
+      comm::ReportDeath(worker, secret);
   };
   attempt->supervisor_.emplace(attempt->signals_.emplace(std::move(pipe)),
                                Supervisor::Options{.first_rank = node.rank,

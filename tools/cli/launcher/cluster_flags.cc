@@ -109,7 +109,8 @@ absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(const C
   if (!environment || environment->launcher == comm::Launcher::kLockstep) return environment;
   const std::string_view name = comm::NameOf(environment->launcher);
   if (cluster.nnodes > 1 || cluster.nproc_per_node) {
-    if (environment->size >= cluster.min_nodes.value_or(cluster.nnodes) && environment->size <= cluster.nnodes) return std::nullopt;
+    if (environment->size >= cluster.min_nodes.value_or(cluster.nnodes) && environment->size <= cluster.nnodes)
+      return std::nullopt;
     return Invalid(name, " has started ", environment->size, " processes, but --nnodes is ", cluster.nnodes,
                    ".\nEither leave out --nnodes and --nproc-per-node, or have ", name, " start one process a node.");
   }
@@ -121,7 +122,8 @@ absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(const C
   }
   if (!cluster.elastic) return environment;
   if (environment->launcher == comm::Launcher::kMpirun || environment->launcher == comm::Launcher::kHorovodrun)
-    return Invalid("--elastic can't work under ", name, ", which ends all processes when one is lost.\nLeave ", name, " out.");
+    return Invalid("--elastic can't work under ", name, ", which ends all processes when one is lost.\nLeave ", name,
+                   " out.");
   environment->elasticity = comm::Elasticity::kLive;
   return environment;
 }

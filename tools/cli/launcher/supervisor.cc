@@ -125,7 +125,9 @@ void Supervisor::NameSurvivors() {
 }
 
 int Supervisor::Outcome() const {
-  const auto exited_with = [](int status) { return [=](const Worker& one) { return one.process.exit_status() == status; }; };
+  const auto exited_with = [](int status) {
+    return [=](const Worker& one) { return one.process.exit_status() == status; };
+  };
   if (!workers_.empty() && std::ranges::all_of(workers_, exited_with(0))) return 0;
   if (stop_signal_ != 0) return 128 + stop_signal_;
   for (const Worker& worker : workers_) {

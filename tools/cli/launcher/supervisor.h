@@ -30,8 +30,8 @@ class Supervisor {
     std::function<bool()> have_met;
     // Gets the local rank of the first worker to fail, if they haven't.
     std::function<void(int)> on_early_failure;
-    // An elastic run has these two. The first gets the local rank of a worker that has ended, and says whether to forget
-    // it. The second runs several times a second. Both may call the supervisor.
+    // An elastic run has these two. The first gets the local rank of a worker that has ended, and says whether to
+    // forget it. The second runs several times a second. Both may call the supervisor.
     std::function<bool(int, const Process&)> excuses;
     std::function<void()> tend;
   };

@@ -19,9 +19,9 @@ absl::Status AwaitNodes(comm::Job& job, std::chrono::duration<double> timeout) {
     if (job.available_nodes() < place.min_nodes) enough_since = Clock::now();
     if (Clock::now() - enough_since > kLastCall) break;
     if (enough_since - start > timeout) {
-      return absl::DeadlineExceededError(absl::StrCat("only ", job.available_nodes(), " of the ", place.min_nodes,
-                                                      " nodes that the run needs have come in ", timeout.count(),
-                                                      " s.\nStart more nodes, lower MIN in --nnodes, or raise --timeout."));
+      return absl::DeadlineExceededError(absl::StrCat(
+          "only ", job.available_nodes(), " of the ", place.min_nodes, " nodes that the run needs have come in ",
+          timeout.count(), " s.\nStart more nodes, lower MIN in --nnodes, or raise --timeout."));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }

@@ -15,7 +15,8 @@ struct Census {
 };
 
 // MPI has to know its nodes beforehand. So their launchers meet, as an elastic job of one rank each, and count who has
-// come: all, or at least the fewest and then whoever follows within some seconds. `node` is this launcher's place there.
+// come: all, or at least the fewest and then whoever follows within some seconds. `node` is this launcher's place
+// there.
 absl::StatusOr<Census> TakeCensus(const comm::LaunchEnvironment& node, const comm::JobOptions& options);
 
 }  // namespace lockstep::tools

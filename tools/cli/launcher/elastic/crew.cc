@@ -8,8 +8,9 @@ namespace lockstep::tools {
 using Event = comm::Report::Event;
 
 absl::StatusOr<Crew::Outcome> Crew::Run() {
-  ASSIGN_OR_RETURN(attempt_, Attempt::Open(plan_, node_,
-                                           {.excuses = std::bind_front(&Crew::Excuses, this), .tend = [this] { Tend(); }}));
+  ASSIGN_OR_RETURN(
+      attempt_,
+      Attempt::Open(plan_, node_, {.excuses = std::bind_front(&Crew::Excuses, this), .tend = [this] { Tend(); }}));
   comm::LaunchEnvironment place = node_;
   for (int index = 0; const int local_rank : resources_.local_ranks) {
     RETURN_IF_ERROR(Start(place, local_rank, index++));
@@ -100,7 +101,10 @@ bool Crew::Excuses(int local_rank, const Process& process) {
       if (replaced) PrintNote(absl::StrCat("replacing it, with ", Counted(resources_.restarts, "restart"), " left."));
       Rejoin(local_rank);
     }
-    if (!leads()) last_status_ = stopped ? 128 + StopSignalOf(process) : process.exit_status() == kExitDoNotRestart ? kExitDoNotRestart : 1;
+    if (!leads())
+      last_status_ = stopped                                      ? 128 + StopSignalOf(process)
+                     : process.exit_status() == kExitDoNotRestart ? kExitDoNotRestart
+                                                                  : 1;
     return true;
   }
   over_ = true;

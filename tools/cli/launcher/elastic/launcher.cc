@@ -95,7 +95,8 @@ class ElasticLauncher {
     LaunchPlan plan = plan_;
     plan.processes = static_cast<int>(resources_.local_ranks.size());
     plan.cluster.master_addr = leadership_.master_addr();
-    if (leadership_.took_over()) plan.argv.insert(plan.argv.end(), plan.takeover_flags.begin(), plan.takeover_flags.end());
+    if (leadership_.took_over())
+      plan.argv.insert(plan.argv.end(), plan.takeover_flags.begin(), plan.takeover_flags.end());
     comm::LaunchEnvironment node = Place(plan.processes);
     if (!live_ && several_nodes() && !StartsTogether()) {
       comm::LaunchEnvironment launcher = Place(1);
@@ -120,14 +121,16 @@ class ElasticLauncher {
     const bool node_left = all_or_nothing && outcome.status == 128 + SIGTERM;
     if (!new_leader_ && !((outcome.outage || node_left) && ++fruitless_restarts_ <= kMostFruitlessRestarts)) {
       if (outcome.status != 1 || resources_.restarts == 0) {
-        if (outcome.outage) PrintNote(absl::StrCat("giving up, as ", kMostFruitlessRestarts, " restarts in a row saved no checkpoint."));
+        if (outcome.outage)
+          PrintNote(absl::StrCat("giving up, as ", kMostFruitlessRestarts, " restarts in a row saved no checkpoint."));
         return false;
       }
       --resources_.restarts;
     }
     if (all_or_nothing) RestoreLocalRanks();
     if (resources_.local_ranks.empty()) resources_.local_ranks.insert(0);
-    if (new_leader_ && leads()) PrintNote(absl::StrCat("the first node is gone, so ", comm::HostName(), " takes over."));
+    if (new_leader_ && leads())
+      PrintNote(absl::StrCat("the first node is gone, so ", comm::HostName(), " takes over."));
     if (leads() || !live_) {
       PrintNote(absl::StrCat("restarting from the last checkpoint, with ",
                              Counted(std::ssize(resources_.local_ranks), "process", "processes"), " on this node."));

@@ -26,7 +26,8 @@ Leadership::Leadership(const Cluster& cluster, const std::filesystem::path& fold
       master_addr_(cluster.master_addr) {
   leads_ = cluster.nnodes == 1 || (cluster.numbered && cluster.node_rank == 0);
   if (!leads_ && !cluster.numbered && comm::IsThisHost(cluster.master_addr)) {
-    claim_ = comm::ListenLocal(absl::StrCat("leader at ", cluster.master_addr, ":", cluster.master_port)).value_or(comm::Descriptor());
+    claim_ = comm::ListenLocal(absl::StrCat("leader at ", cluster.master_addr, ":", cluster.master_port))
+                 .value_or(comm::Descriptor());
     leads_ = claim_.valid();
   }
   if (leads_ && !path_.empty() && MakeFolders(folder).ok()) {

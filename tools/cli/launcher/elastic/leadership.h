@@ -27,7 +27,8 @@ class Leadership {
   // What the leader has exited with, if the run is over.
   std::optional<int> final_status() const { return final_status_; }
 
-  // For a node that doesn't lead. Returns whether any of the above has changed. It can't take over with no `own_address`.
+  // For a node that doesn't lead. Returns whether any of the above has changed. It can't take over with no
+  // `own_address`.
   bool Refresh(const std::string& own_address);
   void End(int status) const;
 
