@@ -17,6 +17,8 @@ cc_library(
     deps = [
         ":dataset",
         ":gather",
+        ":image_source",
+        ":read_ahead",
         ":transform",
         "@torch",
     ],
@@ -36,6 +38,7 @@ cc_library(
     deps = [
         ":dataset",
         ":digest",
+        ":image_source",
         ":sampler",
         ":size_limit",
         "//base:files",
@@ -63,7 +66,13 @@ cc_library(
     srcs = ["transform.cc"],
     hdrs = ["transform.h"],
     visibility = USERS,
-    deps = [":dataset"],
+    deps = [
+        ":dataset",
+        ":image_source",
+        "//base:status",
+        "//data/formats:resize",
+        "@deps//:absl",
+    ],
 )
 
 cc_library(
@@ -73,6 +82,8 @@ cc_library(
     visibility = USERS,
     deps = [
         ":dataset",
+        ":image_source",
+        "//base:status",
         "@deps//:absl",
         "@deps//:crypto",
     ],
@@ -128,13 +139,16 @@ cc_test(
         "//data/testdata",
     ],
     deps = [
+        ":image_source",
         ":load",
         ":size_limit",
         ":test_files",
+        ":transform",
         "//base:sha256",
         "//base:testing",
         "//data/formats:cifar",
         "//data/formats:image",
+        "//data/formats:resize",
         "//data/formats:unpack",
         "//data/sources:download",
         "//data/sources:folder",
@@ -152,6 +166,7 @@ cc_test(
     srcs = ["batches_test.cc"],
     deps = [
         ":batches",
+        ":image_source",
         ":sampler",
         "@deps//:gtest",
         "@deps//:gtest_main",
@@ -167,9 +182,35 @@ cc_test(
     tags = ["gpu"],
     deps = [
         ":batches",
+        ":image_source",
         ":sampler",
         "@deps//:gtest",
         "@deps//:gtest_main",
         "@torch",
+    ],
+)
+
+cc_library(
+    name = "image_source",
+    srcs = ["image_source.cc"],
+    hdrs = ["image_source.h"],
+    deps = [
+        ":dataset",
+        "//base:status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "read_ahead",
+    srcs = ["read_ahead.cc"],
+    hdrs = ["read_ahead.h"],
+    deps = [
+        ":dataset",
+        ":image_source",
+        ":transform",
+        "//base:status",
+        "//data/formats:resize",
+        "@deps//:absl",
     ],
 )

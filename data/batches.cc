@@ -7,19 +7,21 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "data/gather.h"
+#include "data/image_source.h"
+#include "data/read_ahead.h"
 
 namespace lockstep::data {
 
 class BatchMaker {
  public:
   virtual ~BatchMaker() = default;
-  virtual void SetDraws(std::vector<Draw> draws) = 0;
+  virtual void SetDraws(std::vector<Draw> draws, int64_t per_replica) = 0;
   virtual Batch Train(int64_t first_draw, int64_t count) = 0;
   virtual Batch Test(int64_t first, int64_t count) = 0;
 };
@@ -28,22 +30,49 @@ namespace {
 
 at::Tensor AsNchw(const at::Tensor& nhwc) { return nhwc.permute({0, 3, 1, 2}); }
 
+template <typename T>
+T OrThrow(absl::StatusOr<T> result) {
+  TORCH_CHECK(result.ok(), result.status().message());
+  return *std::move(result);
+}
+
+// Whether the batches of a split come from the host, whatever the device.
+bool IsStreamed(const Split& split) {
+  constexpr int64_t kMostUploadedValues = int64_t{1} << 30;
+  return split.source != nullptr && (split.source->costly() || split.count * split.image_bytes() > kMostUploadedValues);
+}
+
 class LoopMaker final : public BatchMaker {
  public:
-  LoopMaker(const Dataset& dataset, const Statistics& statistics)
-      : dataset_(dataset), gatherer_(dataset.train, statistics) {
+  LoopMaker(const Dataset& dataset, const Transform& transform, const Statistics& statistics, at::Device device)
+      : dataset_(dataset), device_(device), gatherer_(dataset.train, statistics) {
     for (int64_t i = 0; i < dataset.test.count; ++i) test_draws_.push_back({.image = i});
+    if (dataset.train.source != nullptr || transform.least_area > 0)
+      ahead_.emplace(dataset.train, transform.least_area);
   }
 
-  void SetDraws(std::vector<Draw> draws) override { draws_ = std::move(draws); }
+  void SetDraws(std::vector<Draw> draws, int64_t per_replica) override {
+    draws_ = std::move(draws);
+    if (ahead_) ahead_->BeginEpoch(draws_, per_replica);
+  }
   Batch Train(int64_t first_draw, int64_t count) override {
-    return Make(dataset_.train, std::span(draws_).subspan(first_draw, count));
+    const std::span<const Draw> draws = std::span(draws_).subspan(first_draw, count);
+    return ahead_ ? MakeOfAll(OrThrow(ahead_->Take(first_draw, count)), draws) : Make(dataset_.train, draws);
   }
   Batch Test(int64_t first, int64_t count) override {
-    return Make(dataset_.test, std::span(test_draws_).subspan(first, count));
+    const std::span<const Draw> draws = std::span(test_draws_).subspan(first, count);
+    const Split& test = dataset_.test;
+    return test.source != nullptr ? MakeOfAll(OrThrow(ReadDrawn(test, draws)), draws) : Make(test, draws);
   }
 
  private:
+  // `images` are those that `draws` name, in that order.
+  Batch MakeOfAll(const Split& images, std::span<const Draw> draws) {
+    std::vector<Draw> renumbered(draws.begin(), draws.end());
+    for (int64_t image = 0; Draw& draw : renumbered) draw.image = image++;
+    return Make(images, renumbered);
+  }
+
   Batch Make(const Split& split, std::span<const Draw> draws) {
     const int64_t count = draws.size();
     Batch& batch = buffers_[count];
@@ -53,14 +82,16 @@ class LoopMaker final : public BatchMaker {
                .labels = at::empty({count}, at::kLong)};
     }
     gatherer_.Gather(split, draws, batch.images.data_ptr<float>(), batch.labels.data_ptr<int64_t>());
-    return batch;
+    return device_.is_cpu() ? batch : Batch{batch.images.to(device_), batch.labels.to(device_)};
   }
 
   const Dataset& dataset_;
+  const at::Device device_;
   Gatherer gatherer_;
   std::vector<Draw> draws_;
   std::vector<Draw> test_draws_;
   std::map<int64_t, Batch> buffers_;  // By size: a run has only a full and a last batch of each split.
+  std::optional<ReadAhead> ahead_;
 };
 
 // Uses only operations whose output shapes the host knows, so nothing waits for the device.
@@ -77,7 +108,7 @@ class TensorMaker final : public BatchMaker {
         rows_(at::arange(dataset.train.height, train_.labels.options()).view({1, -1, 1, 1})),
         columns_(at::arange(dataset.train.width, train_.labels.options()).view({1, 1, -1, 1})) {}
 
-  void SetDraws(std::vector<Draw> draws) override {
+  void SetDraws(std::vector<Draw> draws, int64_t /*per_replica*/) override {
     const auto column = [&](auto field) {
       std::vector<int64_t> values(draws.size());
       std::ranges::transform(draws, values.begin(), field);
@@ -127,9 +158,17 @@ class TensorMaker final : public BatchMaker {
   }
 
   DeviceSplit Upload(const Split& split) const {
-    const std::array shape = {split.count, split.height, split.width, split.channels};
-    return {.pixels = split.floats.empty() ? Upload(split.pixels, shape) : Upload(split.floats, shape),
-            .labels = Upload(split.labels, {split.count})};
+    const at::Tensor all = at::empty({split.count, split.height, split.width, split.channels},
+                                     at::TensorOptions(device_).dtype(split.has_floats() ? at::kFloat : at::kByte));
+    int64_t filled = 0;
+    const absl::Status read = ForEachChunk(split, [&](const Split& chunk) {
+      if (chunk.count == 0) return;
+      const at::Tensor part = all.narrow(0, std::exchange(filled, filled + chunk.count), chunk.count);
+      const void* values = split.has_floats() ? static_cast<const void*>(chunk.floats.data()) : chunk.pixels.data();
+      part.copy_(at::from_blob(const_cast<void*>(values), part.sizes(), part.scalar_type()));
+    });
+    TORCH_CHECK(read.ok(), read.message());
+    return {.pixels = all, .labels = Upload(split.labels, {split.count})};
   }
 
   // The divisors are tensors on the device: given a plain number, CUDA multiplies by its reciprocal.
@@ -151,7 +190,8 @@ class TensorMaker final : public BatchMaker {
 }  // namespace
 
 Batches::Batches(const Dataset& dataset, Transform transform, at::Device device)
-    : Batches(dataset, transform, device, /*tensor_operations=*/!device.is_cpu()) {}
+    : Batches(dataset, transform, device, /*tensor_operations=*/!device.is_cpu() && transform.least_area == 0 &&
+                                              !IsStreamed(dataset.train) && !IsStreamed(dataset.test)) {}
 
 Batches Batches::WithTensorOperations(const Dataset& dataset, Transform transform, at::Device device) {
   return {dataset, transform, device, /*tensor_operations=*/true};
@@ -162,14 +202,14 @@ Batches::Batches(const Dataset& dataset, Transform transform, at::Device device,
   TORCH_CHECK(transform.crop_padding >= 0, "the crop's padding is negative");
   Statistics statistics;
   if (transform.normalize)
-    statistics = dataset.statistics.mean.empty() ? ChannelStatistics(dataset.train) : dataset.statistics;
+    statistics = dataset.statistics.mean.empty() ? OrThrow(ReadChannelStatistics(dataset.train)) : dataset.statistics;
   TORCH_CHECK(!transform.normalize || (std::ssize(statistics.mean) == dataset.train.channels &&
                                        statistics.deviation.size() == statistics.mean.size()),
               "the statistics to normalize by are for another number of channels");
   if (tensor_operations) {
     maker_ = std::make_unique<TensorMaker>(dataset, transform, statistics, device);
   } else {
-    maker_ = std::make_unique<LoopMaker>(dataset, statistics);
+    maker_ = std::make_unique<LoopMaker>(dataset, transform, statistics, device);
   }
 }
 
@@ -180,9 +220,9 @@ void Batches::BeginEpoch(std::span<const int64_t> order, int replicas, uint64_t 
   TORCH_CHECK(replicas > 0 && order.size() % replicas == 0, "the order is no multiple of the replicas");
   const auto is_image = [this](int64_t image) { return image >= 0 && image < dataset_.train.count; };
   TORCH_CHECK(std::ranges::all_of(order, is_image), "the order names an image outside the training split");
-  maker_->SetDraws(DrawEpoch(order, replicas, seed, epoch, transform_));
   replicas_ = replicas;
   samples_per_replica_ = order.size() / replicas;
+  maker_->SetDraws(DrawEpoch(order, replicas, seed, epoch, transform_), samples_per_replica_);
 }
 
 Batch Batches::Train(int replica, int64_t first, int64_t count) {

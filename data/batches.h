@@ -19,13 +19,14 @@ struct Batch {
 
 class BatchMaker;
 
-// Makes batches from a data set that stays in the device's memory. They have the same bits on every device.
+// Makes batches from a data set that stays in the device's memory, or that is read ahead on the host. They have the
+// same bits either way, and on every device.
 //
 // A batch is valid until the next call. For one thread. Like any use of LibTorch, a call may throw c10::Error: when the
 // device's memory is full, or a range is outside the epoch or split.
 class Batches {
  public:
-  // `dataset` must outlive this. On a GPU, only this and BeginEpoch copy from the host.
+  // `dataset` must outlive this. With data that stays on a GPU, only this and BeginEpoch copy from the host.
   Batches(const Dataset& dataset, Transform transform, at::Device device);
   Batches(Batches&&) noexcept;
   ~Batches();

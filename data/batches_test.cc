@@ -12,6 +12,7 @@
 #include <tuple>
 #include <utility>
 
+#include "data/image_source.h"
 #include "data/sampler.h"
 #include "gtest/gtest.h"
 
@@ -100,6 +101,58 @@ TEST(DrawEpoch, IsUniformAndDependsOnAllItsInputs) {
   EXPECT_FALSE(base == choices(2, 0, 1, 0));
   EXPECT_FALSE(base == choices(2, 0, 0, 1));
   EXPECT_FALSE(choices(2, 0, 1, 0) == choices(2, 0, 0, 1));
+}
+
+TEST(DrawResizedCrop, HasTheAreasAndShapesThatTorchvisionDraws) {
+  double area = 0, log_ratio = 0;
+  const std::vector<Draw> draws = DrawEpoch(Indices(20000), 1, 0, 0, {.least_area = 0.08});
+  for (const Draw& draw : draws) {
+    const auto [top, left, height, width] = DrawResizedCrop(draw, 375, 500, 0.08);
+    ASSERT_TRUE(top >= 0 && left >= 0 && top + height <= 375 && left + width <= 500);
+    area += height * width / (375.0 * 500);
+    log_ratio += std::log(1.0 * width / height);
+  }
+  // The means of 200,000 draws by RandomResizedCrop.get_params.
+  EXPECT_NEAR(area / draws.size(), 0.434, 0.006);
+  EXPECT_NEAR(log_ratio / draws.size(), 0.031, 0.004);
+  const Rectangle strip = DrawResizedCrop(draws[0], 3, 1000, 0.9);
+  EXPECT_EQ(std::tuple(strip.top, strip.left, strip.height, strip.width), std::tuple(0, 498, 3, 4));
+}
+
+class SourceDouble final : public ImageSource {
+ public:
+  SourceDouble(Split split, bool costly) : split_(std::move(split)), costly_(costly) {}
+  absl::StatusOr<Split> Read(int64_t image) const override { return ReadImage(split_, image); }
+  bool costly() const override { return costly_; }
+
+ private:
+  Split split_;
+  bool costly_;
+};
+
+TEST(Batches, AreTheSameWhenStreamedInAnyOrder) {
+  const std::vector<Transform> transforms = {{true, 2, true}, {.flip = true, .least_area = 0.3}};
+  for (int variant = 0; variant < 6; ++variant) {
+    const Dataset held = variant / 2 == 2 ? WithFloats(RandomDataset(3)) : RandomDataset(3);
+    Dataset streamed = held;
+    for (Split* split : {&streamed.train, &streamed.test}) {
+      split->source = std::make_shared<SourceDouble>(*split, /*costly=*/variant % 2 == 0);
+      split->source_has_floats = split->has_floats();
+      split->pixels.clear();
+      split->floats.clear();
+    }
+    Batches want(held, transforms[variant / 2 % 2], at::kCPU),
+        got(streamed, transforms[variant / 2 % 2], DeviceUnderTest());
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      for (Batches* batches : {&want, &got}) batches->BeginEpoch(EpochOrder(23, 2, epoch), 2, 0, epoch);
+      for (const auto& [replica, first, count] :
+           {std::tuple(0, 0, 5), {1, 0, 5}, {0, 0, 5}, {1, 10, 2}, {0, 5, 5}, {1, 3, 4}}) {
+        const Batch expected = want.Train(replica, first, count), batch = got.Train(replica, first, count);
+        EXPECT_TRUE(batch.images.cpu().equal(expected.images) && batch.labels.cpu().equal(expected.labels));
+      }
+    }
+    EXPECT_TRUE(got.Test(20, 3).images.cpu().equal(want.Test(20, 3).images));
+  }
 }
 
 TEST(ChannelStatistics, AreThoseOfFloat64) {

@@ -2,10 +2,13 @@
 #define DATA_DATASET_H_
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace lockstep::data {
+
+class ImageSource;
 
 struct Split {
   int64_t count = 0;
@@ -15,7 +18,10 @@ struct Split {
   std::vector<uint8_t> pixels;  // NHWC.
   std::vector<int64_t> labels;
   std::vector<float> floats;  // In place of `pixels`, for arrays that bytes can't hold. They are used as they are.
+  std::shared_ptr<const ImageSource> source;  // In place of both, for images that are read when they are needed.
+  bool source_has_floats = false;
 
+  bool has_floats() const { return source_has_floats || !floats.empty(); }
   int64_t image_bytes() const { return height * width * channels; }
 };
 

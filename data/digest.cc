@@ -8,6 +8,8 @@
 #include <span>
 
 #include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "data/image_source.h"
 
 namespace lockstep::data {
 
@@ -27,8 +29,10 @@ absl::StatusOr<std::string> ContentDigest(const Dataset& dataset) {
   };
   for (const Split* split : {&dataset.train, &dataset.test}) {
     add(std::array{dataset.classes, split->count, split->height, split->width, split->channels});
-    add(split->pixels);
-    add(split->floats);
+    const std::string outline = split->source != nullptr ? split->source->outline() : "";
+    add(outline);
+    if (outline.empty())
+      RETURN_IF_ERROR(ForEachChunk(*split, [&](const Split& chunk) { add(chunk.pixels), add(chunk.floats); }));
     add(split->labels);
   }
   std::string tag(16, '\0');

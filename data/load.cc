@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "data/digest.h"
 #include "data/formats/resize.h"
+#include "data/image_source.h"
 #include "data/sampler.h"
 #include "data/size_limit.h"
 #include "data/sources/catalog.h"
@@ -45,24 +46,48 @@ absl::StatusOr<Dataset> Read(const DatasetOptions& options, Missing missing, con
   if (place.empty())
     return Invalid("the data set ", options.name,
                    " is your own files, and none were named.\nName them with --data-dir.");
-  if (options.name == kImageFolder) return ReadImageFolder(place, options.image_size, limit, options.for_testing);
-  return ReadNumpyData(place, limit, {options.array_layout, options.classes, options.for_testing});
+  if (options.name == kImageFolder)
+    return ReadImageFolder(place, options.image_size, limit, options.for_testing, options.stream);
+  return ReadNumpyData(place, limit, {options.array_layout, options.classes, options.for_testing, options.stream});
 }
 
 std::string ShapeOf(const Split& split) {
   return absl::StrCat(split.height, " x ", split.width, " x ", split.channels);
 }
 
+class ResizedSource final : public ImageSource {
+ public:
+  ResizedSource(Split split, int64_t size) : split_(std::move(split)), size_(size) {}
+
+  absl::StatusOr<Split> Read(int64_t index) const override {
+    ASSIGN_OR_RETURN(const Split image, ReadImage(split_, index));
+    return Resized(image, size_);
+  }
+
+ private:
+  const Split split_;
+  const int64_t size_;
+};
+
 absl::Status Resize(Dataset& dataset, int64_t size, const SizeLimit& limit) {
-  RETURN_IF_ERROR(limit.Check(absl::StrCat(dataset.location, " at an image size of ", size),
-                              1.0 * (dataset.train.count + dataset.test.count) * size * size * dataset.train.channels));
+  const double bytes = 1.0 * (dataset.train.count + dataset.test.count) * size * size * dataset.train.channels;
+  // Data that was held in memory is small, so a size that makes it this large is a mistake.
+  if (dataset.train.source == nullptr && bytes > kMaxDatasetBytes)
+    return limit.Check(absl::StrCat(dataset.location, " at an image size of ", size), bytes);
   for (Split* split : {&dataset.train, &dataset.test}) {
     if (split->count == 0 || (split->height == size && split->width == size)) continue;
-    if (!split->floats.empty()) {
+    if (split->has_floats()) {
       return Invalid(dataset.location, " holds floats, and image_size scales only 8-bit images.\n",
                      "Scale them before you save them, and pass --image-size=0.");
     }
-    *split = Resized(*split, size);
+    if (limit.LeavesRoom(bytes) && split->source == nullptr) {
+      *split = Resized(*split, size);
+    } else {
+      Split resized = {
+          .count = split->count, .height = size, .width = size, .channels = split->channels, .labels = split->labels};
+      resized.source = std::make_shared<ResizedSource>(std::move(*split), size);
+      *split = std::move(resized);
+    }
     dataset.digest.clear();
   }
   return absl::OkStatus();

@@ -23,6 +23,7 @@ struct DatasetOptions {
   int64_t classes = 0;  // How many a model has, if more than the training labels of an array show.
   // For testing a model: one class will do, and a test split that is alone is read as the training split.
   bool for_testing = false;
+  bool stream = false;  // Leaves an image folder or arrays on disk, as happens anyway to those that are large.
 };
 
 std::vector<std::string> DatasetNames();

@@ -1,11 +1,14 @@
 #include "base/testing.h"
 #include "data/formats/image.h"
+#include "data/formats/resize.h"
 #include "data/formats/unpack.h"
+#include "data/image_source.h"
 #include "data/load.h"
 #include "data/size_limit.h"
 #include "data/sources/image_folder.h"
 #include "data/sources/numpy_data.h"
 #include "data/test_files.h"
+#include "data/transform.h"
 
 namespace lockstep::data {
 namespace {
@@ -242,6 +245,52 @@ TEST(Numpy, NamesWhatIsWrong) {
   EXPECT_THAT(LoadNumpy(file), FailsWith("CRC"));
   EXPECT_THAT(LoadNumpy(kTestData / "arrays"), FailsWith("\nGive --data-dir one .npz file"));
   EXPECT_THAT(ReadNumpyData(kTestData / "keras.npz", SizeLimit(1, 100)), FailsWith("this machine or job has"));
+}
+
+Split InMemory(const Split& split) {
+  return *ReadImages(split, split.count, /*in_parallel=*/false, [&](int64_t image) { return ReadImage(split, image); });
+}
+
+TEST(Streaming, GivesTheImagesAndTheDigestOfDataInMemory) {
+  std::vector<DatasetOptions> cases = {{.name = "image-folder", .data_dir = ImageFolder("one_size")},
+                                       {.name = "image-folder", .data_dir = ImageFolder("any_size"), .image_size = 8},
+                                       {.name = "numpy", .data_dir = kTestData / "keras.npz", .image_size = 4}};
+  for (const fs::path& file : fs::directory_iterator(kTestData / "arrays")) cases.push_back({"numpy", file});
+  for (DatasetOptions options : cases) {
+    SCOPED_TRACE(options.data_dir);
+    ASSERT_OK_AND_ASSIGN(const Dataset held, LoadDataset(options));
+    options.stream = true;
+    ASSERT_OK_AND_ASSIGN(const Dataset streamed, LoadDataset(options));
+    EXPECT_TRUE(streamed.train.pixels.empty());
+    EXPECT_EQ(InMemory(streamed.train).pixels, held.train.pixels);
+    EXPECT_EQ(streamed.digest, held.digest);
+    EXPECT_EQ(ReadChannelStatistics(streamed.train)->deviation, ChannelStatistics(held.train).deviation);
+  }
+}
+
+TEST(Streaming, IsChosenForWhatWouldFillTheMemory) {
+  ASSERT_OK_AND_ASSIGN(const Dataset folder, ReadImageFolder(ImageFolder("any_size"), 64, SizeLimit(1, 100'000)));
+  EXPECT_NE(folder.train.source, nullptr);
+  EXPECT_THAT(folder.notes, testing::Contains(HasSubstr("read batch by batch")));
+
+  const fs::path root = ScratchFolder();
+  Put(root / "x.npy", Npy("<f2", "2, 2", "\0\xb8\0\x38\0\x40\0\0"s));
+  Put(root / "y.npy", Npy("|u1", "2,", "\0\1"s));
+  ASSERT_OK_AND_ASSIGN(const Dataset floats, ReadNumpyData(root, SizeLimit(1, 10)));
+  EXPECT_TRUE(floats.train.floats.empty());
+  EXPECT_THAT(InMemory(floats.train).floats, ElementsAre(-0.5, 0.5, 2, 0));
+}
+
+TEST(ResizedCrop, IsAResizeOfTheCrop) {
+  Split image = {.count = 1, .height = 9, .width = 11, .channels = 2},
+        part = {.count = 1, .height = 6, .width = 6, .channels = 2};
+  for (int i = 0; i < image.image_bytes(); ++i) {
+    image.pixels.push_back(i * i % 256);
+    const int y = i / 22, x = i % 22 / 2;
+    if (y >= 2 && y < 8 && x >= 4 && x < 10) part.pixels.push_back(image.pixels.back());
+  }
+  for (const int size : {4, 6, 13})
+    EXPECT_EQ(ResizedCrop(image, {2, 4, 6, 6}, size, size).pixels, Resized(part, size).pixels);
 }
 
 TEST(SizeLimit, StopsAFileThatUnpacksToTooMuch) {

@@ -23,6 +23,8 @@ class SizeLimit {
 
   // `bytes` is a double so that a product of a header's numbers can't overflow.
   absl::Status Check(std::string_view what, double bytes) const;
+  // Whether as much again is left for training. For data that need not be held.
+  bool LeavesRoom(double bytes) const { return bytes <= kMaxDatasetBytes && 2 * bytes * processes_ <= memory_; }
 
  private:
   int processes_;

@@ -70,6 +70,20 @@ class OwnData : public testing::Test {
   fs::path folder_ = ScratchFolder();
 };
 
+TEST_F(OwnData, GivesTheSameBitsWhenStreamed) {
+  const Words flags = {"--data-dir=three", "--crop-padding=1", "--flip"},
+              crops = {"--data-dir=three", "--resized-crop=0.2"};
+  Train("held", flags);
+  Train("streamed", flags + Words{"--stream", "--processes=2"});
+  EXPECT_EQ(ResultOf(folder_ / "held"), ResultOf(folder_ / "streamed"));
+  Train("cropped", crops);
+  Train("cropped2", crops + Words{"--processes=2"});
+  EXPECT_EQ(ResultOf(folder_ / "cropped"), ResultOf(folder_ / "cropped2"));
+  Train("whole", {"--data-dir=three"});
+  EXPECT_NE(ResultOf(folder_ / "cropped"), ResultOf(folder_ / "whole"));
+  EXPECT_THAT(Train("both", flags + crops, 2), HasSubstr("two ways to crop"));
+}
+
 TEST_F(OwnData, EvalUsesTheRunsClassesAndNormalization) {
   Train("run", {"--data-dir=three"});
   EXPECT_THAT(Run("run").summary.class_names, ElementsAre("dark", "light", "mid"));

@@ -56,6 +56,7 @@ TEST_P(SameBits, OnAnyPlacement) {
       EXPECT_EQ(Train(folder, absl::StrCat("run", turn), flags), want) << testing::PrintToString(flags);
     }
   }
+  EXPECT_EQ(Train(folder, "sharded", {"--processes=3", "--shard-optimizer"}), want);
 }
 
 const std::string kMlp = "hidden = 512\nbatch_size = 48\n";
@@ -70,6 +71,22 @@ INSTANTIATE_TEST_SUITE_P(
                     Experiment{"ResNet4", 4, kResNet + "eval = false\ncompression = 'fp16'"},
                     Experiment{"ResNet6", 6, kResNet + "eval = false"}),
     [](const auto& info) { return info.param.name; });
+
+TEST(ShardedOptimizer, ResumesOnAnyPlacementShardedOrNot) {
+  const auto folder = FolderWithExperiment(kMlp + "optimizer = 'adamw'\nlr = 0.001\nbucket_mb = 0.5\n");
+  const std::string want = Train(folder, "alone", {"--processes=1", "--epochs=4"});
+  const std::vector<Words> legs = {{"experiment.toml", "--out=run", "--epochs=1", "--processes=3", "--shard-optimizer"},
+                                   {"--resume=run", "--epochs=2", "--processes=2", "--comm=gloo", "--audit=0.5"},
+                                   {"--resume=run", "--epochs=3", "--processes=2", "--no-shard-optimizer"},
+                                   {"--resume=run", "--epochs=4", "--processes=4", "--shard-optimizer"}};
+  for (const Words& leg : legs) {
+    const Outcome outcome = Lockstep(Words{"train"} + leg, folder);
+    ASSERT_EQ(outcome.status, 0) << outcome.output;
+  }
+  EXPECT_EQ(ResultOf(folder / "run"), want);
+  EXPECT_THAT(Lockstep({"train", "experiment.toml", "--shard-optimizer", "--strategy=horovod"}, folder).output,
+              HasSubstr("needs the ddp strategy"));
+}
 
 TEST(OtherBits, ComeFromAnotherSeedAndFromTheNativeReductionAndDiffSaysWhere) {
   const auto folder = FolderWithExperiment(kMlp);

@@ -76,6 +76,8 @@ class Engine {
 
   // The mean over all replicas.
   const Flat& gradients() const { return mean_; }
+  // As GradientSync::shards.
+  Shards* shards() { return sync_->shards(); }
   // By the layout's parameters, whether no replica used it. Empty if the engine does not look for those.
   std::span<const uint8_t> unused() const { return unused_; }
   // Makes the means the parameters' gradients, for LibTorch's optimizers. An unused parameter gets none.

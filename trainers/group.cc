@@ -79,6 +79,10 @@ absl::Status Group::CheckSafeguards(const Config& config) const {
   if (config.cuda_graph && (live() || config.audit > 0))
     return Invalid("cuda_graph can't stop inside a step, as ", live() ? "--elastic" : "--audit",
                    " does.\nUse --no-cuda-graph.");
+  if (config.shard_optimizer && live())
+    return Invalid(
+        "a lost worker would take its part of a sharded optimizer along, so that can't go with --elastic.\nUse "
+        "--max-restarts.");
   if (config.audit > 0 && device_.is_cuda() && !config.deterministic)
     return Invalid("an audit compares bits, so it needs deterministic kernels.\nAdd --deterministic.");
   return absl::OkStatus();
@@ -128,6 +132,7 @@ absl::Status Group::Connect() {
   RETURN_IF_ERROR(job_.Agree(CheckDistinct(uuids)));
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));
   collectives_.emplace(*communicator, device_);
+  if (!job_.joining()) collectives_->set_nodes(job_.nodes());
   return absl::OkStatus();
 }
 

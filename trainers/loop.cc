@@ -195,7 +195,7 @@ absl::Status Loop::CheckWeights() {
 }
 
 absl::Status Loop::SaveCheckpoint() {
-  const auto other_state = journal_ != nullptr ? options_.other_state() : std::vector<models::NamedTensor>();
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
   const auto write = [this](std::vector<models::StoredTensor> tensors) {
     return journal_->AddCheckpoint(progress_, std::move(tensors));
   };
@@ -208,7 +208,7 @@ absl::Status Loop::SaveCheckpoint() {
 
 absl::StatusOr<std::string> Loop::SaveForNewcomers() {
   std::string state;
-  const auto other_state = journal_ != nullptr ? options_.other_state() : std::vector<models::NamedTensor>();
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
   RETURN_IF_ERROR(SaveState(engine_, other_state, group_.job(), [&](std::vector<models::StoredTensor> tensors) {
     state = Serialize(Checkpoint{progress_, std::move(tensors)});
     return absl::OkStatus();

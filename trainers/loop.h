@@ -25,8 +25,8 @@ namespace lockstep::trainers {
 
 struct LoopOptions {
   EpochPlan plan;
-  // What a checkpoint holds besides the model. Only rank 0 is asked.
-  std::function<std::vector<models::NamedTensor>()> other_state;
+  // What a checkpoint holds besides the model. All ranks are asked, and rank 0's answer counts.
+  std::function<absl::StatusOr<std::vector<models::NamedTensor>>()> other_state;
   // Of an epoch's last step, once that is over.
   std::function<double(Position)> learning_rate;
   // Runs on all ranks after each epoch. May be empty.

@@ -48,17 +48,16 @@ uint8_t Apply(const Taps& taps, const uint8_t* in, int64_t stride) {
   return std::min<int64_t>(sum >> kFractionBits, 255);
 }
 
-}  // namespace
-
-Split Resized(const Split& split, int64_t size) {
-  const int64_t shorter = std::min(split.height, split.width);
+Split Filtered(const Split& split, const std::vector<Taps>& across, const std::vector<Taps>& down) {
   const int64_t channels = split.channels;
-  const std::vector<Taps> across = TriangleFilter(split.width, split.width * size / shorter, size);
-  const std::vector<Taps> down = TriangleFilter(split.height, split.height * size / shorter, size);
   const int64_t top = down.front().first;
-  const int64_t row_bytes = size * channels;
+  const int64_t row_bytes = std::ssize(across) * channels;
   std::vector<uint8_t> narrowed((down.back().end() - top) * row_bytes);
-  Split result = {.count = split.count, .height = size, .width = size, .channels = channels, .labels = split.labels};
+  Split result = {.count = split.count,
+                  .height = std::ssize(down),
+                  .width = std::ssize(across),
+                  .channels = channels,
+                  .labels = split.labels};
   result.pixels.resize(result.count * result.image_bytes());
   uint8_t* out = result.pixels.data();
   for (int64_t image = 0; image < split.count; ++image) {
@@ -76,6 +75,24 @@ Split Resized(const Split& split, int64_t size) {
     }
   }
   return result;
+}
+
+std::vector<Taps> Shifted(std::vector<Taps> filter, int64_t by) {
+  for (Taps& taps : filter) taps.first += by;
+  return filter;
+}
+
+}  // namespace
+
+Split Resized(const Split& split, int64_t size) {
+  const int64_t shorter = std::min(split.height, split.width);
+  return Filtered(split, TriangleFilter(split.width, split.width * size / shorter, size),
+                  TriangleFilter(split.height, split.height * size / shorter, size));
+}
+
+Split ResizedCrop(const Split& split, Rectangle part, int64_t height, int64_t width) {
+  return Filtered(split, Shifted(TriangleFilter(part.width, width, width), part.left),
+                  Shifted(TriangleFilter(part.height, height, height), part.top));
 }
 
 }  // namespace lockstep::data

@@ -82,10 +82,30 @@ absl::StatusOr<Blob> ReadEntry(archive* reader, const Blob& packed, std::string 
   }
 }
 
+// The same for an entry that is not compressed. libarchive checks its CRC, and hands out the archive's own bytes.
+absl::StatusOr<Blob> BorrowEntry(archive* reader, const Blob& packed, std::string name) {
+  Blob entry = {.name = std::move(name), .owner = packed.owner, .mapped = true};
+  const void* block = nullptr;
+  size_t size = 0;
+  la_int64_t offset = 0;
+  for (int result = 0; (result = archive_read_data_block(reader, &block, &size, &offset)) != ARCHIVE_EOF;) {
+    if (result != ARCHIVE_OK) return Damaged(entry.name, archive_error_string(reader));
+    if (size == 0) continue;
+    const char* begin = static_cast<const char*>(block) - entry.bytes.size();
+    const bool in_place =
+        entry.bytes.empty() ? begin >= packed.bytes.begin() && begin < packed.bytes.end() : begin == entry.bytes.data();
+    if (!in_place) return Invalid(entry.name, " can't be read in place.\nSave each array by itself, with numpy.save.");
+    entry.bytes = {begin, entry.bytes.size() + size};
+  }
+  packed.Evict();
+  return entry;
+}
+
 }  // namespace
 
 void Blob::Evict() const {
-  if (mapped) madvise(const_cast<char*>(bytes.data()), bytes.size(), MADV_DONTNEED);
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  if (mapped) madvise(const_cast<char*>(bytes.data()) - lead, lead + bytes.size(), MADV_DONTNEED);
 }
 
 std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part) {
@@ -169,6 +189,11 @@ absl::StatusOr<Members> ReadArchive(const Blob& archive, absl::FunctionRef<bool(
     const std::string name = std::filesystem::path(path).filename();
     if (!wanted(name)) continue;
     const size_t size = std::max<int64_t>(archive_entry_size(entry), 0);
+    if (archive.mapped && size >= kLeastSharedBytes &&
+        std::string_view(archive_format_name(reader.get())).ends_with("(uncompressed)")) {
+      ASSIGN_OR_RETURN(members[name], BorrowEntry(reader.get(), archive, absl::StrCat(name, " in ", archive.name)));
+      continue;
+    }
     RETURN_IF_ERROR(CheckUnpackedSize(archive, held + size, limit));
     ASSIGN_OR_RETURN(Blob member,
                      ReadEntry(reader.get(), archive, absl::StrCat(name, " in ", archive.name), size, held, limit));

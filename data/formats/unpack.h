@@ -22,13 +22,15 @@ struct Blob {
   std::string name;
   std::string_view bytes;
   std::shared_ptr<const void> owner;  // Empty if the bytes are borrowed.
-  bool mapped = false;                // Whether they are a whole file, mapped into memory.
+  bool mapped = false;                // Whether they lie in a file that is mapped into memory.
 
   // Takes a mapped file's pages out of this process's memory, until they are read again. A reader calls it each time
   // it has copied about kEvictionBytes, so that the data is never held twice.
   void Evict() const;
 };
 inline constexpr size_t kEvictionBytes = size_t{4} << 20;
+// From this size on, a mapped array is used where it lies, so that the processes of a host share one copy.
+inline constexpr size_t kLeastSharedBytes = size_t{64} << 20;
 
 // A copy of `part`, which lies within `blob`.
 std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part);
@@ -44,7 +46,8 @@ absl::StatusOr<Blob> ReadDecompressed(const std::filesystem::path& path, const S
 
 using Members = std::map<std::string, Blob>;
 
-// The files of a zip or tar archive for which `wanted` is true, by their names without folders.
+// The files of a zip or tar archive for which `wanted` is true, by their names without folders. Large ones that
+// a mapped zip file holds uncompressed are not copied.
 absl::StatusOr<Members> ReadArchive(const Blob& archive, absl::FunctionRef<bool(std::string_view)> wanted,
                                     const SizeLimit& limit);
 

@@ -55,6 +55,7 @@ cc_library(
         ":image_listing",
         "//base:status",
         "//data:dataset",
+        "//data:image_source",
         "//data:size_limit",
         "//data/formats:image",
         "//data/formats:resize",
@@ -101,6 +102,7 @@ cc_library(
         ":numpy_split",
         "//base:status",
         "//data:dataset",
+        "//data:image_source",
         "//data:size_limit",
         "//data/formats:unpack",
         "@deps//:absl",
@@ -114,6 +116,7 @@ cc_library(
     deps = [
         "//base:status",
         "//data:dataset",
+        "//data:image_source",
         "//data:size_limit",
         "//data/formats:npy",
         "//data/formats:unpack",

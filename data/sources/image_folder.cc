@@ -1,12 +1,6 @@
 #include "data/sources/image_folder.h"
 
-#include <sched.h>
-
-#include <algorithm>
-#include <atomic>
-#include <future>
-#include <map>
-#include <mutex>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,6 +8,7 @@
 #include "data/formats/image.h"
 #include "data/formats/resize.h"
 #include "data/formats/unpack.h"
+#include "data/image_source.h"
 #include "data/sources/image_listing.h"
 
 namespace lockstep::data {
@@ -21,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::StatusOr<Split> ReadImage(const fs::path& file, int64_t image_size, const SizeLimit& limit) {
+absl::StatusOr<Split> ReadImageFile(const fs::path& file, int64_t image_size, const SizeLimit& limit) {
   const absl::StatusOr<Blob> blob = MapFile(file);
   absl::StatusOr<Split> image = blob.ok() ? DecodeImage(*blob, limit) : blob.status();
   if (absl::IsResourceExhausted(image.status())) return image;
@@ -30,69 +25,83 @@ absl::StatusOr<Split> ReadImage(const fs::path& file, int64_t image_size, const 
   return Resized(*image, image_size);
 }
 
-// Runs job(0) to job(count - 1) on all cores. Returns the failure with the lowest index, whatever the timing.
-absl::Status RunInParallel(int64_t count, absl::FunctionRef<absl::Status(int64_t)> job) {
-  std::atomic<int64_t> next = 0;
-  std::mutex mutex;
-  std::map<int64_t, absl::Status> failures;
-  const auto work = [&] {
-    for (int64_t index = next++; index < count; index = next++) {
-      const absl::Status status = job(index);
-      if (status.ok()) continue;
-      next = count;
-      const std::scoped_lock lock(mutex);
-      failures[index] = status;
-    }
-  };
-  cpu_set_t allowed;
-  const int64_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  std::vector<std::future<void>> helpers;
-  // `deferred` is for when no more threads may be started.
-  for (int64_t i = 1; i < std::min(cores, count); ++i)
-    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-  return failures.empty() ? absl::OkStatus() : failures.begin()->second;
-}
+// What all images of a folder have alike.
+struct Pattern {
+  fs::path first_file;
+  Split shape;  // Of the first image, once it is scaled.
+  int64_t image_size;
+  SizeLimit limit;
+  bool too_many_to_read;
+};
 
-// `first` is the image in `first_file`, whose size all must have.
-absl::StatusOr<Split> DecodeAll(const ImageFiles& listing, const Split& first, const fs::path& first_file,
-                                int64_t image_size, const SizeLimit& limit) {
-  Split split = {.count = std::ssize(listing.files),
-                 .height = first.height,
-                 .width = first.width,
-                 .channels = first.channels,
-                 .labels = listing.labels};
-  split.pixels.resize(split.count * split.image_bytes());
-  RETURN_IF_ERROR(RunInParallel(split.count, [&](int64_t index) -> absl::Status {
-    ASSIGN_OR_RETURN(const Split image, ReadImage(listing.files[index], image_size, limit));
-    if (image.height != first.height || image.width != first.width) {
-      return Invalid(listing.files[index].string(), " is ", image.width, " x ", image.height, " pixels, but ",
-                     first_file.string(), " is ", first.width, " x ", first.height,
-                     ".\nSet image_size to bring all images to one size.");
+class ImageFileSource final : public ImageSource {
+ public:
+  ImageFileSource(std::vector<fs::path> files, Pattern pattern)
+      : files_(std::move(files)), pattern_(std::move(pattern)) {}
+
+  absl::StatusOr<Split> Read(int64_t index) const override {
+    const Split& shape = pattern_.shape;
+    ASSIGN_OR_RETURN(Split image, ReadImageFile(files_[index], pattern_.image_size, pattern_.limit));
+    if (image.height == shape.height && image.width == shape.width) return image;
+    return Invalid(files_[index].string(), " is ", image.width, " x ", image.height, " pixels, but ",
+                   pattern_.first_file.string(), " is ", shape.width, " x ", shape.height,
+                   ".\nSet image_size to bring all images to one size.");
+  }
+
+  absl::StatusOr<Split> ReadUnscaled(int64_t index) const override {
+    return ReadImageFile(files_[index], 0, pattern_.limit);
+  }
+
+  std::string outline() const override {
+    std::string sizes;
+    for (size_t i = 0; pattern_.too_many_to_read && i < files_.size(); ++i) {
+      std::error_code ignored;
+      absl::StrAppend(&sizes, fs::file_size(files_[i], ignored), " ");
     }
-    std::ranges::copy(image.pixels, split.pixels.begin() + index * split.image_bytes());
-    return absl::OkStatus();
-  }));
+    return sizes;
+  }
+
+ private:
+  const std::vector<fs::path> files_;
+  const Pattern pattern_;
+};
+
+absl::StatusOr<Split> ReadSplit(const ImageFiles& listing, const Pattern& pattern, bool stream) {
+  const auto source = std::make_shared<ImageFileSource>(listing.files, pattern);
+  Split split = pattern.shape;
+  if (stream) {
+    split.source = source;
+  } else {
+    ASSIGN_OR_RETURN(split, ReadImages(split, std::ssize(listing.files), /*in_parallel=*/true,
+                                       [&](int64_t index) { return source->Read(index); }));
+  }
+  split.count = std::ssize(listing.files);
+  split.labels = listing.labels;
   return split;
 }
 
 }  // namespace
 
 absl::StatusOr<Dataset> ReadImageFolder(const fs::path& root, int64_t image_size, const SizeLimit& limit,
-                                        bool for_testing) {
+                                        bool for_testing, bool stream) {
   ASSIGN_OR_RETURN(const ImageListing listing, ListImages(root, for_testing));
   const ImageFiles &train = listing.train, &test = listing.test;
   Dataset dataset = {
       .classes = std::ssize(listing.classes), .class_names = listing.classes, .location = root, .notes = listing.notes};
-  ASSIGN_OR_RETURN(const Split first, ReadImage(train.files[0], image_size, limit));
-  const size_t count = train.files.size() + test.files.size();
-  const absl::Status fits = limit.Check(
-      absl::StrCat(root.string(), ", with ", count, " images of ", first.width, " x ", first.height, " pixels,"),
-      1.0 * count * first.image_bytes());
-  if (!fits.ok()) return absl::Status(fits.code(), absl::StrCat(fits.message(), " Setting image_size shrinks them."));
-  ASSIGN_OR_RETURN(dataset.train, DecodeAll(train, first, train.files[0], image_size, limit));
-  ASSIGN_OR_RETURN(dataset.test, DecodeAll(test, first, train.files[0], image_size, limit));
+  ASSIGN_OR_RETURN(const Split first, ReadImageFile(train.files[0], image_size, limit));
+  const double bytes = 1.0 * (train.files.size() + test.files.size()) * first.image_bytes();
+  if (!stream && !limit.LeavesRoom(bytes)) {
+    stream = true;
+    dataset.notes.push_back(
+        absl::StrCat(root.string(), " is too large to hold in memory, so it is read batch by batch."));
+  }
+  const Pattern pattern = {train.files[0],
+                           {.height = first.height, .width = first.width, .channels = first.channels},
+                           image_size,
+                           limit,
+                           bytes > kMaxDatasetBytes};
+  ASSIGN_OR_RETURN(dataset.train, ReadSplit(train, pattern, stream));
+  ASSIGN_OR_RETURN(dataset.test, ReadSplit(test, pattern, stream));
   return dataset;
 }
 

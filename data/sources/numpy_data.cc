@@ -1,6 +1,7 @@
 #include "data/sources/numpy_data.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "data/formats/unpack.h"
+#include "data/image_source.h"
 #include "data/sources/folder.h"
 #include "data/sources/numpy_split.h"
 
@@ -91,17 +93,17 @@ absl::StatusOr<std::optional<SplitFiles>> TakeSplit(Members& arrays, const Names
 // Both splits are pixels or both are floats, or they would be on two scales.
 absl::Status ParseSplits(const SplitFiles& train, const std::optional<SplitFiles>& test, SplitOptions options,
                          Dataset& dataset) {
-  RETURN_IF_ERROR(
-      options.limit.Check(dataset.location, train.images.bytes.size() + (test ? test->images.bytes.size() : 0)));
+  const auto held = [](const Blob& images) { return images.mapped ? 0 : images.bytes.size(); };
+  RETURN_IF_ERROR(options.limit.Check(dataset.location, held(train.images) + (test ? held(test->images) : 0)));
   ASSIGN_OR_RETURN(dataset.train, ParseNumpySplit(train.images, train.labels, options));
   if (!test) return absl::OkStatus();
-  options.keep_floats = !dataset.train.floats.empty();
+  options.keep_floats = dataset.train.has_floats();
   ASSIGN_OR_RETURN(dataset.test, ParseNumpySplit(test->images, test->labels, options));
-  if (dataset.train.floats.empty() && !dataset.test.floats.empty()) {
+  if (!dataset.train.has_floats() && dataset.test.has_floats()) {
     options.keep_floats = true;
     ASSIGN_OR_RETURN(dataset.train, ParseNumpySplit(train.images, train.labels, options));
   }
-  if (dataset.train.floats.empty() == dataset.test.floats.empty()) return absl::OkStatus();
+  if (dataset.train.has_floats() == dataset.test.has_floats()) return absl::OkStatus();
   return Invalid("of ", train.images.name, " and ", test->images.name,
                  ", one holds 8-bit pixels and the other floats.\nSave both splits alike.");
 }
@@ -141,10 +143,14 @@ absl::StatusOr<Dataset> ReadNumpyData(const fs::path& place, const SizeLimit& li
   ASSIGN_OR_RETURN(std::optional<SplitFiles> test, TakeSplit(*arrays, {"val", "valid", "test"}, location));
   if (!train && options.for_testing) std::swap(train, test);
   if (!train) return Invalid(location.string(), " has no x_train; it has ", present, ".", kWayOut);
-  RETURN_IF_ERROR(ParseSplits(*train, test, {.layout = options.layout, .limit = limit}, dataset));
+  RETURN_IF_ERROR(
+      ParseSplits(*train, test, {.layout = options.layout, .limit = limit, .stream = options.stream}, dataset));
   RETURN_IF_ERROR(NumberClasses(options.classes, dataset));
-  if (!dataset.train.floats.empty()) {
-    const auto [least, most] = std::ranges::minmax(dataset.train.floats);
+  if (dataset.train.has_floats()) {
+    float least = INFINITY, most = -INFINITY;
+    RETURN_IF_ERROR(ForEachChunk(dataset.train, [&](const Split& chunk) {
+      for (const float value : chunk.floats) least = std::min(least, value), most = std::max(most, value);
+    }));
     dataset.notes.push_back(
         absl::StrCat(location.string(), " holds floats from ", least, " to ", most, ", which are not divided by 255."));
   }

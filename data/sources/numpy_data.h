@@ -15,6 +15,7 @@ struct NumpyOptions {
   ArrayLayout layout = ArrayLayout::kAuto;
   int64_t classes = 0;
   bool for_testing = false;
+  bool stream = false;
 };
 
 // Reads x_train and y_train, and x_test and y_test if they are there, from an .npz file, a folder with one, or a folder

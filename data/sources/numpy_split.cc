@@ -4,11 +4,14 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/status.h"
 #include "data/formats/npy.h"
+#include "data/image_source.h"
 
 namespace lockstep::data {
 namespace {
@@ -67,59 +70,109 @@ double PixelScale(const Blob& file, const NpyArray& array, int64_t elements) {
   return 255;
 }
 
-// The array in NHWC order. `convert` gives the Value at an offset, or nothing, which is then `what_else`.
-template <typename Value>
-absl::StatusOr<std::vector<Value>> Converted(const Blob& file, const NpyArray& array, const Layout& layout,
-                                             std::string_view what_else, const auto& convert) {
-  const auto [count, height, width, channels] = layout.shape;
-  std::vector<Value> values;
-  values.reserve(count * height * width * channels);
-  for (int64_t row = 0; row < count * height; ++row) {
-    const int64_t start = row / height * layout.strides[0] + row % height * layout.strides[1];
-    for (int64_t x = 0; x < width; ++x) {
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const int64_t offset = start + x * layout.strides[2] + channel * layout.strides[3];
-        const std::optional<Value> value = convert(offset);
-        if (!value)
-          return Invalid(array.name, " has the value ", array.At(offset), " in image ", row / height, ", ", what_else);
-        values.push_back(*value);
-        if (values.size() % kEvictionBytes == 0) file.Evict();
+// An array's images in NHWC order, as pixels or as floats.
+class ArraySource final : public ImageSource {
+ public:
+  ArraySource(Blob file, NpyArray array, Layout layout, bool as_floats)
+      : file_(std::move(file)),
+        array_(std::move(array)),
+        layout_(layout),
+        as_floats_(as_floats),
+        scale_(as_floats ? 1 : PixelScale(file_, array_, layout.shape[0] * Shape().image_bytes())) {}
+
+  Split Shape() const {
+    return {.height = layout_.shape[1],
+            .width = layout_.shape[2],
+            .channels = layout_.shape[3],
+            .source_has_floats = as_floats_};
+  }
+
+  absl::StatusOr<Split> Read(int64_t image) const override {
+    Split split = Shape();
+    split.count = 1;
+    RETURN_IF_ERROR(Append(image, split));
+    return split;
+  }
+
+  bool costly() const override { return false; }
+
+  absl::Status Append(int64_t image, Split& split) const {
+    if (as_floats_) {
+      return Convert(image, split.floats, "which is no finite float32.\nReplace it, as numpy.nan_to_num does.",
+                     [&](int64_t offset) -> std::optional<float> {
+                       const double value = array_.At(offset);
+                       if (std::abs(value) <= std::numeric_limits<float>::max()) return static_cast<float>(value);
+                       return std::nullopt;
+                     });
+    }
+    const auto [count, height, width, channels] = layout_.shape;
+    const auto* bytes = reinterpret_cast<const uint8_t*>(array_.bytes.data());
+    const bool is_uint8 = array_.kind == 'u' && array_.element_bytes == 1;
+    const auto runs_on = [this](int axis, int64_t stride) {
+      return layout_.shape[axis] == 1 || layout_.strides[axis] == stride;
+    };
+    if (is_uint8 && runs_on(1, width * channels) && runs_on(2, channels) && runs_on(3, 1)) {
+      const uint8_t* first = bytes + image * layout_.strides[0];
+      split.pixels.insert(split.pixels.end(), first, first + height * width * channels);
+      return absl::OkStatus();
+    }
+    const double rounding = array_.element_bytes == 2 ? 0.07 : 1e-3;  // What dividing by 255 can have done to a value.
+    return Convert(image, split.pixels, "which is no 8-bit pixel.\nSave images as uint8, from 0 to 255, or as float32.",
+                   [&](int64_t offset) -> std::optional<uint8_t> {
+                     if (is_uint8) return bytes[offset];
+                     const double value = array_.At(offset) * scale_, level = std::rint(value);
+                     if (level >= 0 && level <= 255 && std::abs(value - level) <= rounding)
+                       return static_cast<uint8_t>(level);
+                     return std::nullopt;
+                   });
+  }
+
+ private:
+  // `convert` gives the value at an offset, or nothing, which is then `what_else`.
+  absl::Status Convert(int64_t image, auto& values, std::string_view what_else, const auto& convert) const {
+    const auto [count, height, width, channels] = layout_.shape;
+    for (int64_t y = 0; y < height; ++y) {
+      for (int64_t x = 0; x < width; ++x) {
+        for (int64_t channel = 0; channel < channels; ++channel) {
+          const int64_t offset = image * layout_.strides[0] + y * layout_.strides[1] + x * layout_.strides[2] +
+                                 channel * layout_.strides[3];
+          const auto value = convert(offset);
+          if (!value)
+            return Invalid(array_.name, " has the value ", array_.At(offset), " in image ", image, ", ", what_else);
+          values.push_back(*value);
+        }
       }
     }
+    return absl::OkStatus();
   }
-  return values;
-}
 
-absl::StatusOr<std::vector<uint8_t>> Pixels(const Blob& file, const NpyArray& array, const Layout& layout) {
-  const auto [count, height, width, channels] = layout.shape;
-  const int64_t elements = count * height * width * channels;
-  const auto* bytes = reinterpret_cast<const uint8_t*>(array.bytes.data());
-  const bool is_uint8 = array.kind == 'u' && array.element_bytes == 1;
-  const auto runs_on = [&layout](int axis, int64_t stride) {
-    return layout.shape[axis] == 1 || layout.strides[axis] == stride;
-  };
-  if (is_uint8 && runs_on(0, elements / count) && runs_on(1, width * channels) && runs_on(2, channels) && runs_on(3, 1))
-    return CopyOut(file, {bytes, bytes + elements});
-  const double scale = PixelScale(file, array, elements);
-  const double rounding = array.element_bytes == 2 ? 0.07 : 1e-3;  // What dividing by 255 can have done to a value.
-  return Converted<uint8_t>(file, array, layout,
-                            "which is no 8-bit pixel.\nSave images as uint8, from 0 to 255, or as float32.",
-                            [&](int64_t offset) -> std::optional<uint8_t> {
-                              if (is_uint8) return bytes[offset];
-                              const double value = array.At(offset) * scale, level = std::rint(value);
-                              if (level >= 0 && level <= 255 && std::abs(value - level) <= rounding)
-                                return static_cast<uint8_t>(level);
-                              return std::nullopt;
-                            });
-}
+  const Blob file_;
+  const NpyArray array_;
+  const Layout layout_;
+  const bool as_floats_;
+  const double scale_;
+};
 
-absl::StatusOr<std::vector<float>> Floats(const Blob& file, const NpyArray& array, const Layout& layout) {
-  return Converted<float>(file, array, layout, "which is no finite float32.\nReplace it, as numpy.nan_to_num does.",
-                          [&](int64_t offset) -> std::optional<float> {
-                            const double value = array.At(offset);
-                            if (std::abs(value) <= std::numeric_limits<float>::max()) return static_cast<float>(value);
-                            return std::nullopt;
-                          });
+// Checks all images, and keeps them unless `stream`. Sets `any_light` if a pixel is not black.
+absl::StatusOr<Split> ReadAll(const Blob& file, const NpyArray& array, const Layout& layout, bool as_floats,
+                              bool stream, bool& any_light) {
+  const auto source = std::make_shared<ArraySource>(file, array, layout, as_floats);
+  Split split = source->Shape();
+  split.count = layout.shape[0];
+  if (!stream)
+    as_floats ? split.floats.reserve(split.count * split.image_bytes())
+              : split.pixels.reserve(split.count * split.image_bytes());
+  const int64_t between_evictions = kEvictionBytes / (split.image_bytes() * array.element_bytes) + 1;
+  for (int64_t image = 0; image < split.count; ++image) {
+    const size_t earlier = split.pixels.size();
+    RETURN_IF_ERROR(source->Append(image, split));
+    any_light = any_light || std::ranges::any_of(std::span(split.pixels).subspan(earlier), std::identity());
+    if (stream) split.pixels.clear(), split.floats.clear();
+    if (image % between_evictions == 0) file.Evict();
+  }
+  split.source = stream ? source : nullptr;
+  split.source_has_floats &= stream;
+  return split;
 }
 
 // The position of the 1 in a row of zeros, or -1.
@@ -164,23 +217,27 @@ absl::StatusOr<Split> ParseNumpySplit(const Blob& images, const Blob& labels, co
   ASSIGN_OR_RETURN(const NpyArray x, Parse(images));
   ASSIGN_OR_RETURN(const NpyArray y, Parse(labels));
   ASSIGN_OR_RETURN(const Layout layout, ImageLayout(x, options.layout));
-  Split split = {
-      .count = layout.shape[0], .height = layout.shape[1], .width = layout.shape[2], .channels = layout.shape[3]};
-  if (y.shape.empty() || y.shape[0] != split.count) {
-    return Invalid(x.name, " holds ", split.count, " images, but ", y.name, " has the shape ", y.ShapeText(),
+  if (y.shape.empty() || y.shape[0] != layout.shape[0]) {
+    return Invalid(x.name, " holds ", layout.shape[0], " images, but ", y.name, " has the shape ", y.ShapeText(),
                    ".\nSave one label for each image.");
   }
-  ASSIGN_OR_RETURN(split.labels, Labels(y));
-  if (x.kind != 'f' || !options.keep_floats) {
-    absl::StatusOr<std::vector<uint8_t>> pixels = Pixels(images, x, layout);
-    // Floats that all round to black are small, not black.
-    if (x.kind != 'f' || (pixels.ok() && std::ranges::max(*pixels) > 0)) {
-      ASSIGN_OR_RETURN(split.pixels, std::move(pixels));
-      return split;
-    }
+  ASSIGN_OR_RETURN(std::vector<int64_t> numbers, Labels(y));
+  const double values = 1.0 * x.bytes.size() / x.element_bytes;
+  const auto streams = [&](double bytes) {
+    return options.stream ||
+           (images.mapped && (x.bytes.size() >= kLeastSharedBytes || !options.limit.LeavesRoom(bytes)));
+  };
+  absl::StatusOr<Split> split;
+  bool any_light = false;
+  if (x.kind != 'f' || !options.keep_floats)
+    split = ReadAll(images, x, layout, /*as_floats=*/false, streams(values), any_light);
+  // Floats that all round to black are small, not black.
+  if (x.kind == 'f' && (!split.ok() || !any_light)) {
+    const double bytes = sizeof(float) * values;
+    if (!streams(bytes)) RETURN_IF_ERROR(options.limit.Check(x.name, bytes));
+    split = ReadAll(images, x, layout, /*as_floats=*/true, streams(bytes), any_light);
   }
-  RETURN_IF_ERROR(options.limit.Check(x.name, 1.0 * sizeof(float) * split.count * split.image_bytes()));
-  ASSIGN_OR_RETURN(split.floats, Floats(images, x, layout));
+  if (split.ok()) split->labels = std::move(numbers);
   return split;
 }
 

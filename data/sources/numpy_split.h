@@ -12,6 +12,7 @@ struct SplitOptions {
   ArrayLayout layout = ArrayLayout::kAuto;
   bool keep_floats = false;  // Even those that are 8-bit pixels.
   SizeLimit limit = SizeLimit();
+  bool stream = false;  // Leaves the images in their blob, as happens anyway to a large one that is mapped.
 };
 
 // Makes a split from two .npy files. Values of any type become pixels if bytes can hold them with nothing lost. Other

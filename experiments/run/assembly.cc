@@ -53,9 +53,10 @@ absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int
   const double classes = config.classes > 0 ? config.classes : dataset.classes;
   const double weights = mlp ? config.hidden * (dataset.train.image_bytes() + classes)
                              : (config.model == "resnet50" ? 2048 : 512) * classes;
-  const int optimizer_copies = trainers::UpdateRuleOf(config).moments(config);
+  const double optimizer_copies =
+      trainers::UpdateRuleOf(config).moments(config) / (config.shard_optimizer ? 1.0 * config.processes : 1);
   // A GPU's weights are drawn on the host, and all else stays on the GPU.
-  const int copies = training && config.device == "cpu" ? 2 + optimizer_copies : 1;
+  const double copies = training && config.device == "cpu" ? 2 + optimizer_copies : 1;
   const double bytes = sizeof(float) * weights * copies * processes, memory = data::MachineMemory();
   if (bytes <= memory) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrFormat(

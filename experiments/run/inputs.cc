@@ -54,7 +54,7 @@ std::optional<std::string> Relabel(const Names& names, data::Dataset& dataset) {
 
 absl::Status SetStatistics(const Summary& trained, data::Dataset& dataset) {
   if (trained.channel_means.empty()) {
-    dataset.statistics = data::ChannelStatistics(dataset.train);
+    ASSIGN_OR_RETURN(dataset.statistics, data::ReadChannelStatistics(dataset.train));
   } else if (std::ssize(trained.channel_means) == dataset.train.channels) {
     dataset.statistics = {trained.channel_means, trained.channel_deviations};
   } else {
@@ -137,11 +137,16 @@ data::DatasetOptions DatasetOptionsOf(const Config& config) {
           .array_layout = config.array_layout == "channels-first"  ? kChannelsFirst
                           : config.array_layout == "channels-last" ? kChannelsLast
                                                                    : kAuto,
-          .classes = config.classes};
+          .classes = config.classes,
+          // Crops are taken from a folder's images before they are scaled.
+          .stream = config.stream || (config.resized_crop > 0 && config.dataset == "image-folder")};
 }
 
 absl::StatusOr<data::Dataset> LoadTrainingData(const Config& config, const Summary& trained, int local_processes) {
   ASSIGN_OR_RETURN(data::Dataset dataset, Load(config, local_processes, /*for_testing=*/false));
+  if (config.resized_crop > 0 && dataset.train.has_floats())
+    return Invalid(dataset.location,
+                   " holds floats, and resized_crop scales only 8-bit images.\nPass --resized-crop=0.");
   const Names& names = trained.class_names;
   const bool fit = config.classes == 0 || config.classes >= std::ssize(names);
   if (fit && names != dataset.class_names && !AreNumbers(names) && config.dataset != "numpy" &&

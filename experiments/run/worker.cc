@@ -207,16 +207,16 @@ class Worker {
     return absl::OkStatus();
   }
 
-  absl::Status RestoreOptimizer(const trainers::Checkpoint& checkpoint) const {
-    return trainers::RestoreTensors(checkpoint, task_->OptimizerState());
+  std::function<absl::Status(const trainers::Checkpoint&)> OptimizerRestorer() {
+    return std::bind_front(&trainers::Classification::RestoreOptimizer, &*task_);
   }
 
   absl::Status Start() {
     summary_.run_id = trainers::NewRunId();
     if (earlier_ && !replay_) CarryOver(earlier_->record.summary, summary_);
     RETURN_IF_ERROR(task_->BroadcastState());
-    ASSIGN_OR_RETURN(progress_, RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_,
-                                             std::bind_front(&Worker::RestoreOptimizer, this)));
+    ASSIGN_OR_RETURN(
+        progress_, RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, OptimizerRestorer()));
     static const StopSignals until_the_process_ends;
     std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
     return group_.OnFirst(
@@ -259,10 +259,10 @@ class Worker {
   absl::Status Train() {
     trainers::LoopOptions options{
         .plan = task_->plan(),
-        .other_state = [this] { return task_->OptimizerState(); },
+        .other_state = [this] { return task_->GatherOptimizerState(); },
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
         .advice = "Lower --lr, or try --warmup-epochs or --clip-norm.",
-        .restore_other_state = std::bind_front(&Worker::RestoreOptimizer, this)};
+        .restore_other_state = OptimizerRestorer()};
     if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
     trainers::Loop loop(config_, task_->engine(), group_, journal(), progress_, std::move(options));
     while (true) {

@@ -13,13 +13,10 @@ start() {
   pids[$1]=$!
 }
 stop() { kill -TERM "${pids[$1]}" && ends_with 143 "${pids[$1]}"; }
-has_events() { [[ $(events "$1") =~ $2 ]]; }
 steps_in() { wc -l <"$1/steps.jsonl"; }
-trains_on() {
-  local before
-  before=$(steps_in "$1")
-  await eval "((\$(steps_in $1) > $before + 20))"
-}
+is_past() { (($(steps_in "$1") > $2)); }
+trains_on() { await is_past "$1" $(($(steps_in "$1") + 20)); }
+has_waited() { [[ $(grep -c "has 1 of the 2 nodes" a.log) == "$1" ]]; }
 
 "${train[@]}" --processes=1 --strategy=horovod --out=alone
 
@@ -37,14 +34,14 @@ echo "Leaving, waiting and taking over"
 touch slow
 long=(--nnodes=2:3 --epochs=1000000)
 start a run "${long[@]}"
-await grep -q "has 1 of the 2 nodes" a.log
+await has_waited 1
 for node in b c; do start $node run "${long[@]}"; done
 await has_events run "joined:3$"
 stop b
 await has_events run "left:2$"
 trains_on run
 kill -KILL "${pids[c]}"
-await eval '[[ $(grep -c "has 1 of the 2 nodes" a.log) == 2 ]]'
+await has_waited 2
 [[ -f run/checkpoints/$(printf step-%012d.safetensors "$(steps_in run)") ]] || fail "it waits with no checkpoint."
 start b run "${long[@]}"
 await has_events run "died:1 joined:2$"

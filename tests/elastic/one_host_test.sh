@@ -9,7 +9,7 @@ for strategy in ddp horovod; do
   TEST_FAULTS="kill:1:7 kill:2:7 kill:3:8" says "rank 1 on .* died" \
     "${train[@]}" --elastic --processes=4 --strategy=$strategy --out=killed-$strategy
   same killed-$strategy $strategy
-  [[ $(events killed-$strategy) =~ ^died:.\ died:.\ died:1$ ]] || fail "$(events killed-$strategy)"
+  has_events killed-$strategy "^died:. died:. died:1$" || fail "$(events killed-$strategy)"
 done
 elastic=("${train[@]}" --elastic --processes=3 --strategy=horovod)
 
@@ -49,9 +49,9 @@ spare=$!
 await grep -q "ready, and waits" join.log
 kill -TERM $third
 ends_with 143 $third
-await eval '[[ $(events joined) == "joined:3 left:"?" joined:3" ]]'
+await has_events joined "^joined:3 left:. joined:3$"
 kill -KILL "$(pgrep --newest --parent $launcher)"
-await eval '[[ $(events joined) == *" died:2 joined:3" ]]'
+await has_events joined " died:2 joined:3$"
 cp -r joined other && sed -i 's/^seed = 0/seed = 1/' other/config.toml
 (flock 9 && fails_with "seed is '0' for rank 0 .* but '1'" restless join other) 9<other/.lockstep.lock
 await grep -q "turned away: .*not set up alike" joined.log

@@ -17,6 +17,8 @@ same() {
 # events RUN: what changes.jsonl holds, as "died:2 joined:3", with the processes after each.
 events() { sed -E 's/.*"event":"([a-z]*)".*"processes":([0-9]*).*/\1:\2/' "$1/changes.jsonl" | paste -sd' '; }
 
+has_events() { [[ $(events "$1") =~ $2 ]]; }
+
 # await COMMAND...
 await() {
   for _ in {1..2400}; do

@@ -45,10 +45,13 @@ class Contenders:
             )
         return folder
 
+    def train(self, recipe: Recipe, data: Path | None = None) -> runs.Command:
+        experiment = RUNFILES / "experiments" / recipe.experiment
+        return [LOCKSTEP, "train", experiment, "--device=cpu", f"--data-dir={data or self.data(recipe)}"]
+
     def lockstep(self, recipe: Recipe, flags: runs.Command, data: Path | None = None) -> Measurement:
         out = self.scratch / "run"
-        where = ["--device=cpu", f"--data-dir={data or self.data(recipe)}", f"--out={out}"]
-        finished = runs.run([LOCKSTEP, "train", RUNFILES / "experiments" / recipe.experiment, *where, *flags])
+        finished = runs.run([*self.train(recipe, data), f"--out={out}", *flags])
         speed = runs.samples_per_second(runs.read_epochs(out))
         shutil.rmtree(out)
         return Measurement(speed, finished.seconds, finished.peak_mib)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from statistics import median
 
-from tools.benchmark import datasets, runs
+from tools.benchmark import datasets, kills, runs
 from tools.benchmark.contenders import LOCKSTEP, PEER_VARIABLES, Contenders, Measurement
 from tools.benchmark.datasets import MLP, Recipe
 
@@ -28,6 +28,7 @@ SPEEDUP_TARGETS = {"mlp": 5, "resnet50": 2}
 # Besides the warm-up. The MLP's epochs are so short under Lockstep that it takes more to time them.
 TIMED_EPOCHS, TIMED_SHORT_EPOCHS = 2, 10
 MORE_SHORT_PAIRS = 7
+RESNET18 = ["--model=resnet18", "--replicas=2", "--processes=2", "--no-eval"]
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,34 @@ class Parts:
             yield at_least(f"{title}, ordered against native", median(ratios), 0.95)
         runs.print_table(rows, right_aligned=range(1, 5))
 
+    def guards(self) -> Iterator[Verdict]:
+        """What --elastic and --audit=0.01 cost while nothing fails, over Gloo."""
+        guards = {"--elastic": 0.97, "--audit=0.01": 0.98}
+        # Each epoch of 100 steps has one that is audited.
+        models = {"resnet18": (datasets.RESNET, [*RESNET18, "--batch-size=16"], 2), "mlp": (MLP, RESNET18[1:], 40)}
+        for name, (recipe, model, epochs) in models.items():
+            flags = [*model, "--comm=gloo", "--steps-per-epoch=100", f"--epochs={epochs}"]
+            starts = {
+                guard: functools.partial(self.contenders.lockstep, recipe, [*flags, guard])
+                for guard in ("--no-elastic", *guards)
+            }
+            plain, *guarded = interleave(f"{name}, 2 processes", starts, self.repeats).values()
+            for (guard, target), one in zip(guards.items(), guarded, strict=True):
+                yield at_least(f"{name} with {guard}", one.samples_per_second / plain.samples_per_second, target)
+
+    def kills(self) -> Iterator[Verdict]:
+        """ResNet-18 with one of its two workers killed every 15 s and replaced, over Gloo."""
+        command = [*self.contenders.train(datasets.RESNET), *RESNET18, "--comm=gloo", "--max-restarts=100"]
+        ways = {"undisturbed": [], "--elastic": ["--elastic"], "--max-restarts": ["--checkpoint-every=10"]}
+        speeds = {}
+        for name, flags in ways.items():
+            out = self.contenders.scratch / "run"
+            speeds[name] = kills.steps_per_second([*command, *flags], out, self.repeats + 1, 15, kills=bool(flags))
+            shutil.rmtree(out)
+        rows = [[name, f"{speed:.2f}", f"{speed / speeds['undisturbed']:.0%}"] for name, speed in speeds.items()]
+        runs.print_table([["resnet18, killed every 15 s", "steps/s", "share"], *rows], right_aligned=(1, 2))
+        yield at_least("resnet18 with kills, under --elastic", speeds["--elastic"] / speeds["undisturbed"], 0.85)
+
     def growth(self) -> Iterator[Verdict]:
         """The MLP with ten times the data, and with ten times the steps."""
         source, tenfold = self.contenders.data(MLP), self.contenders.scratch / "tenfold"
@@ -207,5 +236,15 @@ class Parts:
 
 PARTS = {
     part.__name__: part
-    for part in (Parts.speed, Parts.python, Parts.command, Parts.ordered, Parts.growth, Parts.abi, Parts.limit)
+    for part in (
+        Parts.speed,
+        Parts.python,
+        Parts.command,
+        Parts.ordered,
+        Parts.guards,
+        Parts.kills,
+        Parts.growth,
+        Parts.abi,
+        Parts.limit,
+    )
 }

@@ -146,6 +146,7 @@ absl::Status RunState::Restore() {
                     .plan = plan_,
                     .other_state =
                         [this] {
+                          if (!group().first()) return std::vector<models::NamedTensor>();
                           ReturnFreedMemory();
                           return Save(kept_);
                         },

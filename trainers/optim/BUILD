@@ -22,6 +22,7 @@ cc_library(
         ":update_rule",
         "//include:model",
         "//trainers/sync:flat_layout",
+        "//trainers/sync:shards",
         "@torch",
     ],
 )

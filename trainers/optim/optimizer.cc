@@ -20,18 +20,36 @@ std::optional<at::Tensor> IfDefined(const at::Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
 }
 
+// Spares a small model's step the views.
+at::Tensor PartOf(const Flat& flat, const Extent& extent) {
+  return extent.count == flat[extent.segment].numel() ? flat[extent.segment] : extent.Of(flat);
+}
+
+std::optional<ShardPart> Within(const Extent& extent, const ShardPart& part) {
+  const auto& [whole, packed] = part;
+  const int64_t begin = std::max(extent.offset, whole.offset), count = std::min(extent.end(), whole.end()) - begin;
+  if (extent.segment != whole.segment || count <= 0) return std::nullopt;
+  return ShardPart{{whole.segment, begin, count}, {whole.segment, packed.offset + begin - whole.offset, count}};
+}
+
 }  // namespace
 
 bool HasInertia(const Config& config) { return UpdateRuleOf(config).moments(config) > 0 || config.weight_decay != 0; }
 
-Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip)
+Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip,
+                     const Shards* shards)
     : layout_(layout), gradients_(gradients), config_(config), rule_(UpdateRuleOf(config)), weights_(layout.Flatten()) {
   const auto scalar = [&](at::ScalarType dtype) {
     return at::zeros({}, at::TensorOptions(layout.device()).dtype(dtype));
   };
   learning_rate_ = scalar(at::kFloat);
-  if (rule_.moments(config) >= 1) first_moment_ = layout.Zeros();
-  if (rule_.moments(config) >= 2) second_moment_ = layout.Zeros();
+  for (int segment = 0; segment < std::ssize(weights_); ++segment) {
+    const Extent all{segment, 0, weights_[segment].numel()};
+    parts_.push_back({all, all});
+  }
+  if (shards != nullptr) parts_ = shards->own_parts();
+  while (std::ssize(moments_) < rule_.moments(config))
+    moments_.push_back(shards != nullptr ? shards->NewShard() : layout.Zeros());
   if (rule_.counts_steps) {
     steps_ = scalar(at::kFloat);
     if (may_skip) skipped_steps_ = at::zeros({layout.size()}, steps_.options());
@@ -56,23 +74,25 @@ at::Tensor Optimizer::ClippingDivisor() const {
 
 std::vector<Update> Optimizer::Divide(std::span<const uint8_t> unused) const {
   std::vector<Update> by_segment(weights_.size());
-  const auto add = [&](int segment, const auto& part_of, const at::Tensor& steps) {
-    Update& update = by_segment[segment];
-    update.weights.push_back(part_of(weights_));
-    update.gradients.push_back(part_of(gradients_));
-    if (!first_moment_.empty()) update.first_moments.push_back(part_of(first_moment_));
-    if (!second_moment_.empty()) update.second_moments.push_back(part_of(second_moment_));
+  const auto add = [&](const ShardPart& part, const at::Tensor& steps) {
+    Update& update = by_segment[part.whole.segment];
+    update.weights.push_back(PartOf(weights_, part.whole));
+    update.gradients.push_back(PartOf(gradients_, part.whole));
+    if (!moments_.empty()) update.first_moments.push_back(PartOf(moments_[0], part.packed));
+    if (moments_.size() > 1) update.second_moments.push_back(PartOf(moments_[1], part.packed));
     update.steps.push_back(steps);
   };
   if (!skipped_steps_.defined() && std::ranges::count(unused, 1) == 0) {
-    for (size_t i = 0; i < weights_.size(); ++i) add(i, [i](const Flat& flat) { return flat[i]; }, steps_);
-    return by_segment;
-  }
-  const at::Tensor steps = skipped_steps_.defined() ? steps_.sub(skipped_steps_) : at::Tensor();
-  for (int i = 0; i < layout_.size(); ++i) {
-    if (!unused.empty() && unused[i]) continue;
-    const Extent& extent = layout_.extent(i);
-    add(extent.segment, [&](const Flat& flat) { return extent.Of(flat); }, steps.defined() ? steps[i] : steps);
+    for (const ShardPart& part : parts_) add(part, steps_);
+  } else {
+    const at::Tensor steps = skipped_steps_.defined() ? steps_.sub(skipped_steps_) : at::Tensor();
+    for (int i = 0; i < layout_.size(); ++i) {
+      if (!unused.empty() && unused[i]) continue;
+      for (const ShardPart& part : parts_) {
+        if (const std::optional<ShardPart> own = Within(layout_.extent(i), part))
+          add(*own, steps.defined() ? steps[i] : steps);
+      }
+    }
   }
   std::erase_if(by_segment, [](const Update& update) { return update.weights.empty(); });
   return by_segment;
@@ -115,17 +135,17 @@ std::vector<models::NamedTensor> Optimizer::Counters() const {
 }
 
 std::vector<at::Tensor> Optimizer::FlatState() const {
-  std::vector<at::Tensor> state = first_moment_;
-  state.insert(state.end(), second_moment_.begin(), second_moment_.end());
+  std::vector<at::Tensor> state;
+  for (const Flat& moment : moments_) state.insert(state.end(), moment.begin(), moment.end());
   for (const models::NamedTensor& counter : Counters()) state.push_back(counter.tensor);
   return state;
 }
 
-std::vector<models::NamedTensor> Optimizer::NamedState() const {
+std::vector<models::NamedTensor> Optimizer::NamedState(const std::vector<Flat>& moments) const {
   std::vector<models::NamedTensor> state = Counters();
   for (int i = 0; i < layout_.size(); ++i) {
-    if (!first_moment_.empty()) state.push_back({"first_moment/" + layout_.name(i), layout_.View(first_moment_, i)});
-    if (!second_moment_.empty()) state.push_back({"second_moment/" + layout_.name(i), layout_.View(second_moment_, i)});
+    if (!moments.empty()) state.push_back({"first_moment/" + layout_.name(i), layout_.View(moments[0], i)});
+    if (moments.size() > 1) state.push_back({"second_moment/" + layout_.name(i), layout_.View(moments[1], i)});
   }
   return state;
 }

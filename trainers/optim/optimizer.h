@@ -9,6 +9,7 @@
 #include "lockstep/model.h"
 #include "trainers/optim/update_rule.h"
 #include "trainers/sync/flat_layout.h"
+#include "trainers/sync/shards.h"
 
 namespace lockstep::trainers {
 
@@ -20,8 +21,9 @@ bool HasInertia(const Config& config);
 class Optimizer {
  public:
   // Moves the parameters into flat memory. `layout` and `gradients` outlive it. `may_skip` says whether a step may
-  // leave parameters unused.
-  Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip = false);
+  // leave parameters unused. With `shards`, which outlives it too, it updates and keeps state for this rank's alone.
+  Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip = false,
+            const Shards* shards = nullptr);
 
   void SetLearningRate(double learning_rate);
   // With loss scaling, gradients that overflowed change nothing but the scale. Ranks agree on that with no message,
@@ -32,9 +34,12 @@ class Optimizer {
   // What the loss is to be multiplied by. Undefined without loss scaling.
   const at::Tensor& loss_scale() const { return loss_scale_; }
   const Flat& weights() const { return weights_; }
-  // The same state twice: in few tensors, and shaped and named after the parameters.
+  // As many as the rule keeps. With shards, each is this rank's.
+  const std::vector<Flat>& moments() const { return moments_; }
+  // The same state twice: in few tensors, and shaped and named after the parameters, which takes whole moments.
   std::vector<at::Tensor> FlatState() const;
-  std::vector<models::NamedTensor> NamedState() const;
+  std::vector<models::NamedTensor> NamedState() const { return NamedState(moments_); }
+  std::vector<models::NamedTensor> NamedState(const std::vector<Flat>& moments) const;
 
  private:
   // An update for each dtype, of flat tensors or of parameters' parts of them.
@@ -47,7 +52,9 @@ class Optimizer {
   const Flat& gradients_;
   Config config_;
   const UpdateRule& rule_;
-  Flat weights_, first_moment_, second_moment_;
+  Flat weights_;
+  std::vector<ShardPart> parts_;  // What it updates, and where the moments of that lie.
+  std::vector<Flat> moments_;
   std::vector<at::Tensor> gradient_views_;
   double learning_rate_value_ = 0;
   at::Tensor learning_rate_, steps_, loss_scale_, steps_since_overflow_, overflowed_;

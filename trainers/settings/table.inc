@@ -28,12 +28,16 @@ SETTING(int64_t, image_size, 0, kCommand, kMathematics, "N",
         "Scale 8-bit images to NxN; 0 keeps their size", 0, 4096)
 SETTING(std::string, array_layout, "auto", kCommand, kMathematics, "auto|channels-first|channels-last",
         "Where NumPy image arrays have their channels")
+SETTING(bool, stream, false, kCommand, kLocal, "",
+        "Read image folders and arrays batch by batch, even if they fit in memory")
 SETTING(bool, reshuffle, true, kAnyRun, kMathematics, "",
         "A new order each epoch, as with set_epoch")
 SETTING(bool, normalize, false, kCommand, kMathematics, "",
         "Give each channel mean 0 and deviation 1")
 SETTING(int64_t, crop_padding, 0, kCommand, kMathematics, "N",
         "Pad by N pixels and crop at random", 0, 127)
+SETTING(double, resized_crop, 0, kCommand, kMathematics, "AREA",
+        "Crop at random to at least this share of the area, and scale back; 0 does not", 0, 1)
 SETTING(bool, flip, false, kCommand, kMathematics, "",
         "Mirror half of the images")
 
@@ -90,6 +94,8 @@ SETTING(std::string, reduction, "ordered", kAnyRun, kMathematics, "ordered|nativ
         "How they are added: in one fixed order, or by the plugin's all-reduce")
 SETTING(std::string, compression, "none", kAnyRun, kMathematics, "none|fp16",
         "Send and add gradients in half precision")
+SETTING(bool, shard_optimizer, false, kCommand, kPlacement, "",
+        "Have each process keep and update only its part of the optimizer's state")
 SETTING(double, bucket_mb, 25, kAnyRun, kPlacement, "MIB",
         "Size of ddp's buckets", 0, 1e6)
 SETTING(double, fusion_threshold_mb, 128, kAnyRun, kPlacement, "MIB",

@@ -51,6 +51,7 @@ cc_library(
         ":collectives",
         ":scratch",
         ":tree",
+        ":tree_stage",
         "//base:status",
         "@deps//:absl",
         "@torch",
@@ -89,6 +90,7 @@ cc_library(
     hdrs = ["gradient_sync.h"],
     deps = [
         ":accumulator",
+        ":shards",
         ":strategy",
         "//base:status",
         "@deps//:absl",
@@ -146,6 +148,35 @@ cc_library(
     name = "checksum",
     hdrs = ["checksum.h"],
     deps = [
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "tree_stage",
+    srcs = ["tree_stage.cc"],
+    hdrs = ["tree_stage.h"],
+    deps = [
+        ":arithmetic",
+        ":collectives",
+        ":scratch",
+        ":tree",
+        "//base:status",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "shards",
+    srcs = ["shards.cc"],
+    hdrs = ["shards.h"],
+    deps = [
+        ":collectives",
+        ":flat_layout",
+        ":reduction",
+        "//base:status",
         "@deps//:absl",
         "@torch",
     ],

@@ -31,6 +31,9 @@ class Collectives {
   int rank() const { return communicator_.rank(); }
   int size() const { return communicator_.size(); }
   at::Device device() const { return device_; }
+  // By rank, any number that is the same for the ranks of a node. Until it is set, all share one.
+  const std::vector<int>& nodes() const { return nodes_; }
+  void set_nodes(std::vector<int> nodes) { nodes_ = std::move(nodes); }
   // Whether a call holds its thread until the peers have answered.
   bool blocking() const { return size() > 1 && communicator_.cuda_device() < 0; }
 
@@ -78,6 +81,7 @@ class Collectives {
   comm::Communicator& communicator_;
   at::Device device_;
   bool staged_;
+  std::vector<int> nodes_ = std::vector<int>(size());
   std::array<Scratch, 2> pinned_;
   Transit transit_;
 };

@@ -44,10 +44,11 @@ std::vector<Bucket> FlatLayout::Buckets(int64_t bytes) const {
   return buckets;
 }
 
-Flat FlatLayout::Zeros(std::optional<at::ScalarType> dtype) const {
+Flat FlatLayout::Zeros(std::optional<at::ScalarType> dtype, std::optional<at::Device> place) const {
   Flat flat;
   for (const Segment& segment : segments_) {
-    flat.push_back(at::zeros({segment.count}, at::TensorOptions(device()).dtype(dtype.value_or(segment.dtype))));
+    flat.push_back(
+        at::zeros({segment.count}, at::TensorOptions(place.value_or(device())).dtype(dtype.value_or(segment.dtype))));
   }
   return flat;
 }

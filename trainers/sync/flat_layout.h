@@ -47,7 +47,7 @@ class FlatLayout {
   // that sending starts early.
   std::vector<Bucket> Buckets(int64_t bytes) const;
 
-  Flat Zeros(std::optional<at::ScalarType> dtype = std::nullopt) const;
+  Flat Zeros(std::optional<at::ScalarType> dtype = std::nullopt, std::optional<at::Device> place = std::nullopt) const;
   // Shaped and laid out like parameter i.
   at::Tensor View(const Flat& flat, int i) const;
   std::vector<at::Tensor> Views(const Flat& flat) const;

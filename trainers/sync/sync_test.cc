@@ -4,6 +4,7 @@
 #include <ATen/ops/randn.h>
 #include <ATen/ops/zeros_like.h>
 
+#include <atomic>
 #include <bit>
 #include <random>
 #include <thread>
@@ -81,12 +82,14 @@ struct Toy {
 };
 
 // Runs two steps and checks every rank's means: for their bits if the reduction is ordered.
-void ExpectMeans(int processes, const Config& options, bool staged, comm::TestMemory memory = comm::TestMemory::kHost) {
+void ExpectMeans(int processes, const Config& options, bool staged, comm::TestMemory memory = comm::TestMemory::kHost,
+                 const std::vector<int>& nodes = {}) {
   const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
     const bool compress = options.compression == "fp16", ordered = options.reduction == "ordered";
     const Toy toy;
     const FlatLayout layout(toy.parameters);
     Collectives collectives(communicator, at::kCPU, staged);
+    if (!nodes.empty()) collectives.set_nodes(nodes);
     GradientSync sync(layout, collectives, options, nullptr);
     const ReplicaRange own = ReplicasOfRank(job.rank(), processes, options.replicas);
     for (int step = 0; step < 2; ++step) {
@@ -125,6 +128,103 @@ TEST(GradientSync, GivesTheTreesMeanAtAnyPlacement) {
       }
     }
   }
+}
+
+TEST(GradientSync, GivesTheTreesMeanOnAnyNodes) {
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed)
+  for (int trial = 0; trial < 40; ++trial) {
+    std::vector<int> nodes(3 + random() % 6);
+    for (int& node : nodes) node = random() % 3;
+    if (trial % 4 > 0) std::ranges::sort(nodes);
+    const Config options{.replicas = std::ssize(nodes) + trial % 7,
+                         .strategy = trial % 2 == 0 ? "horovod" : "ddp",
+                         .compression = trial % 3 == 0 ? "fp16" : "none",
+                         .bucket_mb = trial % 5 / 1000.0};
+    SCOPED_TRACE(absl::StrCat("R=", options.replicas, " nodes=", testing::PrintToString(nodes)));
+    ExpectMeans(nodes.size(), options, /*staged=*/random() % 3 == 0, comm::TestMemory::kHost, nodes);
+  }
+}
+
+// A test double that counts the bytes which a rank sends to other nodes.
+class Metered final : public comm::Communicator {
+ public:
+  Metered(comm::Communicator& inner, int per_node, std::atomic<size_t>& sent)
+      : inner_(inner), per_node_(per_node), sent_(sent) {}
+
+  absl::Status AllGather(comm::Buffer send, comm::Buffer receive, const comm::CallOptions& options) override {
+    sent_ += send.bytes() * (size() - per_node_);
+    return inner_.AllGather(send, receive, options);
+  }
+  absl::Status AllToAll(comm::Buffer send, std::span<const comm::Slice> to, comm::Buffer receive,
+                        std::span<const comm::Slice> from, const comm::CallOptions& options) override {
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer / per_node_ != rank() / per_node_) sent_ += to[peer].count * comm::SizeOf(send.dtype);
+    }
+    return inner_.AllToAll(send, to, receive, from, options);
+  }
+
+  int rank() const override { return inner_.rank(); }
+  int size() const override { return inner_.size(); }
+  int cuda_device() const override { return -1; }
+  const comm::PluginInfo& plugin() const override { return inner_.plugin(); }
+  absl::Status AllReduce(comm::Buffer, comm::ReduceOp, const comm::CallOptions&) override { return Unmetered(); }
+  absl::Status Broadcast(comm::Buffer, int, const comm::CallOptions&) override { return Unmetered(); }
+  absl::Status Barrier(const comm::CallOptions&) override { return Unmetered(); }
+  absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string, std::string_view) override {
+    return Unmetered();
+  }
+  absl::Status Drain() override { return inner_.Drain(); }
+  void Abort(const absl::Status& why) override { inner_.Abort(why); }
+
+ private:
+  static absl::Status Unmetered() { return absl::UnimplementedError("this call is not counted."); }
+
+  comm::Communicator& inner_;
+  int per_node_;
+  std::atomic<size_t>& sent_;
+};
+
+TEST(OrderedReduction, SendsNoMoreFromANodeThanARingWould) {
+  constexpr int64_t kCount = 48 * 100;
+  for (const auto& [nodes, per_node, gradients] : {std::tuple(2, 2, 1.0), {2, 8, 1.0}, {4, 4, 1.5}, {2, 3, 1.5}}) {
+    const int ranks = nodes * per_node;
+    std::vector<std::atomic<size_t>> sent(nodes);
+    const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
+      Metered metered(communicator, per_node, sent[job.rank() / per_node]);
+      Collectives collectives(metered, at::kCPU);
+      std::vector<int> node_of_rank(ranks);
+      for (int rank = 0; rank < ranks; ++rank) node_of_rank[rank] = rank / per_node;
+      collectives.set_nodes(node_of_rank);
+      const at::Tensor gradient = Random({kCount}, job.rank());
+      return NewOrderedReduction(collectives, ranks)->Average({&gradient, 1}, gradient, "");
+    };
+    EXPECT_THAT(comm::RunRanks(ranks, rank_body), Each(absl::OkStatus()));
+    for (const size_t bytes : sent) EXPECT_EQ(bytes, gradients * kCount * sizeof(float)) << nodes << " x " << per_node;
+    EXPECT_LE(gradients, 2.0 * (ranks - 1) / ranks);
+  }
+}
+
+TEST(GradientSync, ShardsCoverEachElementOnceAndAreNearlyEqual) {
+  constexpr int kRanks = 5;
+  const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
+    const std::vector<models::NamedTensor> parameters = {{"large", Random({2'500'003}, 1).requires_grad_()},
+                                                         {"small", Random({7}, 2).requires_grad_()}};
+    const FlatLayout layout(parameters);
+    Collectives collectives(communicator, at::kCPU);
+    collectives.set_nodes({0, 0, 0, 3, 3});
+    GradientSync sync(layout, collectives, {.replicas = kRanks, .shard_optimizer = true}, nullptr);
+    Shards& shards = *sync.shards();
+    const Flat whole = layout.Flatten(), shard = shards.NewShard(), spread = layout.Zeros();
+    EXPECT_NEAR(shard[0].numel(), whole[0].numel() / double{kRanks}, 200);
+    shards.Fill(shard, whole);
+    ASSIGN_OR_RETURN(const Flat gathered, shards.Gather(shard));
+    EXPECT_TRUE(job.rank() == 0 ? gathered[0].equal(whole[0]) : gathered.empty());
+    for (const ShardPart& part : shards.own_parts()) part.whole.Of(spread).copy_(part.packed.Of(shard));
+    RETURN_IF_ERROR(shards.Spread(spread));
+    EXPECT_TRUE(spread[0].equal(whole[0]));
+    return absl::OkStatus();
+  };
+  EXPECT_THAT(comm::RunRanks(kRanks, rank_body), Each(absl::OkStatus()));
 }
 
 TEST(GradientSync, WorksOverAPluginThatOnlyEnqueues) {

@@ -59,6 +59,7 @@ cc_library(
         "//trainers:engine",
         "//trainers:pass",
         "//trainers:step_log",
+        "//trainers/checkpoint",
         "//trainers/checkpoint:state",
         "//trainers/device:setup",
         "//trainers/optim:optimizer",

@@ -30,13 +30,15 @@ Classification::Classification(const Config& config, const models::Model& model,
       timeline_(timeline),
       precision_(PrecisionOf(config)),
       plan_(PlanOf(config, dataset.train.count)),
-      batches_(
-          dataset,
-          {.normalize = config.normalize, .crop_padding = static_cast<int>(config.crop_padding), .flip = config.flip},
-          collectives.device()),
+      batches_(dataset,
+               {.normalize = config.normalize,
+                .crop_padding = static_cast<int>(config.crop_padding),
+                .flip = config.flip,
+                .least_area = config.resized_crop},
+               collectives.device()),
       engine_(model, config, collectives,
               {.finds_unused = MaySkip(config) && HasInertia(config), .timeline = timeline}),
-      optimizer_(engine_.layout(), engine_.gradients(), config, MaySkip(config)),
+      optimizer_(engine_.layout(), engine_.gradients(), config, MaySkip(config), engine_.shards()),
       new_graph_(std::move(new_graph)) {
   model.set_training(true);
 }
@@ -57,6 +59,7 @@ absl::StatusOr<StepLog> Classification::RunStep(Position position, int batches, 
   }
   const Timeline::Span span(timeline_, "optimizer");
   optimizer_.Step(engine_.unused());
+  if (engine_.shards() != nullptr) RETURN_IF_ERROR(engine_.shards()->Spread(optimizer_.weights()));
   return log;
 }
 
@@ -159,6 +162,25 @@ double Classification::LearningRateAt(Position position) const {
 
 std::vector<models::NamedTensor> Classification::OptimizerState() const {
   return WithPrefix("optimizer/", optimizer_.NamedState());
+}
+
+absl::StatusOr<std::vector<models::NamedTensor>> Classification::GatherOptimizerState() {
+  if (engine_.shards() == nullptr) return OptimizerState();
+  std::vector<Flat> moments;
+  for (const Flat& shard : optimizer_.moments()) {
+    ASSIGN_OR_RETURN(Flat whole, engine_.shards()->Gather(shard));
+    if (!whole.empty()) moments.push_back(std::move(whole));
+  }
+  return WithPrefix("optimizer/", optimizer_.NamedState(moments));
+}
+
+absl::Status Classification::RestoreOptimizer(const Checkpoint& checkpoint) {
+  if (engine_.shards() == nullptr) return RestoreTensors(checkpoint, OptimizerState());
+  std::vector<Flat> moments(optimizer_.moments().size());
+  for (Flat& whole : moments) whole = engine_.layout().Zeros(std::nullopt, at::kCPU);
+  RETURN_IF_ERROR(RestoreTensors(checkpoint, WithPrefix("optimizer/", optimizer_.NamedState(moments))));
+  for (size_t i = 0; i < moments.size(); ++i) engine_.shards()->Fill(optimizer_.moments()[i], moments[i]);
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::trainers

@@ -14,6 +14,7 @@
 #include "data/batches.h"
 #include "data/dataset.h"
 #include "lockstep/model.h"
+#include "trainers/checkpoint/checkpoint.h"
 #include "trainers/device/setup.h"
 #include "trainers/engine.h"
 #include "trainers/optim/optimizer.h"
@@ -43,8 +44,11 @@ class Classification {
   Engine& engine() { return engine_; }
   const EpochPlan& plan() const { return plan_; }
   double LearningRateAt(Position position) const;
-  // The optimizer's own tensors, under their names in a checkpoint.
+  // The optimizer's own tensors, under their names in a checkpoint. A sharded one has no such.
   std::vector<models::NamedTensor> OptimizerState() const;
+  // The same of any optimizer, on rank 0. All ranks call it.
+  absl::StatusOr<std::vector<models::NamedTensor>> GatherOptimizerState();
+  absl::Status RestoreOptimizer(const Checkpoint& checkpoint);
 
  private:
   // Gives batch `index` of one of all replicas.
