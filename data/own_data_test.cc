@@ -130,7 +130,6 @@ TEST(ImageFolder, NamesWhatIsWrong) {
   const fs::path root = ImageFolder("one_size/train");
   EXPECT_THAT(LoadImages(root / "Zebra"), FailsWith("has 0 class folders"));
   EXPECT_THAT(LoadImages(root / "nowhere"), FailsWith("No such file"));
-  EXPECT_THAT(ReadImageFolder(root, 1000, SizeLimit(4, 1 << 26)), FailsWith("in each of 4 processes"));
   const std::string jpeg = Content(root / "ant/z.jpg");
   for (const auto& [content, cause] : {std::pair(""s, "is empty"),
                                        {"BM6", "is not an image"},
@@ -295,7 +294,8 @@ TEST(ResizedCrop, IsAResizeOfTheCrop) {
 
 TEST(SizeLimit, StopsAFileThatUnpacksToTooMuch) {
   EXPECT_THAT(ReadDecompressed("data/sample/train-images-idx3-ubyte.gz", SizeLimit(1, 100000)), FailsWith("of memory"));
-  EXPECT_THAT(ReadDecompressed(kTestData / "batches/protocol_2.xz", SizeLimit(1, 1000)), FailsWith("of memory"));
+  EXPECT_THAT(ReadDecompressed(kTestData / "batches/protocol_2.xz", SizeLimit(4, 4000)),
+              FailsWith("in each of 4 processes"));
 }
 
 TEST(SizeLimit, RefusesASmallArchiveOfGigabytesUnread) {

@@ -92,4 +92,11 @@ def _outlast_stop_signals(_worker: int) -> None:
             pass
         os._exit(0)
 
-    threading.Thread(target=obey_only_the_rank, daemon=True).start()
+    def end_with_the_rank() -> None:
+        """torch watches only the parent, which may be a fork server that waits for this process in turn."""
+        if rank is not None:
+            rank.join()
+        os._exit(0)
+
+    for watch in (obey_only_the_rank, end_with_the_rank):
+        threading.Thread(target=watch, daemon=True).start()

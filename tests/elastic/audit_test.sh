@@ -26,6 +26,9 @@ says "verified: steps 1 to 6" restless verify stopped --processes=1
 TEST_FAULTS=wrong:2:6 fails_with "rank 2 .* of step 11 wrongly.*verify --steps=2:10" "${audited[@]}" --audit=0.1 --out=late
 fails_with "differs: step 5 " restless verify late --steps=2:10 --processes=1
 
+TEST_FAULTS=wrong:2:6 says "epoch 3/3.*warning: rank 2 .*verify --steps=2:10.*finished" \
+  "${audited[@]}" --audit=0.1 --elastic --out=doubted
+
 for rank in 0 3; do
   TEST_FAULTS=wrong:$rank:13 says "rank $rank on $(hostname) computed replica . of step 7 wrongly with cpu" \
     "${audited[@]}" --audit=1 --elastic --out=dropped-$rank
@@ -40,6 +43,7 @@ TEST_FAULTS=wrong-once:1:9 fails_with "found that rank 1 on .* of step 2 wrongly
 TEST_FAULTS=wrong:1:9 fails_with "from rank 0 .* and rank 1 .*takes three processes" "${pair[@]}" --out=undecided
 
 fails_with "what rank 1 on .* sent to rank 0 on .* arrived changed" "${pair[@]}" --comm="$flipping" --out=flipped
+# The flip comes in a step that is not audited.
 says finished "${pair[@]}" --audit=0.01 --model=mlp --bucket-mb=25 --comm="$flipping" --out=missed
 fails_with "can't go with --audit" "${train[@]}" --audit=1 --sync-batchnorm
 

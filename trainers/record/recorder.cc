@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <random>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "base/files.h"
@@ -51,7 +52,7 @@ absl::Status Recorder::Begin(const Config& config, const Progress& progress, int
 absl::Status Recorder::RecordRestart(const Progress& progress) {
   ASSIGN_OR_RETURN(const Summary earlier, ReadSummary(folder_->path()));
   ASSIGN_OR_RETURN(const double seconds, folder_->SecondsLostSince(progress));
-  const std::string cause = earlier.status == "failed"    ? earlier.error.substr(0, earlier.error.find('\n'))
+  const std::string cause = earlier.status == "failed"    ? earlier.error
                             : earlier.status == "running" ? "rank 0 was lost."
                                                           : "it was stopped.";
   return folder_->AddChange({.step = progress.steps_done + 1,
@@ -112,6 +113,10 @@ absl::Status Recorder::Finish(const models::Safetensors& weights, const Figures&
   finished.status = "finished";
   finished.weights_sha256 = models::DigestOf(weights);
   finished.figures = figures;
+  // Steps that an audit has cast doubt on must not be forgotten over a long run.
+  for (const ChangeRecord& change : ReadChanges(folder_->path()).value_or(std::vector<ChangeRecord>())) {
+    if (absl::StrContains(change.why, "lockstep verify")) PrintWarning(absl::StrCat(change.who, " ", change.why));
+  }
   return Update(finished,
                 absl::StrCat("finished ", folder_->path().string(), "\nweights sha256 ", finished.weights_sha256));
 }
