@@ -25,9 +25,14 @@ cc_binary(
         "//tests/library:run_worker",
         "//tools:lockstep",
     ],
+    tags = tags,
     deps = ["//tests/library:checks"],
-) for name in [
-    "audit_test",
-    "nodes_test",
-    "one_host_test",
-]]
+) for name, tags in {
+    "audit_test": [],
+    "gpus_test": [
+        "exclusive",
+        "gpu-double",
+    ],
+    "nodes_test": [],
+    "one_host_test": [],
+}.items()]

@@ -63,9 +63,14 @@ void Crew::Tend() {
   TakeReports();
   over_ |= is_moot_();
   if (!over_ && !finished_) return;
-  // Those that still look for the job would do so until their time-out.
+  const auto now = std::chrono::steady_clock::now();
+  if (!ending_since_) ending_since_ = now;
   std::erase_if(workers_, [&](const auto& entry) {
-    const bool useless = entry.second.newcomer && !entry.second.met;
+    const Worker& worker = entry.second;
+    // One would look for the job until its time-out, and the other has been dropped and is still frozen.
+    const bool useless = worker.met
+                             ? !worker.job_ended && !worker.failure && now - *ending_since_ > plan_.job_options.timeout
+                             : worker.newcomer;
     if (useless) attempt_->supervisor().Dismiss(entry.first);
     return useless;
   });

@@ -68,6 +68,7 @@ class Crew {
   std::map<int, Worker> workers_;  // Those that run, by local rank.
   bool over_ = false;              // Whether the job has ended, or is bound to.
   bool finished_ = false;
+  std::optional<std::chrono::steady_clock::time_point> ending_since_;
   bool other_failure_ = false;
   std::optional<int> last_status_;
   Outcome outcome_;
