@@ -153,31 +153,41 @@ class Parts:
         runs.print_table(rows, right_aligned=range(1, 5))
 
     def guards(self) -> Iterator[Verdict]:
-        """What --elastic and --audit=0.01 cost while nothing fails, over Gloo."""
-        guards = {"--elastic": 0.97, "--audit=0.01": 0.98}
-        # Each epoch of 100 steps has one that is audited.
-        models = {"resnet18": (datasets.RESNET, [*RESNET18, "--batch-size=16"], 2), "mlp": (MLP, RESNET18[1:], 40)}
-        for name, (recipe, model, epochs) in models.items():
-            flags = [*model, "--comm=gloo", "--steps-per-epoch=100", f"--epochs={epochs}"]
+        """What --elastic and --audit cost while nothing fails, over Gloo."""
+        # Both cost less than a machine drifts. So each run counts against its neighbour, and an audit of one step in a
+        # hundred is worked out from an audit of all.
+        rows = [["speed against a plain run", "pairs", "median", "least", "most"]]
+        for name, recipe, model, steps in (("resnet18", datasets.RESNET, RESNET18, 6), ("mlp", MLP, RESNET18[1:], 600)):
+            flags = [*model, "--comm=gloo", f"--steps-per-epoch={steps}", f"--epochs={1 + TIMED_EPOCHS}"]
             starts = {
                 guard: functools.partial(self.contenders.lockstep, recipe, [*flags, guard])
-                for guard in ("--no-elastic", *guards)
+                for guard in ("--elastic", "--no-elastic", "--audit=1")
             }
-            plain, *guarded = interleave(f"{name}, 2 processes", starts, self.repeats).values()
-            for (guard, target), one in zip(guards.items(), guarded, strict=True):
-                yield at_least(f"{name} with {guard}", one.samples_per_second / plain.samples_per_second, target)
+            results = take_turns(name, starts, 3 * self.repeats)
+            plain, ratio = results.pop("--no-elastic"), {}
+            for guard, guarded in results.items():
+                ratios = [a.samples_per_second / b.samples_per_second for a, b in zip(guarded, plain, strict=True)]
+                rows.append([f"{name} {guard}", str(len(ratios)), *(f"{f(ratios):.3f}x" for f in (median, min, max))])
+                ratio[guard] = median(ratios)
+            yield at_least(f"{name} with --elastic", ratio["--elastic"], 0.97)
+            yield at_least(f"{name} with --audit=0.01", 1 / (0.99 + 0.01 / ratio["--audit=1"]), 0.98)
+        runs.print_table(rows, right_aligned=range(1, 5))
 
     def kills(self) -> Iterator[Verdict]:
         """ResNet-18 with one of its two workers killed every 15 s and replaced, over Gloo."""
         command = [*self.contenders.train(datasets.RESNET), *RESNET18, "--comm=gloo", "--max-restarts=100"]
         ways = {"undisturbed": [], "--elastic": ["--elastic"], "--max-restarts": ["--checkpoint-every=10"]}
-        speeds = {}
+        speeds, longest = {}, {}
         for name, flags in ways.items():
             out = self.contenders.scratch / "run"
             speeds[name] = kills.steps_per_second([*command, *flags], out, self.repeats + 1, 15, kills=bool(flags))
+            changes = runs.json_lines((out / "changes.jsonl").read_text()) if flags else []
+            longest[name] = max((change["seconds"] for change in changes), default=0)
             shutil.rmtree(out)
-        rows = [[name, f"{speed:.2f}", f"{speed / speeds['undisturbed']:.0%}"] for name, speed in speeds.items()]
-        runs.print_table([["resnet18, killed every 15 s", "steps/s", "share"], *rows], right_aligned=(1, 2))
+        rows = [["resnet18, killed every 15 s", "steps/s", "share", "longest loss, s"]]
+        for name, speed in speeds.items():
+            rows.append([name, f"{speed:.2f}", f"{speed / speeds['undisturbed']:.0%}", f"{longest[name]:.2f}"])
+        runs.print_table(rows, right_aligned=(1, 2, 3))
         yield at_least("resnet18 with kills, under --elastic", speeds["--elastic"] / speeds["undisturbed"], 0.85)
 
     def growth(self) -> Iterator[Verdict]:
