@@ -22,7 +22,7 @@ class Journal {
   // `progress` holds the finished epoch's sums, and does not yet count it as done.
   virtual absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) = 0;
   virtual absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) = 0;
-  virtual absl::Status AddChange(ChangeRecord /*change*/) { return absl::OkStatus(); }
+  virtual absl::Status AddChange(const ChangeRecord& /*change*/) { return absl::OkStatus(); }
   // For a replay: the steps after which it wants a checkpoint, whenever this run would write one.
   virtual std::set<int64_t> stops() const { return {}; }
   // Whether further steps would tell it nothing.

@@ -5,17 +5,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
 
 namespace lockstep::trainers {
-namespace {
-
-double UnixSeconds() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
-
-}  // namespace
 
 void CarryOver(const Summary& earlier, Summary& now) {
   now.run_id = earlier.run_id;
@@ -60,12 +54,10 @@ absl::Status Recorder::RecordRestart(const Progress& progress) {
                              .who = "the run",
                              .why = "was restarted, as " + cause,
                              .processes = static_cast<int>(summary_.hosts.size()),
-                             .seconds = seconds,
-                             .time = UnixSeconds()});
+                             .seconds = seconds});
 }
 
-absl::Status Recorder::AddChange(ChangeRecord change) {
-  change.time = UnixSeconds();
+absl::Status Recorder::AddChange(const ChangeRecord& change) {
   if (display_) display_->Clear();
   const std::string message =
       absl::StrFormat("%s %s\nStep %d goes ahead on %s, after %.2f s.", change.who, change.why, change.step,

@@ -250,7 +250,8 @@ absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
 }
 
 // The file is replaced whole, as no resume cuts it back to a whole line.
-absl::Status RunFolder::AddChange(const ChangeRecord& change) {
+absl::Status RunFolder::AddChange(ChangeRecord change) {
+  change.time = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
   RETURN_IF_ERROR(AppendToFile(path_ / kChangesFile, ""));
   ASSIGN_OR_RETURN(const std::string earlier, ReadFile(path_ / kChangesFile));
   return WriteFileAtomically(path_ / kChangesFile, earlier + ChangeLine(change));

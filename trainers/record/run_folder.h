@@ -44,7 +44,7 @@ class RunFolder {
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
   // Syncs the logs first, so that they are never behind a checkpoint.
   absl::Status AddCheckpoint(const Checkpoint& checkpoint);
-  absl::Status AddChange(const ChangeRecord& change);
+  absl::Status AddChange(ChangeRecord change);  // Sets its time.
   // Before Begin: how much time a restart from `progress` loses, apart from what earlier changes have lost.
   absl::StatusOr<double> SecondsLostSince(const Progress& progress) const;
   absl::Status WriteSummary(const Summary& summary);

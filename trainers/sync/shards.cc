@@ -44,7 +44,7 @@ absl::Status Shards::Spread(const Flat& whole) {
 // One rank after the other, so that no GPU holds more than two shards.
 absl::StatusOr<Flat> Shards::Gather(const Flat& shard) {
   const bool first = collectives_.rank() == 0;
-  const Flat whole = first ? layout_.Zeros(std::nullopt, at::kCPU) : Flat();
+  Flat whole = first ? layout_.Zeros(std::nullopt, at::kCPU) : Flat();
   for (int rank = 0; rank < collectives_.size(); ++rank) {
     const Flat theirs = first && rank > 0 ? NewShard(rank) : shard;
     for (size_t segment = 0; rank > 0 && segment < shard.size(); ++segment) {
