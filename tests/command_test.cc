@@ -99,7 +99,8 @@ TEST(Train, TwoRunsAtOnceKeepApartAndWriteWhereTheUserIs) {
   const Program first(words + Words{"--trace=trace.json", "--bucket-mb=0"}, "/"), second(words, "/");
   EXPECT_THAT(first.Wait().output,
               AllOf(HasSubstr("auto device: cpu"), HasSubstr("epoch 2/2  loss"), testing::Not(HasSubstr("\r"))));
-  EXPECT_EQ(second.Wait().status, 0);
+  const Outcome outcome = second.Wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.output;
   const std::vector<fs::path> runs(fs::directory_iterator(folder / "runs"), {});
   ASSERT_EQ(runs.size(), 2);
   EXPECT_EQ(ResultOf(runs[0]), ResultOf(runs[1]));
