@@ -29,6 +29,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr char kFolderVariable[] = "PRTE_MCA_prte_tmpdir_base";
+constexpr char kFolderPrefix[] = "lockstep-mpi-";
+
 // A path by which another process of this user opens our descriptor; mpirun passes none on.
 std::string PathOf(const comm::Descriptor& descriptor) {
   return absl::StrCat("/proc/", getpid(), "/fd/", descriptor.get());
@@ -124,13 +127,16 @@ absl::StatusOr<std::unique_ptr<MpiSession>> MpiSession::Start(Options options) {
 
 MpiSession::~MpiSession() {
   leash_.writer.Close();
-  // It removes its files if it may end by itself.
-  if (!runtime_ || runtime_->WaitFor(0.5)) return;
-  runtime_->Signal(SIGHUP);
-  if ((runtime_->WaitFor(1) && runtime_->exit_status()) || variables_.empty()) return;
-  // It has not cleared up, as when it waits for a node that is lost.
+  if (runtime_ && !runtime_->WaitFor(0.5)) {
+    runtime_->Signal(SIGHUP);
+    runtime_->WaitFor(1);
+  }
+  if (variables_.empty()) return;
+  // It removes its files only if it ends by itself, which it doesn't while it waits for a node that is lost.
   const fs::path files = variables_[0]["PMIX_SERVER_TMPDIR"];
-  if (std::error_code ignored; files.extension() == absl::StrCat(".", runtime_->pid())) fs::remove_all(files, ignored);
+  std::error_code ignored;
+  if (files.extension() == absl::StrCat(".", runtime_->pid())) fs::remove_all(files, ignored);
+  if (files.parent_path().filename().string().starts_with(kFolderPrefix)) fs::remove(files.parent_path(), ignored);
 }
 
 absl::Status MpiSession::Prepare() {
@@ -200,6 +206,12 @@ absl::Status MpiSession::StartRuntime(const std::vector<std::string>& argv) {
   variables["LOCKSTEP_STAND_IN"] =
       absl::StrCat("trap '' ", absl::StrJoin(kStopSignals, " "), "; exec <", PathOf(leash_.reader), "; echo $$ >",
                    PathOf(reports_.writer), "; read line; exit 0");
+  if (options_.cluster.nnodes == 1 && !variables.contains(kFolderVariable)) {
+    // Its files are named after a process id too, and containers may share TMPDIR.
+    std::error_code ignored;
+    std::string folder = fs::temp_directory_path(ignored) / absl::StrCat(kFolderPrefix, "XXXXXX");
+    if (mkdtemp(folder.data()) != nullptr) variables[kFolderVariable] = folder;
+  }
   ASSIGN_OR_RETURN(Process runtime,
                    Process::Start({.program = argv[0],
                                    .argv = argv,
