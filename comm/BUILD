@@ -96,6 +96,7 @@ cc_test(
         "//comm/control:rendezvous",
         "//comm/control:secret",
         "//comm/control:signer",
+        "//comm/control:traffic",
         "//comm/launch:launch_environment",
         "//comm/testing:ranks",
         "//comm/testing:test_plugin",

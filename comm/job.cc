@@ -204,6 +204,12 @@ absl::StatusOr<std::vector<std::string>> Job::Gather(std::string value) {
   return state_->watchdog->Collect(kAllToFirst, "Job::Gather", std::move(value));
 }
 
+absl::StatusOr<std::string> Job::Combine(std::string value,
+                                         const std::function<std::string(const std::vector<std::string>&)>& combine) {
+  ASSIGN_OR_RETURN(const Fields values, Gather(std::move(value)));
+  return BroadcastState(values.empty() ? "" : combine(values));
+}
+
 absl::Status Job::Agree(const absl::Status& status) {
   ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, "Job::Agree", WriteStatus(status)));
   std::map<int, absl::Status> errors;

@@ -76,7 +76,7 @@ class Job {
   // All ranks must make the following calls in the same order, from one thread at a time. They need no plugin, carry
   // hundreds of megabytes, and wait for a slow rank without limit.
 
-  // Every rank's value, by rank.
+  // Every rank's value, by rank. Unless they are all alike, rank 0's work grows with the square of the ranks.
   absl::StatusOr<std::vector<std::string>> AllGather(std::string value);
   // Rank 0's value.
   absl::StatusOr<std::string> Broadcast(std::string value);
@@ -84,6 +84,9 @@ class Job {
   absl::StatusOr<std::string> BroadcastState(std::string value);
   // Every rank's value on rank 0, and an empty vector on the others.
   absl::StatusOr<std::vector<std::string>> Gather(std::string value);
+  // What `combine` makes, on rank 0, of every rank's value. Newcomers get an empty string.
+  absl::StatusOr<std::string> Combine(std::string value,
+                                      const std::function<std::string(const std::vector<std::string>&)>& combine);
   // The error of the lowest rank that has one, after its rank and host unless all failed alike. The job goes on.
   absl::Status Agree(const absl::Status& status);
   // Fails on all ranks unless they pass equal maps, and names what differs and where. The job goes on.

@@ -9,6 +9,7 @@
 #include "comm/control/network.h"
 #include "comm/control/protocol.h"
 #include "comm/control/rendezvous.h"
+#include "comm/control/traffic.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
 
@@ -38,6 +39,8 @@ TEST(Job, CarriesValuesOfAnySize) {
     EXPECT_EQ(job.local_size(), 3);
     const std::string own(job.rank(), 'x');
     EXPECT_THAT(job.AllGather(own).value(), ElementsAre("", "x", "xx"));
+    EXPECT_THAT(job.AllGather("same").value(), ElementsAre("same", "same", "same"));
+    EXPECT_EQ(job.Combine(own, [](const auto& all) { return all[2] + "," + all[1]; }).value(), "xx,x");
     EXPECT_EQ(job.Gather(own)->size(), job.rank() == 0 ? 3 : 0);
     EXPECT_TRUE(job.Broadcast(job.rank() == 0 ? large : own).value() == large);
     return absl::OkStatus();
@@ -97,6 +100,31 @@ TEST_F(OverTcp, JobsFollowEachOtherAtOnePort) {
   };
   const std::jthread second(five_jobs, 1);
   five_jobs(0);
+}
+
+TEST_F(OverTcp, TrafficGrowsNoFasterThanTheRanks) {
+  const auto bytes_a_rank = [&](int size) {
+    const std::string value(10'000, 'x');
+    uint64_t bytes = 0;
+    const auto work = [&](int rank) {
+      ASSERT_OK_AND_ASSIGN(const auto job, Job::Join(Place(rank, size)));
+      const uint64_t before = rank == 0 ? TcpBytesReceived(0) : 0;
+      EXPECT_OK(job->Agree(absl::OkStatus()));
+      EXPECT_OK(job->RequireSame({{"fact", value}}));
+      EXPECT_EQ(job->Combine(absl::StrCat(rank, value), [](const auto& all) { return all.back(); }).value(),
+                absl::StrCat(size - 1, value));
+      EXPECT_OK(job->Agree(absl::OkStatus()));
+      if (rank == 0) bytes = TcpBytesReceived(0) - before;
+      EXPECT_OK(job->Leave());
+    };
+    std::vector<std::thread> ranks;
+    for (int rank = 0; rank < size; ++rank) ranks.emplace_back(work, rank);
+    for (std::thread& rank : ranks) rank.join();
+    return static_cast<double>(bytes) / size;
+  };
+  // Each rank sends two values and gets two.
+  EXPECT_THAT(bytes_a_rank(8), AllOf(testing::Gt(38'000), testing::Lt(50'000)));
+  EXPECT_THAT(bytes_a_rank(128), AllOf(testing::Gt(38'000), testing::Lt(50'000)));
 }
 
 TEST_F(OverTcp, TurnsStrangersAwayAndCarriesOn) {

@@ -50,6 +50,7 @@ absl::Status Group::OnFirst(absl::FunctionRef<absl::Status()> stage) {
 absl::Status Group::Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build,
                             std::optional<int> gpu_index) {
   device_kind_ = CpuKind();
+  if (config.precision == "bf16" && !Bfloat16Instructions().empty()) device_kind_ += " " + Bfloat16Instructions();
   if (config.device == "cuda") {
     if (survey.gpus.empty()) return Invalid("the device is cuda, but no GPU is visible. ", survey.problem);
     device_ = at::Device(at::kCUDA, gpu_index.value_or(GpuOfRank(job_.local_rank(), survey.gpus.size())));
@@ -127,9 +128,9 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
 
 absl::Status Group::Connect() {
   const std::string seat = Seat();
-  ASSIGN_OR_RETURN(const std::vector<std::string> uuids,
-                   job_.AllGather(seat.empty() ? absl::StrCat(job_.rank()) : seat));
-  RETURN_IF_ERROR(job_.Agree(CheckDistinct(uuids)));
+  const auto find_clash = [](const std::vector<std::string>& seats) { return std::string(CheckDistinct(seats).message()); };
+  ASSIGN_OR_RETURN(const std::string clash, job_.Combine(seat.empty() ? absl::StrCat(job_.rank()) : seat, find_clash));
+  if (!clash.empty()) return job_.Agree(Invalid(clash));
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));
   collectives_.emplace(*communicator, device_);
   if (!job_.joining()) collectives_->set_nodes(job_.nodes());

@@ -9,6 +9,23 @@
 #include "trainers/safeguards/roll_call.h"
 
 namespace lockstep::trainers {
+namespace {
+
+// Each rank's message has its stop signal, whether it wants a roll call, its length for the next burst, and its steps.
+// The result has the same for the whole job.
+std::string CombineBursts(const std::vector<std::string>& messages) {
+  std::vector<Unpacker> by_rank(messages.begin(), messages.end());
+  double signal = 0, roll_call = 0, first_length = 0;
+  for (Unpacker& message : by_rank) {
+    signal = std::max(signal, message.Take());
+    roll_call = std::max(roll_call, message.Take());
+    const double length = message.Take();
+    if (&message == by_rank.data()) first_length = length;
+  }
+  return Packer().Add(signal).Add(roll_call).Add(first_length).bytes() + TotalSteps(by_rank);
+}
+
+}  // namespace
 
 Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal, const Progress& start,
            LoopOptions options)
@@ -37,10 +54,7 @@ absl::StatusOr<bool> Loop::Next() {
     if (!std::exchange(begun_, true)) RETURN_IF_ERROR(Begin());
     if (!newcomer) RETURN_IF_ERROR(SettleBurst());
     if (roll_call_due_ && !Ended()) {
-      const auto checkpoint = [this] {
-        RETURN_IF_ERROR(CheckWeights());
-        return SaveCheckpoint();
-      };
+      const auto checkpoint = [this] { return CheckAndSave(); };
       ASSIGN_OR_RETURN(signal_, CallRoll(group_.job(), *recovery_, config_.timeout, checkpoint));
     }
     if (Ended()) return false;
@@ -77,8 +91,7 @@ absl::Status Loop::SettleBurst() {
     RETURN_IF_ERROR(RecordEpoch());
     RETURN_IF_ERROR(SaveCheckpoint());
   } else if ((has_steps && CheckpointIsDue(progress_.steps_done)) || signal_ != 0) {
-    RETURN_IF_ERROR(CheckWeights());  // Bad weights must not get into a checkpoint.
-    RETURN_IF_ERROR(SaveCheckpoint());
+    RETURN_IF_ERROR(CheckAndSave());
   }
   return AskIfSettled();
 }
@@ -121,28 +134,24 @@ absl::Status Loop::EndBurst() {
   PackSteps(burst_, own);
   const double next_length =
       std::clamp(std::floor(kBurstSeconds * burst_.size() / seconds()), 1.0, 4.0 * burst_length_);
-  std::vector<std::string> messages;
+  std::string combined;
   RETURN_IF_ERROR(Persist([&] {
     const int signal = recovery_ && !group_.first() ? 0 : StopSignals::Received();
     const Packer news = Packer().Add(signal).Add(recovery_ && WantsRollCall(job)).Add(next_length);
-    ASSIGN_OR_RETURN(messages, job.AllGather(news.bytes() + own.bytes()));
+    ASSIGN_OR_RETURN(combined, job.Combine(news.bytes() + own.bytes(), CombineBursts));
     return absl::OkStatus();
   }));
   const std::vector<StepLog> burst = std::exchange(burst_, {});
-  std::vector<Unpacker> by_rank(messages.begin(), messages.end());
-  roll_call_due_ = false;
-  for (Unpacker& message : by_rank) {
-    signal_ = std::max<int>(signal_, message.Take());
-    roll_call_due_ |= message.Take() != 0;
-    const int64_t length = message.Take();
-    if (&message == by_rank.data()) burst_length_ = length;
-  }
+  Unpacker told(combined);
+  signal_ = std::max<int>(signal_, told.Take());
+  roll_call_due_ = told.Take() != 0;
+  burst_length_ = told.Take();
   progress_.seconds += seconds();
   progress_.wait_seconds += engine_.TakeWaitSeconds();
 
   std::vector<StepRecord> steps;
   while (steps.size() < burst.size() && (steps.empty() || std::isfinite(steps.back().loss))) {
-    const StepTotals totals = UnpackStep(by_rank);
+    const StepTotals totals = UnpackTotals(told);
     steps.push_back({totals.loss(), totals.figures});
     for (const BatchRange& batch : options_.plan.BatchesOf(progress_.epoch_steps))
       progress_.samples += batch.count * config_.replicas;
@@ -192,6 +201,12 @@ absl::Status Loop::CheckWeights() {
     const absl::Status finite = CheckFinite(engine_);
     return job.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
   });
+}
+
+// Bad weights must not get into a checkpoint.
+absl::Status Loop::CheckAndSave() {
+  RETURN_IF_ERROR(CheckWeights());
+  return SaveCheckpoint();
 }
 
 absl::Status Loop::SaveCheckpoint() {

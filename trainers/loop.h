@@ -91,6 +91,7 @@ class Loop {
   absl::Status AskIfSettled();
   absl::Status RecordEpoch();
   absl::Status CheckWeights();
+  absl::Status CheckAndSave();
   absl::Status SaveCheckpoint();
   absl::Status Diverged(std::string_view what) const;
 

@@ -21,6 +21,21 @@ void ReadStep(std::span<Unpacker> by_rank, const auto& take_loss, const auto& ta
   }
 }
 
+StepTotals TotalStep(std::span<Unpacker> by_rank) {
+  StepTotals totals;
+  std::map<std::string, int> counts;
+  const auto add_loss = [&](double loss, double weight) {
+    totals.loss_sum += loss * weight;
+    totals.weight_sum += weight;
+  };
+  ReadStep(by_rank, add_loss, [&](const std::string& name, double value) {
+    totals.figures[name] += value;
+    ++counts[name];
+  });
+  for (auto& [name, value] : totals.figures) value /= counts[name];
+  return totals;
+}
+
 }  // namespace
 
 void PackSteps(std::span<const StepLog> steps, Packer& packer) {
@@ -46,19 +61,23 @@ StepLog JoinSteps(std::span<Unpacker> by_rank) {
   return log;
 }
 
-StepTotals UnpackStep(std::span<Unpacker> by_rank) {
-  StepTotals totals;
-  std::map<std::string, int> counts;
-  const auto add_loss = [&](double loss, double weight) {
-    totals.loss_sum += loss * weight;
-    totals.weight_sum += weight;
-  };
-  ReadStep(by_rank, add_loss, [&](const std::string& name, double value) {
-    totals.figures[name] += value;
-    ++counts[name];
-  });
-  for (auto& [name, value] : totals.figures) value /= counts[name];
-  return totals;
+std::string TotalSteps(std::span<Unpacker> by_rank) {
+  Packer packer;
+  while (!by_rank[0].empty()) {
+    const StepTotals totals = TotalStep(by_rank);
+    packer.Add(totals.loss_sum).Add(totals.weight_sum).Add(totals.figures.size());
+    for (const auto& [name, value] : totals.figures) packer.AddText(name).Add(value);
+  }
+  return packer.bytes();
+}
+
+StepTotals UnpackTotals(Unpacker& totals) {
+  StepTotals step{.loss_sum = totals.Take(), .weight_sum = totals.Take()};
+  for (int64_t left = totals.Take(); left > 0; --left) {
+    const std::string name(totals.TakeText());
+    step.figures[name] = totals.Take();
+  }
+  return step;
 }
 
 }  // namespace lockstep::trainers

@@ -39,8 +39,12 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer);
 // Reads one step from each rank's message, and joins them in replica order. Its losses are on the CPU.
 StepLog JoinSteps(std::span<Unpacker> by_rank);
 
-// Reads one step from each rank's message. The sums are in replica order, so placement changes no bit.
-StepTotals UnpackStep(std::span<Unpacker> by_rank);
+// Reads the ranks' messages to their ends, and packs each step's totals. The sums are in replica order, so placement
+// changes no bit.
+std::string TotalSteps(std::span<Unpacker> by_rank);
+
+// Reads one step of those.
+StepTotals UnpackTotals(Unpacker& totals);
 
 }  // namespace lockstep::trainers
 

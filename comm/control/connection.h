@@ -31,8 +31,8 @@ enum class Kind : uint32_t {
   kMembershiped,  // To a rank: nothing. The hub waits for the others.
   kRoster,        // To a rank: a Roster. All have come.
   kHeartbeat,     // To the hub: the Progress of each communicator. To a rank: nothing.
-  kSet,           // To the hub, and on to all ranks: key, value.
-  kCollect,       // To the hub: route, name, value. To a rank: the values routed to it.
+  kSet,           // To the hub: key, value. To a rank: any number of those.
+  kCollect,       // To the hub: route, name, value. To a rank: the values routed to it, or one for all alike.
   kComplaint,     // To the hub: a Complaint.
   kChallenge,  // With a secret, the first message each way, the rank's first: random bytes. All later ones are signed.
   kTraffic,    // To the hub: how many bytes the rank's plugins have received since its last kTraffic.

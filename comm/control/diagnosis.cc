@@ -50,12 +50,14 @@ class Groups {
   std::vector<std::pair<std::string, std::vector<int>>> groups_;
 };
 
-// Whether `other` has started a collective that `waiter`, which is held in a round, has not.
-bool IsAhead(const Activity& other, const Activity& waiter) {
-  for (size_t i = 0; i < std::min(other.progress.size(), waiter.progress.size()); ++i) {
-    if (other.progress[i].started > waiter.progress[i].started) return true;
+// By communicator, the most collectives that any rank has started.
+std::vector<uint64_t> MostStarted(const std::vector<Activity>& activities) {
+  std::vector<uint64_t> most;
+  for (const Activity& one : activities) {
+    most.resize(std::max(most.size(), one.progress.size()));
+    for (size_t i = 0; i < one.progress.size(); ++i) most[i] = std::max(most[i], one.progress[i].started);
   }
-  return false;
+  return most;
 }
 
 // Whether all ranks are in collectives of one communicator that match, so that only bytes can be missing. Some may be a
@@ -116,14 +118,16 @@ std::string Whereabouts(const std::vector<Activity>& activities, const std::vect
 absl::Status CheckInStep(const std::vector<Activity>& activities, const std::vector<std::string>& hosts) {
   std::vector<int> gone, behind;
   std::set<std::string> rounds;
+  for (const Activity& one : activities) {
+    if (!one.round.empty()) rounds.insert(one.round);
+  }
+  const std::vector<uint64_t> most = MostStarted(activities);
   for (size_t rank = 0; rank < activities.size(); ++rank) {
     const Activity& one = activities[rank];
     if (one.round.empty()) continue;
-    rounds.insert(one.round);
-    const auto goes_on = [&](const Activity& other) {
-      return IsAhead(other, one) || (one.round == kLeave && !other.round.empty() && other.round != kLeave);
-    };
-    if (std::ranges::any_of(activities, goes_on)) (one.round == kLeave ? gone : behind).push_back(rank);
+    bool others_go_on = one.round == kLeave && rounds.size() > 1;
+    for (size_t i = 0; i < one.progress.size(); ++i) others_go_on |= one.progress[i].started < most[i];
+    if (others_go_on) (one.round == kLeave ? gone : behind).push_back(rank);
   }
   if (gone.empty() && behind.empty() && rounds.size() <= 1) return absl::OkStatus();
   const std::string finding = !gone.empty()     ? NameRanks(gone, hosts) + " left while others went on."

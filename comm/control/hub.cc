@@ -20,6 +20,9 @@ constexpr double kHoldDeath = 0.05;
 constexpr double kHoldComplaint = 0.25;
 constexpr double kHoldLibraryError = 1;
 
+// Where each rank sets a key of the store, all are passed on in one message. This is how long one waits for the others.
+constexpr double kHoldEntriesARank = 0.002;
+
 constexpr double kLinger = 2;
 constexpr double kTimeoutsToThaw = 10;
 constexpr double kFirstArrivalWarning = 10;
@@ -56,6 +59,7 @@ void Hub::Run() {
     Exchange();
     if (stop_) BeginToClose();
     if (closing_since_) continue;
+    RelayEntries();
     if (lobby_.open()) DropLostRanks();
     if (regrouping_) FinishRegrouping();
     absl::Status failure = CheckCasualties();
@@ -79,7 +83,7 @@ void Hub::Run() {
 void Hub::Exchange() {
   std::vector<pollfd> interests = {{.fd = listener_.get(), .events = POLLIN}};
   for (const Peer& peer : peers_) interests.push_back(peer.connection.Interest());
-  poll(interests.data(), interests.size(), verdict_due_ ? 10 : timing_.tick_ms());
+  poll(interests.data(), interests.size(), verdict_due_ || !unsent_entries_.empty() ? 10 : timing_.tick_ms());
   now_ = clock_.Now();
 
   auto interest = interests.begin();
@@ -122,8 +126,9 @@ void Hub::Handle(Peer& peer, Message& message) {
     activity.progress = std::move(progress);
   } else if (message.kind == Kind::kTraffic && message.fields.size() == 1) {
     traffic_ += strtod(message.fields[0].c_str(), nullptr);
-  } else if (message.kind == Kind::kSet && !regrouping_) {
-    SendToAll(Encode(Kind::kSet, message.fields));
+  } else if (message.kind == Kind::kSet && message.fields.size() == 2 && !regrouping_) {
+    if (unsent_entries_.empty()) entries_due_ = now_ + kHoldEntriesARank * members_.size();
+    std::ranges::move(message.fields, std::back_inserter(unsent_entries_));
   } else if (message.kind == Kind::kCollect && message.fields.size() == 3 && !regrouping_) {
     NoteChange();
     activity.round = message.fields[1];
@@ -254,6 +259,8 @@ void Hub::FinishRound() {
                        .exit_status = std::stoi(values[0])});
     BeginToClose();  // Frees the port before any rank can go on to the next job.
   }
+  // Most rounds only find that all agree, and each rank then gets one value in place of one for each.
+  if (route == kAllToAll && std::ranges::count(values, values[0]) == std::ssize(values)) values.resize(1);
   // Rank 0 keeps what it broadcasts.
   const Frame full = Encode(Kind::kCollect, values);
   const Frame empty = Encode(Kind::kCollect);
@@ -261,6 +268,11 @@ void Hub::FinishRound() {
     const bool receives = route == kAllToAll || (route == kAllToFirst) == (peer == members_[0]);
     peer->connection.Send(receives ? full : empty);
   }
+}
+
+void Hub::RelayEntries() {
+  if (unsent_entries_.empty() || (unsent_entries_.size() < 2 * members_.size() && now_ < entries_due_)) return;
+  SendToAll(Encode(Kind::kSet, std::exchange(unsent_entries_, {})));
 }
 
 void Hub::SendToAll(const Frame& frame) {
@@ -291,6 +303,7 @@ void Hub::Interrupt(const absl::Status& why) {
   // The libraries' errors were echoes of this.
   std::erase_if(complaints_, [](const auto& entry) { return entry.second.from_library; });
   library_errors_.clear();
+  unsent_entries_.clear();
   if (complaints_.empty() && lost_.empty()) verdict_due_.reset();
   if (!std::exchange(regrouping_, true)) SendToAll(Encode(Kind::kInterruption, Fields{WriteStatus(why)}));
 }

@@ -50,6 +50,7 @@ class Hub {
   void SendRosters();
   void NoteChange();
   void FinishRound();
+  void RelayEntries();
   void SendToAll(const Frame& frame);
 
   bool GoesOnWithout(int rank) const { return lobby_.open() && rank > 0; }
@@ -86,6 +87,8 @@ class Hub {
   std::vector<Activity> activities_;
   bool complete_ = false;
   std::string last_objection_;
+  Fields unsent_entries_;  // Of the store: keys and values in turn.
+  double entries_due_ = 0;
 
   bool regrouping_ = false;
   bool admitting_ = false;

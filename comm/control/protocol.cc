@@ -38,7 +38,7 @@ Fields ToFields(const Values&... values) {
 
 Fields Hello::Write() const {
   return ToFields(version, job_id, rank, size, host, node_rank, pid, restarts, launcher_id, dead, Pack(marks),
-                  local_rank, static_cast<int>(elasticity), min_nodes, max_nodes, joining);
+                  local_rank, static_cast<int>(elasticity), max_nodes, joining);
 }
 
 Hello Hello::Read(const Fields& fields) {
@@ -56,7 +56,6 @@ Hello Hello::Read(const Fields& fields) {
           Unpack(in.Text()),
           in.Int(),
           static_cast<Elasticity>(in.Int()),
-          in.Int(),
           in.Int(),
           in.Flag()};
 }

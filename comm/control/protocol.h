@@ -45,7 +45,6 @@ struct Hello {
   // As in LaunchEnvironment.
   int local_rank = -1;
   Elasticity elasticity = Elasticity::kNone;
-  int min_nodes = 1;
   int max_nodes = 0;
   bool joining = false;
 

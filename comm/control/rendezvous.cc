@@ -142,7 +142,6 @@ Hello HelloOf(const LaunchEnvironment& environment) {
           .launcher_id = environment.launcher_id,
           .local_rank = environment.local_rank.value_or(-1),
           .elasticity = environment.elasticity,
-          .min_nodes = environment.min_nodes,
           .max_nodes = environment.max_nodes,
           .joining = environment.joining};
 }

@@ -60,7 +60,9 @@ absl::StatusOr<Fields> Watchdog::Collect(const char* route, std::string name, st
   Post(std::move(frame));
   changed_.wait(lock, [&] { return reply_ || Halted(); });
   if (!reply_) return Deliver();
-  return *std::exchange(reply_, std::nullopt);
+  Fields values = *std::exchange(reply_, std::nullopt);
+  if (route == std::string_view(kAllToAll) && values.size() == 1) return Fields(roster_.hosts.size(), values[0]);
+  return values;
 }
 
 absl::StatusOr<Fields> Watchdog::PlayBack(const char* route, const std::string& name, std::string value) {
@@ -211,8 +213,8 @@ void Watchdog::Handle(Message& message) {
     interruption_ = ReadStatus(message.fields[0]);
   } else if (message.kind == Kind::kRoster) {
     TakeRoster(Roster::Read(message.fields));
-  } else if (message.kind == Kind::kSet && message.fields.size() == 2) {
-    store_[message.fields[0]] = std::move(message.fields[1]);
+  } else if (message.kind == Kind::kSet) {
+    for (size_t i = 0; i + 1 < message.fields.size(); i += 2) store_[message.fields[i]] = std::move(message.fields[i + 1]);
   } else if (message.kind == Kind::kCollect) {
     ended_ = std::exchange(round_, "") == kGoodbye;
     reply_ = std::move(message.fields);

@@ -139,6 +139,10 @@ class Placer {
     if (config_.device == "cuda" && !config_.deterministic) {
       result_.notes.emplace_back("without deterministic kernels, no two runs give the same bits.");
     }
+    if (config_.device == "cpu" && config_.precision == "bf16" && !machine_.cpu_has_bf16) {
+      result_.warnings.emplace_back(
+          "this CPU has no bf16 instructions, so bf16 is emulated and will be slow.\n--precision=fp32 is faster here.");
+    }
     if (config_.device == "cuda" || launch_.foreign()) return;
     const int64_t local = result_.processes_per_node, busy = local * config_.threads;
     if (machine_.cores >= 2 * busy && machine_.cores - busy >= 4) {

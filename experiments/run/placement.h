@@ -18,6 +18,7 @@ struct Machine {
   trainers::GpuSurvey survey;
   trainers::CudaBuild build;
   std::vector<std::string> plugins;
+  bool cpu_has_bf16 = false;
 };
 
 // How the processes come to be.
@@ -37,6 +38,7 @@ struct Placement {
   std::vector<std::string> automatic;  // The keys that were chosen here.
   std::vector<std::string> reasons;    // A line for each.
   std::vector<std::string> notes;
+  std::vector<std::string> warnings;
   int processes_per_node = 1;
 };
 

@@ -41,6 +41,15 @@ TEST(Placement, NeverHasMoreBusyThreadsThanCoresByDefault) {
   EXPECT_THAT(Place({}, Cpus(2), {}).value().automatic, testing::UnorderedElementsAre("device", "processes", "comm"));
 }
 
+TEST(Placement, WarnsThatBf16IsSlowOnlyWhereItIsEmulated) {
+  Machine machine = Cpus(2);
+  EXPECT_THAT(Place({.precision = "bf16"}, machine, {})->warnings, testing::ElementsAre(HasSubstr("will be slow")));
+  EXPECT_THAT(Place({}, machine, {})->warnings, testing::IsEmpty());
+  EXPECT_THAT(Place({.precision = "bf16"}, Gpus(1, 80), {})->warnings, testing::IsEmpty());
+  machine.cpu_has_bf16 = true;
+  EXPECT_THAT(Place({.precision = "bf16"}, machine, {})->warnings, testing::IsEmpty());
+}
+
 TEST(Placement, FollowsLaunchersAndNeverReplacesWhatWasNamed) {
   EXPECT_EQ(Chosen({}, Cpus(2), By(Launcher::kTorchrun, 3)), "cpu 3 gloo");
   EXPECT_EQ(Chosen({}, Cpus(2), By(Launcher::kMpirun, 4)), "cpu 4 mpi");

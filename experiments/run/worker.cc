@@ -193,6 +193,7 @@ class Worker {
                  group_.plugin().name);
     for (const std::string& reason : placement_.reasons) absl::PrintF("  auto %s\n", reason);
     for (const std::string& note : placement_.notes) PrintNote(note);
+    for (const std::string& warning : placement_.warnings) PrintWarning(warning);
     fflush(stdout);
   }
 

@@ -1,3 +1,5 @@
+load(":copts.bzl", "KERNEL_COPTS")
+
 package(default_visibility = [
     "//models:__subpackages__",
     "//trainers:__subpackages__",
@@ -10,29 +12,38 @@ cc_library(
 )
 
 cc_library(
+    name = "kernel_node",
+    srcs = ["kernel_node.cc"],
+    hdrs = ["kernel_node.h"],
+    deps = ["@torch"],
+)
+
+cc_library(
     name = "kernels",
     srcs = [
         "batch_counts.cc",
         "batch_norm.cc",
-        "convolution.cc",
+        "convolve.cc",
         "cross_entropy.cc",
+        "kernel_choice.cc",
         "kernel_support.h",
         "linear.cc",
         "max_pool.cc",
-        "small_linear.cc",
-        "small_linear.h",
         "sync_batch_norm.cc",
     ],
-    hdrs = ["batch_counts.h"],
-    copts = [
-        "-fopenmp",
-        "-fno-trapping-math",
-        "-fvect-cost-model=dynamic",
+    hdrs = [
+        "batch_counts.h",
+        "kernel_choice.h",
     ],
+    copts = KERNEL_COPTS,
     deps = [
         ":gradient_receiver",
+        ":kernel_node",
         "//base:vectorized",
         "//include:kernels",
+        "//models/kernels/convolution",
+        "//models/kernels/matmul",
+        "//models/kernels/matmul:micro_kernel",
         "@torch",
         "@torch//:openmp",  # keep
     ],
@@ -42,6 +53,7 @@ cc_test(
     name = "kernels_test",
     srcs = ["kernels_test.cc"],
     deps = [
+        ":kernel_node",
         ":kernels",
         "//base:testing",
         "@deps//:gtest_main",

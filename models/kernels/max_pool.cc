@@ -75,47 +75,36 @@ LOCKSTEP_VECTORIZED void UnpoolImage(const Pooling pooling, const float* gradien
   });
 }
 
-struct CompactMaxPool : torch::autograd::Function<CompactMaxPool> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& input, const Pooling& p) {
-    at::Tensor output =
-        at::empty({input.size(0), p.channels, p.Outputs(p.height), p.Outputs(p.width)}, input.options(), kChannelsLast);
-    const at::Tensor winners = at::empty({output.numel()}, at::kByte);
-    at::parallel_for(0, input.size(0), 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        PoolImage(p, input.const_data_ptr<float>() + i * p.input_values(),
-                  output.data_ptr<float>() + i * p.output_values(),
-                  winners.data_ptr<uint8_t>() + i * p.output_values());
-      }
-    });
-    context->save_for_backward({winners});
-    context->saved_data["pooling"] = std::vector{p.channels, p.height, p.width, p.size, p.stride, p.padding};
-    return output;
-  }
+std::vector<at::Tensor> Backward(const Pooling& p, const BackwardInputs& in) {
+  const at::Tensor &winners = in.saved[0], gradient = in.gradient.contiguous(kChannelsLast);
+  const at::Tensor result = NewFloats({gradient.size(0), p.channels, p.height, p.width});
+  at::parallel_for(0, gradient.size(0), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      UnpoolImage(p, FloatsOf(gradient) + i * p.output_values(),
+                  winners.const_data_ptr<uint8_t>() + i * p.output_values(), FloatsOf(result) + i * p.input_values());
+    }
+  });
+  return {result};
+}
 
-  static variable_list backward(AutogradContext* context, variable_list gradients) {
-    RefuseSecondDerivative();
-    const std::vector<int64_t> fields = context->saved_data["pooling"].toIntVector();
-    const Pooling p{fields[0], fields[1], fields[2], fields[3], fields[4], fields[5]};
-    const at::Tensor winners = context->get_saved_variables()[0], gradient = gradients[0].contiguous(kChannelsLast);
-    const at::Tensor result =
-        at::empty({gradient.size(0), p.channels, p.height, p.width}, gradient.options(), kChannelsLast);
-    at::parallel_for(0, gradient.size(0), 1, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        UnpoolImage(p, gradient.const_data_ptr<float>() + i * p.output_values(),
-                    winners.const_data_ptr<uint8_t>() + i * p.output_values(),
-                    result.data_ptr<float>() + i * p.input_values());
-      }
-    });
-    return {result, {}};
-  }
-};
+at::Tensor CompactMaxPool(const at::Tensor& input, const Pooling& p) {
+  const at::Tensor output = NewFloats({input.size(0), p.channels, p.Outputs(p.height), p.Outputs(p.width)});
+  const at::Tensor winners = at::empty({output.numel()}, at::kByte);
+  at::parallel_for(0, input.size(0), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      PoolImage(p, FloatsOf(input) + i * p.input_values(), FloatsOf(output) + i * p.output_values(),
+                winners.data_ptr<uint8_t>() + i * p.output_values());
+    }
+  });
+  return Differentiable("MaxPool", output, {input}, {winners}, std::bind_front(Backward, p));
+}
 
 }  // namespace
 
 at::Tensor MaxPool(const at::Tensor& input, int64_t size, int64_t stride, int64_t padding) {
   if (IsPlainImage(input) && size > 0 && size <= 16 && stride > 0 && padding >= 0 && 2 * padding <= size &&
       std::min(input.size(2), input.size(3)) + 2 * padding >= size) {
-    return CompactMaxPool::apply(input, Pooling{input.size(1), input.size(2), input.size(3), size, stride, padding});
+    return CompactMaxPool(input, Pooling{input.size(1), input.size(2), input.size(3), size, stride, padding});
   }
   return at::max_pool2d(input, size, stride, padding);
 }

@@ -1,11 +1,15 @@
 #include <ATen/ops/stack.h>
 #include <ATen/ops/var_mean.h>
+#include <torch/csrc/autograd/custom_function.h>
 
 #include "lockstep/kernels.h"
-#include "models/kernels/kernel_support.h"
+#include "models/kernels/kernel_node.h"
 
 namespace lockstep::models {
 namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
 
 constexpr int64_t kAllButChannels[] = {0, 2, 3};
 

@@ -1,11 +1,11 @@
-"""The two recipes, and their data files."""
+"""The recipes, and their data files."""
 
 from __future__ import annotations
 
 import random
 import shutil
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 MNIST_IMAGES, MNIST_LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
@@ -23,6 +23,7 @@ class Recipe:
     shape: tuple[int, int, int]
     batch: int
     reshuffle: bool
+    flags: tuple[str, ...] = ()  # What it changes in the experiment.
 
     def find_data(self, root: Path) -> Path | None:
         """The folder at or below `root` that has the unpacked files. Fashion-MNIST's have the same names as MNIST's."""
@@ -32,7 +33,8 @@ class Recipe:
 
 MLP = Recipe("mlp", "mlp_mnist_4gpu.toml", "mnist", MNIST_IMAGES, (1, 28, 28), batch=32, reshuffle=True)
 RESNET = Recipe("resnet50", "resnet50_4gpu.toml", "cifar10", CIFAR_BATCHES[0], (3, 32, 32), batch=64, reshuffle=False)
-RECIPES = {recipe.name: recipe for recipe in (MLP, RESNET)}
+RESNET18 = replace(RESNET, name="resnet18", flags=("--model=resnet18", "--stem=cifar", "--classes=10"))
+RECIPES = {recipe.name: recipe for recipe in (MLP, RESNET, RESNET18)}
 
 
 def read_training_split(recipe: Recipe, folder: Path) -> tuple[bytearray, bytearray]:

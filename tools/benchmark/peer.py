@@ -6,6 +6,7 @@ Horovod's environment has Python 3.9. With --tuned or --stock, nothing but PyTor
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import itertools
 import json
@@ -27,6 +28,8 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 def make_model(recipe: datasets.Recipe) -> nn.Module:
     if recipe is datasets.MLP:
         return nn.Sequential(nn.Flatten(), nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10))
+    if recipe is datasets.RESNET18:
+        return resnet.resnet18_for_cifar()
     if importlib.util.find_spec("torchvision") is None:
         return resnet.resnet50()
     import torchvision
@@ -140,6 +143,7 @@ def main() -> None:
     parser.add_argument("--tuned", action="store_true", help="resident data, bucket views, channels-last")
     parser.add_argument("--stock", action="store_true", help="resident data, but the default buckets and layout")
     parser.add_argument("--compile", action="store_true", help="torch.compile the model; the first epoch pays for it")
+    parser.add_argument("--bf16", action="store_true", help="autocast to bfloat16")
     args = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -154,7 +158,8 @@ def main() -> None:
         losses, sizes, start = [], [], time.perf_counter()
         for images, labels in batches_of(epoch):
             sgd.zero_grad()
-            loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
+            with torch.autocast(device.type, torch.bfloat16) if args.bf16 else contextlib.nullcontext():
+                loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
             loss.backward()
             sgd.step()
             losses.append(loss.detach())

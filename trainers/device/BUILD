@@ -21,7 +21,7 @@ cc_library(
     name = "setup",
     srcs = ["setup.cc"],
     hdrs = ["setup.h"],
-    deps = [
+    deps = ["//models/kernels/matmul:micro_kernel",
         ":cuda_calls",
         ":gpus",
         "//base:sha256",

@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/sha256.h"
+#include "models/kernels/matmul/micro_kernel.h"
 #include "trainers/device/cuda_calls.h"
 
 #if __has_include(<ATen/cuda/CUDAConfig.h>)
@@ -128,6 +129,10 @@ std::string CpuKind() {
   __get_cpuid(0, &leaves, &vendor[0], &vendor[2], &vendor[1]);
   return absl::StrCat(std::string_view(reinterpret_cast<const char*>(vendor.data()), sizeof(vendor)), " ",
                       at::get_cpu_capability());
+}
+
+std::string Bfloat16Instructions() {
+  return models::HasMatrixUnit() ? "AMX" : models::HasBfloat16Instructions() ? "BF16" : "";
 }
 
 CudaBuild DescribeCudaBuild() {

@@ -36,6 +36,8 @@ void UseDevice(c10::Device device);
 std::string LibTorchVersion();
 // The vendor and the instruction set, which choose the kernels.
 std::string CpuKind();
+// Those that the CPU multiplies bfloat16 with, or nothing.
+std::string Bfloat16Instructions();
 CudaBuild DescribeCudaBuild();
 
 // Restarts the random numbers that operations on `device` draw, and the CPU's.

@@ -95,11 +95,14 @@ absl::Status ReplicaPass::Finish(bool all_unweighted) {
 absl::StatusOr<double> ReplicaPass::Correction() {
   Packer own;
   for (const StepLog::Loss& loss : loop_.log().losses) own.Add(loss.weight);
-  ASSIGN_OR_RETURN(const std::vector<std::string> messages, job_.AllGather(own.bytes()));
-  double total = 0;
-  for (const std::string& message : messages) {
-    for (Unpacker weights(message); !weights.empty();) total += weights.Take();
-  }
+  ASSIGN_OR_RETURN(const std::string sum, job_.Combine(own.bytes(), [](const std::vector<std::string>& messages) {
+    double total = 0;
+    for (const std::string& message : messages) {
+      for (Unpacker weights(message); !weights.empty();) total += weights.Take();
+    }
+    return Packer().Add(total).bytes();
+  }));
+  const double total = Unpacker(sum).Take();
   if (total > 0) return rows_.numel() / total;
   return job_.Agree(
       Invalid("all of a step's losses have the weight 0, so it has no mean.\nLeave such samples out of the data."));

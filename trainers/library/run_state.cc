@@ -288,13 +288,16 @@ absl::StatusOr<double> RunState::StepLoss() {
   if (!has_gradients_) return Invalid("a step has a loss only after the loop over its replicas.");
   trainers::Packer own;
   PackSteps({&loop_->log(), 1}, own);
-  std::vector<std::string> messages;
+  std::string totals;
   RETURN_IF_ERROR(Persist([&] {
-    ASSIGN_OR_RETURN(messages, job().AllGather(own.bytes()));
+    ASSIGN_OR_RETURN(totals, job().Combine(own.bytes(), [](const std::vector<std::string>& messages) {
+      std::vector<trainers::Unpacker> by_rank(messages.begin(), messages.end());
+      return TotalSteps(by_rank);
+    }));
     return absl::OkStatus();
   }));
-  std::vector<trainers::Unpacker> by_rank(messages.begin(), messages.end());
-  return UnpackStep(by_rank).loss();
+  trainers::Unpacker step(totals);
+  return UnpackTotals(step).loss();
 }
 
 absl::Status RunState::Log(const std::string& name, double value) {

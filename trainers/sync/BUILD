@@ -68,6 +68,7 @@ cc_library(
         ":flat_layout",
         ":tree",
         "//models/kernels:gradient_receiver",
+        "//models/kernels:kernel_node",
         "@deps//:absl",
         "@torch",
     ],
@@ -88,7 +89,7 @@ cc_library(
     name = "gradient_sync",
     srcs = ["gradient_sync.cc"],
     hdrs = ["gradient_sync.h"],
-    deps = [
+    deps = [":arithmetic",
         ":accumulator",
         ":shards",
         ":strategy",
@@ -102,10 +103,11 @@ cc_library(
     name = "arithmetic",
     srcs = ["arithmetic.cc"],
     hdrs = ["arithmetic.h"],
-    copts = ["-fopenmp-simd"],
+    copts = ["-fopenmp"],
     deps = [
         "//base:vectorized",
         "@torch",
+        "@torch//:openmp",  # keep
     ],
 )
 

@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "models/kernels/gradient_receiver.h"
+#include "models/kernels/kernel_node.h"
 #include "trainers/sync/arithmetic.h"
 #include "trainers/sync/checksum.h"
 
@@ -63,7 +64,7 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
   if (loss.requires_grad()) {
     running_ = true;
     const absl::Cleanup stop = [this] { running_ = false; };
-    loss.backward(weight);
+    models::Backpropagate(loss, weight);
   }
   for (int i = 0; i < layout_.size(); ++i) {
     TORCH_CHECK(!layout_.parameter(i).grad().defined(), layout_.name(i),

@@ -1,12 +1,23 @@
 #include "trainers/sync/arithmetic.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/add.h>
+
+#include <utility>
 
 #include "base/vectorized.h"
 
 namespace lockstep::trainers {
 namespace {
+
+thread_local bool on_training_thread = false;
+
+// Calls visit(begin, end) for parts of a tensor.
+void ForEachPart(const at::Tensor& values, const auto& visit) {
+  constexpr int64_t kLeastValuesAThread = 1 << 14;
+  on_training_thread ? at::parallel_for(0, values.numel(), kLeastValuesAThread, visit) : visit(0, values.numel());
+}
 
 bool IsCpuFloat(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.scalar_type() == at::kFloat; }
 
@@ -28,11 +39,16 @@ LOCKSTEP_VECTORIZED void DivideFloats(float* values, float divisor, int64_t coun
 
 }  // namespace
 
+OnTrainingThread::OnTrainingThread() : outer_(std::exchange(on_training_thread, true)) {}
+
+OnTrainingThread::~OnTrainingThread() { on_training_thread = outer_; }
+
 void AddAndDivide(const at::Tensor& a, const at::Tensor& b, int divisor, const at::Tensor& result) {
   if (IsCpuFloat(result)) {
-    AddAndDivideFloats(a.const_data_ptr<float>(), b.const_data_ptr<float>(), divisor, result.data_ptr<float>(),
-                       result.numel());
-    return;
+    return ForEachPart(result, [&](int64_t begin, int64_t end) {
+      AddAndDivideFloats(a.const_data_ptr<float>() + begin, b.const_data_ptr<float>() + begin, divisor,
+                         result.data_ptr<float>() + begin, end - begin);
+    });
   }
   at::Tensor sum = result;
   Divide(at::add_out(sum, a, b), divisor);
@@ -45,7 +61,10 @@ void AddEach(at::TensorList sums, at::TensorList terms) {
 
 void Divide(const at::Tensor& values, int divisor) {
   if (divisor == 1) return;
-  if (IsCpuFloat(values)) return DivideFloats(values.data_ptr<float>(), divisor, values.numel());
+  if (IsCpuFloat(values)) {
+    return ForEachPart(
+        values, [&](int64_t begin, int64_t end) { DivideFloats(values.data_ptr<float>() + begin, divisor, end - begin); });
+  }
   values.div_(divisor);
 }
 

@@ -3,9 +3,20 @@
 
 #include <ATen/core/Tensor.h>
 
-// Element by element over contiguous tensors of one length and dtype, each result correctly rounded. Float32 on the CPU
-// stays on the calling thread, so that a communication thread starts no OpenMP team beside the trainer's.
+// Element by element over contiguous tensors of one length and dtype, each result correctly rounded.
 namespace lockstep::trainers {
+
+// While one lives, this thread's float32 arithmetic on the CPU uses LibTorch's threads. Otherwise it does not, so that a
+// communication thread starts no OpenMP team beside the trainer's.
+class OnTrainingThread {
+ public:
+  OnTrainingThread();
+  OnTrainingThread(const OnTrainingThread&) = delete;
+  ~OnTrainingThread();
+
+ private:
+  bool outer_;
+};
 
 // result = (a + b) / divisor, rounded after each. `result` may be `a` or `b`.
 void AddAndDivide(const at::Tensor& a, const at::Tensor& b, int divisor, const at::Tensor& result);

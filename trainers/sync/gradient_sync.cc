@@ -1,6 +1,7 @@
 #include "trainers/sync/gradient_sync.h"
 
 #include "base/status.h"
+#include "trainers/sync/arithmetic.h"
 
 namespace lockstep::trainers {
 
@@ -32,11 +33,13 @@ std::unique_ptr<Reduction> GradientSync::NewReduction(const FlatLayout& layout, 
 
 void GradientSync::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
   if (!std::exchange(in_step_, true)) stream_.BeginStep();
+  const OnTrainingThread training;
   accumulator_.Backward(loss, weight, last_batch);
 }
 
 absl::Status GradientSync::Finish() {
   in_step_ = false;
+  const OnTrainingThread training;
   for (const int parameter : held_) strategy_->Ready(parameter);
   held_.clear();
   RETURN_IF_ERROR(strategy_->Finish());

@@ -24,7 +24,7 @@ class Ddp final : public Strategy {
     // The last bucket is left to Finish: there is nothing left to overlap it with, so it is not worth a hand-off.
     for (; next_ + 1 < messages_.size() && messages_[next_].ready == messages_[next_].members; ++next_) {
       const Message& message = messages_[next_];
-      if (context_.collectives.blocking()) {
+      if (context_.collectives.blocking() && context_.collectives.size() > 1) {
         progress_thread_.Post([this, &message, full = Timeline::Now()] {
           Timeline::Record(context_.timeline, message.label, " waits", Timeline::Track::kQueue, full);
           return Send(message);

@@ -1,0 +1,162 @@
+// The right factor is packed in blocks that stay in the second-level cache. Six rows of the left factor at a time, read
+// where they lie, pass over a whole block. So a row may be any pixel, and the result is written along its rows.
+
+#include "models/kernels/matmul/matmul.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "models/kernels/matmul/packing.h"
+
+#ifndef BC
+#define BC 48
+#endif
+#ifndef LD
+#define LD 256
+#endif
+namespace lockstep::models {
+namespace {
+
+constexpr int64_t kBlockCells = BC << 10;
+constexpr int64_t kLeastDepth = LD, kMostDepth = 1024;  // Of a block.
+constexpr int64_t kBlockRows = 8 * kTileRows;            // Of the left factor, where that is packed too.
+constexpr int64_t kMostWidth = 64;
+constexpr int64_t kLeastMultipliesAThread = 1 << 18;
+constexpr int64_t kLine = 16;  // Floats in a cache line.
+
+struct Scratch {
+  static constexpr int64_t kRoom = 3 * std::max(kBlockCells, kMostDepth* kMostWidth);
+  alignas(64) float right[kRoom], left[kRoom], pairs[kRoom], edge[kTileRows * kMostWidth];
+};
+
+// Asks for a matrix's memory bit by bit, so that it arrives behind the arithmetic.
+class Prefetcher {
+ public:
+  Prefetcher(const Matrix& matrix, int64_t turns)
+      : matrix_(matrix), share_(DivideUp(matrix.lines() * DivideUp(matrix.line_length(), kLine), turns)) {}
+
+  void TakeTurn() {
+    for (int64_t left = share_; left > 0 && line_ < matrix_.lines();) {
+      const float* start = matrix_.Line(line_);
+      for (; left > 0 && at_ < matrix_.line_length(); --left, at_ += kLine) __builtin_prefetch(start + at_, 0, 2);
+      if (at_ >= matrix_.line_length()) at_ = 0, ++line_;
+    }
+  }
+
+ private:
+  Matrix matrix_;
+  int64_t share_, line_ = 0, at_ = 0;
+};
+
+// One thread's share of a matmul.
+class Product {
+ public:
+  Product(const MicroKernel& kernel, int64_t depth) : kernel_(kernel), depth_(depth), scratch_(OwnScratch()) {}
+
+  void Compute(const Matrix& left, const Matrix& right, const Matrix& result, bool add) {
+    const int64_t width = kernel_.width(), panels = DivideUp(right.columns, width);
+    const int64_t most_panels = std::max<int64_t>(1, kBlockCells / std::max(depth_, kLine) / width);
+    const int64_t columns = DivideUp(panels, DivideUp(panels, most_panels)) * width;
+    const auto block = [&](int64_t term, int64_t column) {
+      if (term >= right.rows) term = 0, column += columns;
+      return column < right.columns ? right.Rows(term, depth_).Columns(column, columns) : Matrix{};
+    };
+    for (int64_t column = 0; column < right.columns; column += columns) {
+      for (int64_t term = 0; term < right.rows; term += depth_) {
+        const Matrix cells = CellsOf(block(term, column));
+        PackPanels(cells, width, scratch_.right);
+        tile_.depth = cells.rows;
+        tile_.add = add || term > 0;
+        MultiplyPacked(left.Columns(term, depth_), result.Columns(column, columns), block(term + depth_, column));
+      }
+    }
+  }
+
+ private:
+  static Scratch& OwnScratch() {
+    thread_local const std::unique_ptr<Scratch> scratch = std::make_unique_for_overwrite<Scratch>();
+    return *scratch;
+  }
+
+  Matrix CellsOf(const Matrix& block) { return kernel_.bfloat16 ? PairRows(block, scratch_.pairs) : block; }
+
+  void MultiplyPacked(const Matrix& left, const Matrix& result, const Matrix& next_right) {
+    const int64_t panels = DivideUp(result.columns, kernel_.width());
+    Prefetcher right_ahead(next_right, DivideUp(left.rows, kTileRows) * panels);
+    for (int64_t first = 0; first < left.rows; first += kBlockRows) {
+      const Matrix cells = CellsOf(left.Rows(first, kBlockRows).t()).t();
+      if (cells.transposed) PackPanels(cells.t(), kTileRows, scratch_.left);
+      tile_.left_step = cells.transposed ? kTileRows : 1;
+      Prefetcher left_ahead(first + kBlockRows < left.rows ? left.Rows(first + kBlockRows, kBlockRows) : Matrix{},
+                            kBlockRows / kTileRows * panels);
+      for (int64_t top = 0; top < cells.rows; top += kTileRows) {
+        const int64_t rows = std::min<int64_t>(kTileRows, cells.rows - top);
+        const float* panel = scratch_.left + top / kTileRows * PanelStride(tile_.depth, kTileRows);
+        for (int64_t i = 0; i < rows; ++i) {
+          tile_.left[i] = cells.transposed ? panel + i : cells.Line(top + i);
+          tile_.result[i] = result.Line(first + top + i);
+        }
+        tile_.right = scratch_.right;
+        for (int64_t columns = result.columns; columns > 0; columns -= kernel_.width()) {
+#ifndef NOPF
+          right_ahead.TakeTurn();
+          left_ahead.TakeTurn();
+#endif
+          ComputeNextTile(rows, std::min<int64_t>(columns, kernel_.width()));
+        }
+      }
+    }
+  }
+
+  void ComputeNextTile(int64_t rows, int64_t columns) {
+    const bool whole = columns == kernel_.width();
+    const MicroKernel::Function compute =
+        kernel_.by_shape[(whole ? kernel_.vectors : DivideUp(columns, kernel_.lanes)) - 1][rows - 1];
+    if (whole || columns % kernel_.lanes == 0) {
+      compute(tile_);
+      for (int64_t i = 0; i < rows; ++i) tile_.result[i] += columns;
+      tile_.right += PanelStride(tile_.depth, columns);
+      return;
+    }
+    // Vectors would reach past the result's edge.
+    Tile edge = tile_;
+    for (int64_t i = 0; i < rows; ++i) edge.result[i] = scratch_.edge + i * kMostWidth;
+    edge.add = false;
+    compute(edge);
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j)
+        tile_.result[i][j] = tile_.add ? edge.result[i][j] + tile_.result[i][j] : edge.result[i][j];
+    }
+  }
+
+  const MicroKernel& kernel_;
+  const int64_t depth_;
+  Scratch& scratch_;
+  Tile tile_{};
+};
+
+// The terms that are added in registers. It fixes the rounding, so it depends on the shape alone.
+int64_t BlockDepth(const Matrix& right) {
+  const int64_t most = std::clamp(kBlockCells / right.columns, kLeastDepth, kMostDepth);
+  return DivideUp(DivideUp(right.rows, DivideUp(right.rows, most)), 2) * 2;
+}
+
+}  // namespace
+
+void Multiply(const MicroKernel& kernel, const Matrix& left, const Matrix& right, const Matrix& result, bool add) {
+  // Each thread reads all of one factor, which should be the smaller.
+  const bool by_rows = result.rows >= result.columns;
+  const int64_t unit = by_rows ? 2 : kernel.width(), length = by_rows ? result.rows : result.columns;
+  const int64_t multiplies = result.rows * result.columns * left.columns / length * unit;
+  at::parallel_for(0, DivideUp(length, unit), DivideUp(kLeastMultipliesAThread, multiplies),
+                   [&](int64_t begin, int64_t end) {
+                     const int64_t first = begin * unit, count = (end - begin) * unit;
+                     Product product(kernel, BlockDepth(right));
+                     by_rows ? product.Compute(left.Rows(first, count), right, result.Rows(first, count), add)
+                             : product.Compute(left, right.Columns(first, count), result.Columns(first, count), add);
+                   });
+}
+
+}  // namespace lockstep::models

@@ -1,0 +1,119 @@
+#include "models/kernels/matmul/packing.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/vectorized.h"
+
+namespace lockstep::models {
+namespace {
+
+template <int kWidth>
+[[gnu::always_inline]] inline void CopyRowsOf(const Matrix& block, float* panels) {
+  // A copy in these units takes a move each.
+  using Unit [[gnu::vector_size(kWidth % 8 == 0 ? 32 : 8), gnu::aligned(4), gnu::may_alias]] = float;
+  const int64_t stride = PanelStride(block.rows, kWidth), whole = block.columns / kWidth, rest = block.columns % kWidth;
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const float* from = block.Line(row);
+    float* to = panels + row * kWidth;
+    for (int64_t panel = 0; panel < whole; ++panel, from += kWidth, to += stride) {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kWidth * sizeof(float) / sizeof(Unit); ++i)
+        reinterpret_cast<Unit*>(to)[i] = reinterpret_cast<const Unit*>(from)[i];
+    }
+    if (rest > 0) std::memcpy(to, from, rest * sizeof(float));
+  }
+}
+
+LOCKSTEP_VECTORIZED void CopyRows(const Matrix block, int width, float* panels) {
+  if (width == 6) CopyRowsOf<6>(block, panels);
+  if (width == 8) CopyRowsOf<8>(block, panels);
+  if (width == 16) CopyRowsOf<16>(block, panels);
+  if (width == 64) CopyRowsOf<64>(block, panels);
+}
+
+// Eight columns at a time, and four rows: a 4 x 4 transposition in each half of the vectors.
+LOCKSTEP_VECTORIZED void TransposeColumns(const Matrix block, int width, float* panels) {
+  using Four [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
+  using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+  for (int64_t first = 0; first < block.columns; first += 8) {
+    const int64_t count = std::min<int64_t>(8, block.columns - first);
+    const float* from[8];
+    for (int64_t i = 0; i < 8; ++i) from[i] = block.Line(first + std::min(i, count - 1));
+    float* to = panels + first / width * PanelStride(block.rows, width) + first % width;
+    int64_t row = 0;
+    for (; count == 8 && row + 4 <= block.rows; row += 4) {
+      Eight in[4], pairs[4];
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        in[i] = __builtin_shufflevector(*reinterpret_cast<const Four*>(from[i] + row),
+                                        *reinterpret_cast<const Four*>(from[i + 4] + row), 0, 1, 2, 3, 4, 5, 6, 7);
+      }
+#pragma GCC unroll 2
+      for (int i = 0; i < 4; i += 2) {
+        pairs[i / 2] = __builtin_shufflevector(in[i], in[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        pairs[2 + i / 2] = __builtin_shufflevector(in[i], in[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+      }
+#pragma GCC unroll 2
+      for (int i = 0; i < 4; i += 2) {
+        *reinterpret_cast<Eight*>(to + (row + i) * width) =
+            __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 1, 8, 9, 4, 5, 12, 13);
+        *reinterpret_cast<Eight*>(to + (row + i + 1) * width) =
+            __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 3, 10, 11, 6, 7, 14, 15);
+      }
+    }
+    for (; row < block.rows; ++row) {
+      for (int64_t i = 0; i < count; ++i) to[row * width + i] = from[i][row];
+    }
+  }
+}
+
+// To nearest, ties to even, in the high half. A NaN stays one.
+[[gnu::always_inline]] inline uint32_t Rounded(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return value != value ? 0x7fc00000 : bits + 0x7fff + (bits >> 16 & 1);
+}
+
+[[gnu::always_inline]] inline float Cell(float earlier, float later) {
+  return std::bit_cast<float>(Rounded(earlier) >> 16 | (Rounded(later) & 0xffff0000));
+}
+
+LOCKSTEP_VECTORIZED void PairLines(const Matrix block, float* cells) {
+  for (int64_t row = 0; row < block.rows; row += 2, cells += block.columns) {
+    const bool alone = row + 1 == block.rows;
+    const float *earlier = block.Line(row), *later = block.Line(alone ? row : row + 1);
+#pragma omp simd
+    for (int64_t i = 0; i < block.columns; ++i) {
+      const float second = later[i];
+      cells[i] = Cell(earlier[i], alone ? 0 : second);
+    }
+  }
+}
+
+LOCKSTEP_VECTORIZED void PairWithinLines(const Matrix block, float* cells) {
+  const int64_t pairs = block.rows / 2;
+  for (int64_t column = 0; column < block.columns; ++column, cells += block.rows - pairs) {
+    const float* line = block.Line(column);
+#pragma omp simd
+    for (int64_t i = 0; i < pairs; ++i) cells[i] = Cell(line[2 * i], line[2 * i + 1]);
+    if (block.rows % 2 != 0) cells[pairs] = Cell(line[2 * pairs], 0);
+  }
+}
+
+}  // namespace
+
+void PackPanels(const Matrix& block, int width, float* panels) {
+  // What is left in there might be subnormal, and slow.
+  if (block.columns % width != 0)
+    std::fill_n(panels + block.columns / width * PanelStride(block.rows, width), block.rows * width, 0);
+  block.transposed ? TransposeColumns(block, width, panels) : CopyRows(block, width, panels);
+}
+
+Matrix PairRows(const Matrix& block, float* cells) {
+  const int64_t rows = DivideUp(block.rows, 2);
+  block.transposed ? PairWithinLines(block, cells) : PairLines(block, cells);
+  return block.transposed ? Matrix::Dense(cells, block.columns, rows).t() : Matrix::Dense(cells, rows, block.columns);
+}
+
+}  // namespace lockstep::models
