@@ -122,9 +122,9 @@ TEST_F(OverTcp, TrafficGrowsNoFasterThanTheRanks) {
     for (std::thread& rank : ranks) rank.join();
     return static_cast<double>(bytes) / size;
   };
-  // Each rank sends two values and gets two.
-  EXPECT_THAT(bytes_a_rank(8), AllOf(testing::Gt(38'000), testing::Lt(50'000)));
-  EXPECT_THAT(bytes_a_rank(128), AllOf(testing::Gt(38'000), testing::Lt(50'000)));
+  // Each rank sends two values and gets two, and rank 0 gets one of them too.
+  EXPECT_THAT(bytes_a_rank(8), AllOf(testing::Gt(49'000), testing::Lt(55'000)));
+  EXPECT_THAT(bytes_a_rank(128), AllOf(testing::Gt(49'000), testing::Lt(55'000)));
 }
 
 TEST_F(OverTcp, TurnsStrangersAwayAndCarriesOn) {

@@ -128,7 +128,9 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
 
 absl::Status Group::Connect() {
   const std::string seat = Seat();
-  const auto find_clash = [](const std::vector<std::string>& seats) { return std::string(CheckDistinct(seats).message()); };
+  const auto find_clash = [](const std::vector<std::string>& seats) {
+    return std::string(CheckDistinct(seats).message());
+  };
   ASSIGN_OR_RETURN(const std::string clash, job_.Combine(seat.empty() ? absl::StrCat(job_.rank()) : seat, find_clash));
   if (!clash.empty()) return job_.Agree(Invalid(clash));
   ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));

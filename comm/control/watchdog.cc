@@ -214,7 +214,8 @@ void Watchdog::Handle(Message& message) {
   } else if (message.kind == Kind::kRoster) {
     TakeRoster(Roster::Read(message.fields));
   } else if (message.kind == Kind::kSet) {
-    for (size_t i = 0; i + 1 < message.fields.size(); i += 2) store_[message.fields[i]] = std::move(message.fields[i + 1]);
+    for (size_t i = 0; i + 1 < message.fields.size(); i += 2)
+      store_[message.fields[i]] = std::move(message.fields[i + 1]);
   } else if (message.kind == Kind::kCollect) {
     ended_ = std::exchange(round_, "") == kGoodbye;
     reply_ = std::move(message.fields);

@@ -34,7 +34,8 @@ void ForEachPart(const Rows& rows, const auto& visit) {
   const int64_t parts = PartsOf(rows);
   const auto bound = [&](int64_t part) { return rows.count() * part / parts * rows.step; };
   at::parallel_for(0, parts, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t part = begin; part < end; ++part) visit(part, Rows{bound(part), bound(part + 1), rows.step, rows.channels});
+    for (int64_t part = begin; part < end; ++part)
+      visit(part, Rows{bound(part), bound(part + 1), rows.step, rows.channels});
   });
 }
 
@@ -161,7 +162,8 @@ std::vector<float> Times(const at::Tensor& a, const at::Tensor& b) {
 std::vector<at::Tensor> Backward(const BackwardInputs& in) {
   const at::Tensor &input = in.saved[0], &weight = in.saved[1], &inverse = in.saved[4], &output = in.saved[5];
   const at::Tensor gradient = in.gradient.contiguous(kChannelsLast);
-  const at::Tensor d_input = NewFloats(input.sizes()), d_weight = NewGradientOf(weight), d_bias = NewGradientOf(in.saved[2]);
+  const at::Tensor d_input = NewFloats(input.sizes()), d_weight = NewGradientOf(weight),
+                   d_bias = NewGradientOf(in.saved[2]);
   // What gets through the ReLU is the residual's gradient. Without a residual it need not be kept.
   const at::Tensor passed = !output.defined() ? gradient : in.needed[3] ? NewFloats(input.sizes()) : d_input;
   const Rows rows = RowsOf(input);

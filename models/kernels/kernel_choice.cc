@@ -23,7 +23,8 @@ int64_t LiveTaps(const Axis& axis) {
 bool SuitsWinograd(const ConvolutionShape& shape) {
   const auto fits = [](const Axis& axis) { return axis.kernel == winograd::kTaps && axis.stride == 1; };
   if (!fits(shape.y) || !fits(shape.x) || shape.filters < kFewChannels) return false;
-  const int64_t tiles = DivideUp(shape.y.outputs(), winograd::kOutputs) * DivideUp(shape.x.outputs(), winograd::kOutputs);
+  const int64_t tiles =
+      DivideUp(shape.y.outputs(), winograd::kOutputs) * DivideUp(shape.x.outputs(), winograd::kOutputs);
   return tiles * shape.images >= kLeastWinogradTiles &&
          2 * tiles * winograd::kPoints <= LiveTaps(shape.y) * LiveTaps(shape.x);
 }

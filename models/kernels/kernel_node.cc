@@ -108,7 +108,9 @@ void RefuseSecondDerivative() {
 }
 
 void Backpropagate(const at::Tensor& loss, const at::Tensor& weight) {
-  const auto is_number = [](const at::Tensor& one) { return one.dim() == 0 && one.is_cpu() && one.dtype() == at::kFloat; };
+  const auto is_number = [](const at::Tensor& one) {
+    return one.dim() == 0 && one.is_cpu() && one.dtype() == at::kFloat;
+  };
   Node* node = loss.grad_fn().get();
   if (node == nullptr || !is_number(loss) || (weight.defined() && !is_number(weight)) ||
       torch::autograd::AnomalyMode::is_enabled() || !IsPlainChain(node)) {

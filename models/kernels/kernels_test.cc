@@ -36,9 +36,11 @@ class Kernels : public testing::TestWithParam<int> {
     return sizes.size() == 4 ? values.contiguous(at::MemoryFormat::ChannelsLast) : values;
   }
 
-  static void ExpectClose(const at::Tensor& got, const at::Tensor& want, const std::string& what, double tolerance = 1e-4) {
+  static void ExpectClose(const at::Tensor& got, const at::Tensor& want, const std::string& what,
+                          double tolerance = 1e-4) {
     ASSERT_EQ(got.sizes(), want.sizes()) << what;
-    EXPECT_LE(got.to(at::kDouble).sub(want).abs().max().item<double>(), tolerance * (1 + want.abs().max().item<double>()))
+    EXPECT_LE(got.to(at::kDouble).sub(want).abs().max().item<double>(),
+              tolerance * (1 + want.abs().max().item<double>()))
         << what;
   }
 
@@ -161,7 +163,8 @@ class Chain : public Kernels {
     Tensors t;
     for (const at::Tensor& value : values_) t.push_back(value.clone().requires_grad_());
     const BatchNormState state{t[3], t[4], values_[3].clone(), values_[4].clone()};
-    const at::Tensor x = BatchNorm(Convolve(Convolve(images_, t[0], 1, 1), t[1], 1, 1), state, true, {}, Activation::kRelu);
+    const at::Tensor x =
+        BatchNorm(Convolve(Convolve(images_, t[0], 1, 1), t[1], 1, 1), state, true, {}, Activation::kRelu);
     const at::Tensor features = Convolve(MaxPool(x, 3, 2, 1), t[2], 1, 0);
     CrossEntropy(Linear(features.flatten(1), t[5], t[6], Activation::kNone), labels_).backward();
     for (at::Tensor& parameter : t) parameter = parameter.grad();
@@ -169,8 +172,9 @@ class Chain : public Kernels {
   }
 
   const at::Tensor images_ = Random({64, 3, 8, 8}), labels_ = at::randint(10, {64}, generator_, at::kLong);
-  const Tensors values_ = {Random({24, 3, 3, 3}), Random({32, 24, 3, 3}), Random({40, 32, 4, 4}).div_(20), Random({32}),
-                           Random({32}),          Random({10, 40}),       Random({10})};
+  const Tensors values_ = {Random({24, 3, 3, 3}), Random({32, 24, 3, 3}), Random({40, 32, 4, 4}).div_(20),
+                           Random({32}),          Random({32}),           Random({10, 40}),
+                           Random({10})};
 };
 
 TEST_P(Chain, ThreadsChangeNoBit) {

@@ -11,7 +11,9 @@ namespace lockstep::tools {
 
 // This machine, as far as a run with `config` cares. A run that asks for the CPU leaves the GPU driver alone.
 inline experiments::Machine SurveyMachine(const Config& config) {
-  experiments::Machine machine{.cores = AllowedCores(), .plugins = comm::AvailablePlugins(), .cpu_has_bf16 = !trainers::Bfloat16Instructions().empty()};
+  experiments::Machine machine{.cores = AllowedCores(),
+                               .plugins = comm::AvailablePlugins(),
+                               .cpu_has_bf16 = !trainers::Bfloat16Instructions().empty()};
   if (config.device != "cpu") machine.survey = trainers::SurveyGpus();
   if (!machine.survey.gpus.empty()) machine.build = trainers::DescribeCudaBuild();
   return machine;

@@ -21,10 +21,11 @@ cc_library(
     name = "setup",
     srcs = ["setup.cc"],
     hdrs = ["setup.h"],
-    deps = ["//models/kernels/matmul:micro_kernel",
+    deps = [
         ":cuda_calls",
         ":gpus",
         "//base:sha256",
+        "//models/kernels/matmul:micro_kernel",
         "//trainers/settings:config",
         "@deps//:absl",
         "@torch",

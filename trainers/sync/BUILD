@@ -89,8 +89,9 @@ cc_library(
     name = "gradient_sync",
     srcs = ["gradient_sync.cc"],
     hdrs = ["gradient_sync.h"],
-    deps = [":arithmetic",
+    deps = [
         ":accumulator",
+        ":arithmetic",
         ":shards",
         ":strategy",
         "//base:status",

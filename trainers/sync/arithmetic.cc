@@ -62,8 +62,9 @@ void AddEach(at::TensorList sums, at::TensorList terms) {
 void Divide(const at::Tensor& values, int divisor) {
   if (divisor == 1) return;
   if (IsCpuFloat(values)) {
-    return ForEachPart(
-        values, [&](int64_t begin, int64_t end) { DivideFloats(values.data_ptr<float>() + begin, divisor, end - begin); });
+    return ForEachPart(values, [&](int64_t begin, int64_t end) {
+      DivideFloats(values.data_ptr<float>() + begin, divisor, end - begin);
+    });
   }
   values.div_(divisor);
 }

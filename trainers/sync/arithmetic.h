@@ -6,8 +6,8 @@
 // Element by element over contiguous tensors of one length and dtype, each result correctly rounded.
 namespace lockstep::trainers {
 
-// While one lives, this thread's float32 arithmetic on the CPU uses LibTorch's threads. Otherwise it does not, so that a
-// communication thread starts no OpenMP team beside the trainer's.
+// While one lives, this thread's float32 arithmetic on the CPU uses LibTorch's threads. Otherwise it does not, so that
+// a communication thread starts no OpenMP team beside the trainer's.
 class OnTrainingThread {
  public:
   OnTrainingThread();

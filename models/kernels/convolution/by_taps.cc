@@ -1,5 +1,6 @@
 // One matmul for each tap of the kernel, over the pixels that it meets. A 1x1 convolution is thus one matmul. Of a 3x3
-// kernel on a 2x2 map, the middle tap meets four pixels of each image and a corner tap one, so the padding costs nothing.
+// kernel on a 2x2 map, the middle tap meets four pixels of each image and a corner tap one, so the padding costs
+// nothing.
 
 #include <algorithm>
 #include <vector>
@@ -65,7 +66,8 @@ void Contribute(const Convolution& convolution, const Matrix& left, const Matrix
 // Calls visit(first image, the convolution of a block of images), so that a block is in the cache for all its taps.
 void ForEachBlock(const Convolution& convolution, const auto& visit) {
   constexpr int64_t kLeastPixels = 512;  // Fewer would not repay reading the weights.
-  const int64_t most = convolution.taps() == 1 ? convolution.images : DivideUp(kLeastPixels, convolution.output_pixels());
+  const int64_t most =
+      convolution.taps() == 1 ? convolution.images : DivideUp(kLeastPixels, convolution.output_pixels());
   for (int64_t first = 0; first < convolution.images; first += most) {
     Convolution block = convolution;
     block.images = std::min(most, convolution.images - first);

@@ -14,9 +14,6 @@
 #include "models/kernels/matmul/float_buffer.h"
 #include "models/kernels/matmul/matmul.h"
 
-#ifndef BT
-#define BT 128
-#endif
 namespace lockstep::models {
 namespace {
 
@@ -26,7 +23,7 @@ using winograd::kPoints;
 using winograd::Square;
 
 // Fewer would not repay reading the weights, and more would leave the cache.
-constexpr int64_t kLeastBlockTiles = BT;
+constexpr int64_t kLeastBlockTiles = 128;
 
 // A matrix for each point, with a row for each tile or filter.
 class Planes {
@@ -34,7 +31,9 @@ class Planes {
   Planes(int64_t rows, int64_t columns)
       : columns_(columns), stride_(DivideUp(rows * columns, 32) * 32 + 16), memory_(kPoints * stride_) {}
 
-  Matrix At(int64_t point, int64_t rows) const { return Matrix::Dense(memory_.data() + point * stride_, rows, columns_); }
+  Matrix At(int64_t point, int64_t rows) const {
+    return Matrix::Dense(memory_.data() + point * stride_, rows, columns_);
+  }
   Square Row(int64_t row) const {
     Square points;
     for (int point = 0; point < kPoints; ++point) points[point] = memory_.data() + point * stride_ + row * columns_;
@@ -87,8 +86,8 @@ class Winograd {
                  0,
                  DivideUp(convolution.y.outputs(), kOutputs),
                  DivideUp(convolution.x.outputs(), kOutputs)},
-        inputs_{convolution.y.input,   convolution.x.input, channels_,            kInputs,
-                convolution.y.padding, outputs_.tile_rows,  outputs_.tile_columns},
+        inputs_{convolution.y.input, convolution.x.input,  channels_, kInputs, convolution.y.padding,
+                outputs_.tile_rows,  outputs_.tile_columns},
         block_images_(std::min(convolution.images, DivideUp(std::max(kLeastBlockTiles, filters_), inputs_.tiles()))),
         by_channel_(block_images_ * inputs_.tiles(), channels_),
         by_filter_(block_images_ * inputs_.tiles(), filters_),
@@ -159,8 +158,9 @@ class Winograd {
   }
 
   void TransformWeights() {
-    ForEachFilter(convolution_.weight,
-                  [&](int64_t filter, const Square& taps) { winograd::FromTaps(taps, weights_.Row(filter), channels_); });
+    ForEachFilter(convolution_.weight, [&](int64_t filter, const Square& taps) {
+      winograd::FromTaps(taps, weights_.Row(filter), channels_);
+    });
   }
 
   void TransformInputs(int64_t first, int64_t images) {

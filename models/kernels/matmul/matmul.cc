@@ -10,24 +10,19 @@
 
 #include "models/kernels/matmul/packing.h"
 
-#ifndef BC
-#define BC 48
-#endif
-#ifndef LD
-#define LD 256
-#endif
 namespace lockstep::models {
 namespace {
 
-constexpr int64_t kBlockCells = BC << 10;
-constexpr int64_t kLeastDepth = LD, kMostDepth = 1024;  // Of a block.
-constexpr int64_t kBlockRows = 8 * kTileRows;            // Of the left factor, where that is packed too.
+// Of a block of the right factor.
+constexpr int64_t kBlockCells = 48 << 10, kLeastDepth = 256, kMostDepth = 1024;
+// Of a block of the left factor, which is packed too if it is transposed.
+constexpr int64_t kBlockRows = 16 * kTileRows, kTransposedDepth = 128;
 constexpr int64_t kMostWidth = 64;
 constexpr int64_t kLeastMultipliesAThread = 1 << 18;
 constexpr int64_t kLine = 16;  // Floats in a cache line.
 
 struct Scratch {
-  static constexpr int64_t kRoom = 3 * std::max(kBlockCells, kMostDepth* kMostWidth);
+  static constexpr int64_t kRoom = 2 * std::max(kBlockCells, kMostDepth* kMostWidth);
   alignas(64) float right[kRoom], left[kRoom], pairs[kRoom], edge[kTileRows * kMostWidth];
 };
 
@@ -56,25 +51,31 @@ class Product {
   Product(const MicroKernel& kernel, int64_t depth) : kernel_(kernel), depth_(depth), scratch_(OwnScratch()) {}
 
   void Compute(const Matrix& left, const Matrix& right, const Matrix& result, bool add) {
+    constexpr int64_t kLikelyCached = 128 << 10;
+    prefetches_ = (left.rows + right.columns) * right.rows > kLikelyCached;
     const int64_t width = kernel_.width(), panels = DivideUp(right.columns, width);
     const int64_t most_panels = std::max<int64_t>(1, kBlockCells / std::max(depth_, kLine) / width);
     const int64_t columns = DivideUp(panels, DivideUp(panels, most_panels)) * width;
-    const auto block = [&](int64_t term, int64_t column) {
-      if (term >= right.rows) term = 0, column += columns;
-      return column < right.columns ? right.Rows(term, depth_).Columns(column, columns) : Matrix{};
+    const auto block_at = [&](int64_t term, int64_t column) {
+      return Factors{left.Columns(term, depth_), right.Rows(term, depth_).Columns(column, columns)};
     };
     for (int64_t column = 0; column < right.columns; column += columns) {
       for (int64_t term = 0; term < right.rows; term += depth_) {
-        const Matrix cells = CellsOf(block(term, column));
-        PackPanels(cells, width, scratch_.right);
-        tile_.depth = cells.rows;
         tile_.add = add || term > 0;
-        MultiplyPacked(left.Columns(term, depth_), result.Columns(column, columns), block(term + depth_, column));
+        const int64_t next_term = term + depth_ < right.rows ? term + depth_ : 0;
+        const int64_t next_column = next_term > 0 ? column : column + columns;
+        MultiplyBlock(block_at(term, column),
+                      next_column < right.columns ? block_at(next_term, next_column) : Factors{},
+                      result.Columns(column, columns));
       }
     }
   }
 
  private:
+  struct Factors {
+    Matrix left, right;
+  };
+
   static Scratch& OwnScratch() {
     thread_local const std::unique_ptr<Scratch> scratch = std::make_unique_for_overwrite<Scratch>();
     return *scratch;
@@ -82,15 +83,19 @@ class Product {
 
   Matrix CellsOf(const Matrix& block) { return kernel_.bfloat16 ? PairRows(block, scratch_.pairs) : block; }
 
-  void MultiplyPacked(const Matrix& left, const Matrix& result, const Matrix& next_right) {
+  void MultiplyBlock(const Factors& block, const Factors& next, const Matrix& result) {
+    const Matrix &left = block.left, right = CellsOf(block.right);
+    PackPanels(right, kernel_.width(), scratch_.right);
+    tile_.depth = right.rows;
     const int64_t panels = DivideUp(result.columns, kernel_.width());
-    Prefetcher right_ahead(next_right, DivideUp(left.rows, kTileRows) * panels);
+    Prefetcher right_ahead(next.right, DivideUp(left.rows, kTileRows) * panels);
     for (int64_t first = 0; first < left.rows; first += kBlockRows) {
       const Matrix cells = CellsOf(left.Rows(first, kBlockRows).t()).t();
       if (cells.transposed) PackPanels(cells.t(), kTileRows, scratch_.left);
       tile_.left_step = cells.transposed ? kTileRows : 1;
-      Prefetcher left_ahead(first + kBlockRows < left.rows ? left.Rows(first + kBlockRows, kBlockRows) : Matrix{},
-                            kBlockRows / kTileRows * panels);
+      Prefetcher left_ahead(
+          first + kBlockRows < left.rows ? left.Rows(first + kBlockRows, kBlockRows) : next.left.Rows(0, kBlockRows),
+          DivideUp(cells.rows, kTileRows) * panels);
       for (int64_t top = 0; top < cells.rows; top += kTileRows) {
         const int64_t rows = std::min<int64_t>(kTileRows, cells.rows - top);
         const float* panel = scratch_.left + top / kTileRows * PanelStride(tile_.depth, kTileRows);
@@ -100,10 +105,8 @@ class Product {
         }
         tile_.right = scratch_.right;
         for (int64_t columns = result.columns; columns > 0; columns -= kernel_.width()) {
-#ifndef NOPF
-          right_ahead.TakeTurn();
-          left_ahead.TakeTurn();
-#endif
+          if (prefetches_) right_ahead.TakeTurn();
+          if (prefetches_) left_ahead.TakeTurn();
           ComputeNextTile(rows, std::min<int64_t>(columns, kernel_.width()));
         }
       }
@@ -135,11 +138,13 @@ class Product {
   const int64_t depth_;
   Scratch& scratch_;
   Tile tile_{};
+  bool prefetches_ = false;
 };
 
 // The terms that are added in registers. It fixes the rounding, so it depends on the shape alone.
-int64_t BlockDepth(const Matrix& right) {
-  const int64_t most = std::clamp(kBlockCells / right.columns, kLeastDepth, kMostDepth);
+int64_t BlockDepth(const Matrix& left, const Matrix& right) {
+  const int64_t most =
+      left.transposed ? kTransposedDepth : std::clamp(kBlockCells / right.columns, kLeastDepth, kMostDepth);
   return DivideUp(DivideUp(right.rows, DivideUp(right.rows, most)), 2) * 2;
 }
 
@@ -153,7 +158,7 @@ void Multiply(const MicroKernel& kernel, const Matrix& left, const Matrix& right
   at::parallel_for(0, DivideUp(length, unit), DivideUp(kLeastMultipliesAThread, multiplies),
                    [&](int64_t begin, int64_t end) {
                      const int64_t first = begin * unit, count = (end - begin) * unit;
-                     Product product(kernel, BlockDepth(right));
+                     Product product(kernel, BlockDepth(left, right));
                      by_rows ? product.Compute(left.Rows(first, count), right, result.Rows(first, count), add)
                              : product.Compute(left, right.Columns(first, count), result.Columns(first, count), add);
                    });

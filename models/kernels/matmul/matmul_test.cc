@@ -41,7 +41,9 @@ class RandomMatrix {
   float& At(int64_t row, int64_t column) const {
     return view.transposed ? view.Line(column)[row] : view.Line(row)[column];
   }
-  int64_t Nans() const { return std::ranges::count_if(memory, [](float value) { return std::isnan(value); }); }
+  int64_t Nans() const {
+    return std::ranges::count_if(memory, [](float value) { return std::isnan(value); });
+  }
 
   Matrix view;
   std::vector<float> memory;
@@ -57,7 +59,9 @@ TEST_P(Matmul, IsThePlainProduct) {
   // Each dimension in turn is longer than a block.
   const int kind = GetParam() % 4;
   const int64_t rows = 1 + random() % (kind == 1 ? 120 : 8), depth = 1 + random() % (kind == 2 ? 2500 : 40);
-  const int64_t columns = kind == 3 ? 1500 + random() % 2000 : GetParam() % 3 ? 1 + random() % 80 : 8 + random() % 12 * 8;
+  const int64_t columns = kind == 3        ? 1500 + random() % 2000
+                          : GetParam() % 3 ? 1 + random() % 80
+                                           : 8 + random() % 12 * 8;
   const RandomMatrix left(rows, depth, random() % 2, random), right(depth, columns, random() % 2, random);
   const bool add = random() % 2;
   for (const MicroKernel& kernel : AllKernels()) {

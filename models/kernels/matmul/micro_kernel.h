@@ -56,11 +56,13 @@ void ComputeTile(const Tile& tile) {
   Floats sums[kRows][kVectors] = {};
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
-    if (i % kVectors * Isa::kLanes % 16 == 0) __builtin_prefetch(tile.result[i / kVectors] + i % kVectors * Isa::kLanes);
+    if (i % kVectors * Isa::kLanes % 16 == 0)
+      __builtin_prefetch(tile.result[i / kVectors] + i % kVectors * Isa::kLanes);
   }
   const float* right = tile.right;
 #pragma GCC unroll 2
-  for (int64_t at = 0, left = tile.depth; left > 0; --left, at += tile.left_step, right += Isa::kLanes * Isa::kVectors) {
+  for (int64_t at = 0, left = tile.depth; left > 0;
+       --left, at += tile.left_step, right += Isa::kLanes * Isa::kVectors) {
     Cells factors[kVectors];
 #pragma GCC unroll 4
     for (int i = 0; i < kVectors; ++i) std::memcpy(&factors[i], right + i * Isa::kLanes, sizeof(Cells));

@@ -9,20 +9,23 @@
 namespace lockstep::models {
 namespace {
 
+using Four [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
+using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+
 template <int kWidth>
 [[gnu::always_inline]] inline void CopyRowsOf(const Matrix& block, float* panels) {
-  // A copy in these units takes a move each.
-  using Unit [[gnu::vector_size(kWidth % 8 == 0 ? 32 : 8), gnu::aligned(4), gnu::may_alias]] = float;
-  const int64_t stride = PanelStride(block.rows, kWidth), whole = block.columns / kWidth, rest = block.columns % kWidth;
+  const int64_t stride = PanelStride(block.rows, kWidth);
   for (int64_t row = 0; row < block.rows; ++row) {
     const float* from = block.Line(row);
     float* to = panels + row * kWidth;
-    for (int64_t panel = 0; panel < whole; ++panel, from += kWidth, to += stride) {
+    int64_t left = block.columns;
+    // Six floats are copied as eight. The next row overwrites the other two.
+    for (; left >= std::max(kWidth, 8); left -= kWidth, from += kWidth, to += stride) {
 #pragma GCC unroll 8
-      for (size_t i = 0; i < kWidth * sizeof(float) / sizeof(Unit); ++i)
-        reinterpret_cast<Unit*>(to)[i] = reinterpret_cast<const Unit*>(from)[i];
+      for (int i = 0; i < kWidth; i += 8) *reinterpret_cast<Eight*>(to + i) = *reinterpret_cast<const Eight*>(from + i);
     }
-    if (rest > 0) std::memcpy(to, from, rest * sizeof(float));
+    for (; left > 0; left -= kWidth, from += kWidth, to += stride)
+      left >= kWidth ? std::memcpy(to, from, kWidth * sizeof(float)) : std::memcpy(to, from, left * sizeof(float));
   }
 }
 
@@ -35,8 +38,6 @@ LOCKSTEP_VECTORIZED void CopyRows(const Matrix block, int width, float* panels) 
 
 // Eight columns at a time, and four rows: a 4 x 4 transposition in each half of the vectors.
 LOCKSTEP_VECTORIZED void TransposeColumns(const Matrix block, int width, float* panels) {
-  using Four [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
-  using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
   for (int64_t first = 0; first < block.columns; first += 8) {
     const int64_t count = std::min<int64_t>(8, block.columns - first);
     const float* from[8];
