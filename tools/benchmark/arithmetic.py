@@ -1,6 +1,7 @@
-"""Prints, as JSON, what one busy core of two reaches in a large matmul, and each recipe's FLOPs a sample."""
+"""Prints, as JSON, what one busy core of two reaches in a large matmul, and the named recipe's FLOPs a sample."""
 
 import json
+import sys
 import time
 
 import torch
@@ -31,8 +32,8 @@ def main() -> None:
         torch.mm(left, right, out=product)
         best = max(best, group.mean(torch.tensor(2 * SIZE**3 / (time.perf_counter() - start))))
     if group.rank == 0:
-        costs = {name: flops_per_sample(recipe) for name, recipe in datasets.RECIPES.items()}
-        print(json.dumps({"flops_per_core": best, **costs}), flush=True)
+        cost = flops_per_sample(datasets.RECIPES[sys.argv[1]])
+        print(json.dumps({"flops_per_core": best, "flops_per_sample": cost}), flush=True)
     group.close()
 
 

@@ -13,6 +13,7 @@ from tools.benchmark.datasets import Recipe
 # A module that is run from Bazel's runfiles keeps their path.
 RUNFILES = Path(__file__).parents[2]
 LOCKSTEP = RUNFILES / "tools/lockstep"
+NEWEST_TORCH = "2.16.0"  # On PyPI.
 PEER_VARIABLES = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore", "GLOO_SOCKET_IFNAME": "lo"}
 
 
@@ -24,9 +25,21 @@ class Measurement:
 
 
 @functools.cache
+def install(script: str, what: object) -> Path:
+    """Runs one of the checkout's installers, which print where the result is."""
+    checkout = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"])
+    return Path(runs.run([checkout / script, what]).output.splitlines()[-1])
+
+
 def prefix_of(lock: str) -> Path:
-    third_party = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"], "third_party")
-    return Path(runs.run([third_party / "conda/install", third_party / f"locks/{lock}.lock"]).output.splitlines()[-1])
+    locks = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"], "third_party/locks")
+    return install("third_party/conda/install", locks / f"{lock}.lock")
+
+
+def compiler_variables() -> dict[str, str]:
+    """For torch.compile. What it builds is kept, as that takes minutes."""
+    compiler = prefix_of("base") / "bin/x86_64-conda-linux-gnu-g++"
+    return {"CXX": str(compiler), "TORCHINDUCTOR_CACHE_DIR": str(Path(os.environ["LOCKSTEP_CACHE"], "inductor"))}
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ class Contenders:
 
     def train(self, recipe: Recipe, data: Path | None = None) -> runs.Command:
         experiment = RUNFILES / "experiments" / recipe.experiment
-        return [LOCKSTEP, "train", experiment, "--device=cpu", f"--data-dir={data or self.data(recipe)}"]
+        return [LOCKSTEP, "train", experiment, *recipe.flags, "--device=cpu", f"--data-dir={data or self.data(recipe)}"]
 
     def lockstep(self, recipe: Recipe, flags: runs.Command, data: Path | None = None) -> Measurement:
         out = self.scratch / "run"
@@ -57,16 +70,25 @@ class Contenders:
         return Measurement(speed, finished.seconds, finished.peak_mib)
 
     def peer(self, framework: str, recipe: Recipe, processes: int, flags: runs.Command) -> Measurement:
+        """`framework` is ddp, horovod, or newest for the DDP of PyPI's newest torch."""
         if framework == "ddp":
             launcher = runs.torchrun(sys.executable, processes)
+        elif framework == "newest":
+            launcher, framework = runs.torchrun(install("tools/gpu/wheel_python", NEWEST_TORCH), processes), "ddp"
         else:
             programs = prefix_of("horovod") / "bin"
             launcher = [programs / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", processes]
             launcher.append(programs / "python")
         script = ["-m", "tools.benchmark.peer", framework, recipe.name, f"--data={self.data(recipe)}", *flags]
-        finished = runs.run([*launcher, *script], PEER_VARIABLES)
+        finished = runs.run([*launcher, *script], PEER_VARIABLES | compiler_variables())
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)
+
+    def limit(self, recipe: Recipe) -> Measurement:
+        command = [*runs.torchrun(sys.executable, 2), "-m", "tools.benchmark.arithmetic", recipe.name]
+        finished = runs.run(command, PEER_VARIABLES)
+        found = runs.json_lines(finished.output)[0]
+        return Measurement(2 * found["flops_per_core"] / found["flops_per_sample"], finished.seconds, finished.peak_mib)
 
     def python_model(self, framework: str, model: str, recipe: Recipe, flags: runs.Command) -> Measurement:
         python, out = prefix_of("pretrained") / "bin/python", self.scratch / "run"

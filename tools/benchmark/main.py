@@ -1,7 +1,8 @@
 """Measures Lockstep beside PyTorch DDP and Horovod on the CPU, and prints Markdown tables.
 
 Contenders run in turn, round after round, and figures are medians. A run's first epoch is its warm-up, and does not
-count towards samples/s. Spread is the range over the median. Peak memory is that of the largest process.
+count towards samples/s. Spread is the range over the median. A ratio is the median over the rounds, with its range.
+Peak memory is that of the largest process.
 """
 
 import argparse
@@ -32,26 +33,28 @@ def parse_arguments() -> argparse.Namespace:
     )
     data = os.environ.get("LOCKSTEP_DATA") or Path(os.environ["LOCKSTEP_CACHE"], "data")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help="[all]")
-    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES, help="[both]")
-    parser.add_argument("--repeats", type=positive, default=3, help="rounds; fewer of long runs, more of short [3]")
-    parser.add_argument("--mlp-steps", type=positive, default=300, help="in an epoch [300]")
+    parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES, help="[all]")
+    parser.add_argument("--repeats", type=positive, default=5, help="rounds; fewer of long runs, more of short [5]")
+    parser.add_argument("--mlp-steps", type=positive, default=900, help="in an epoch [900]")
     parser.add_argument("--resnet-steps", type=positive, default=2, help="in an epoch [2]")
     parser.add_argument("--data-dir", type=Path, default=data, help="[LOCKSTEP_DATA, else the cache]")
     return parser.parse_args()
 
 
 def describe_machine() -> str:
-    model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    cpu = dict(re.findall(r"^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    features = [name for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if name in cpu["flags"].split()]
+    model = f"{cpu['model name']} (family {cpu['cpu family']}, model {cpu['model']}; {' '.join(features)})"
     return f"{model}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f} at the start"
 
 
 def main() -> None:
     typed_in = Path(os.environ.pop("BUILD_WORKING_DIRECTORY"))
     args = parse_arguments()
-    print(f"{describe_machine()}. One thread a process, fp32.", flush=True)
+    print(f"{describe_machine()}.", flush=True)
     with tempfile.TemporaryDirectory(prefix="lockstep-benchmark-") as scratch:
         contenders = Contenders(typed_in / args.data_dir, Path(scratch))
-        steps = {"mlp": args.mlp_steps, "resnet50": args.resnet_steps}
+        steps = {"mlp": args.mlp_steps, "resnet50": args.resnet_steps, "resnet18": args.resnet_steps}
         parts = Parts(contenders, [RECIPES[name] for name in args.recipes], args.repeats, steps)
         verdicts = [verdict for name, part in PARTS.items() if name in args.parts for verdict in part(parts)]
     if verdicts:

@@ -3,118 +3,24 @@
 import functools
 import itertools
 import shutil
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from statistics import median
 
 from tools.benchmark import datasets, kills, runs
-from tools.benchmark.contenders import LOCKSTEP, PEER_VARIABLES, Contenders, Measurement
-from tools.benchmark.datasets import MLP, Recipe
+from tools.benchmark.contenders import LOCKSTEP, Measurement
+from tools.benchmark.datasets import MLP
+from tools.benchmark.rounds import Ratio, Verdict, at_least, at_most, interleave, middle, take_turns
+from tools.benchmark.speed import Speed
 
-Starts = Mapping[str, Callable[[], Measurement]]
-
-PEERS = {
-    "DDP": ("ddp", []),
-    "DDP, tuned": ("ddp", ["--tuned"]),
-    "Horovod": ("horovod", []),
-    "Horovod, tuned": ("horovod", ["--tuned"]),
-}
-OURS = {"Lockstep": [], "Lockstep, Gloo": ["--comm=gloo"]}
 # The data, which distilgpt2 doesn't read, and the steps of an epoch.
 PYTHON_MODELS = {"mlp": (MLP, 900), "resnet18": (datasets.RESNET, 20), "distilgpt2": (MLP, 3)}
-SPEEDUP_TARGETS = {"mlp": 5, "resnet50": 2}
-# Besides the warm-up. The MLP's epochs are so short under Lockstep that it takes more to time them.
-TIMED_EPOCHS, TIMED_SHORT_EPOCHS = 2, 10
-MORE_SHORT_PAIRS = 7
+TIMED_EPOCHS = 2  # Besides the warm-up.
+MORE_SHORT_PAIRS = 3
 RESNET18 = ["--model=resnet18", "--replicas=2", "--processes=2", "--no-eval"]
 
 
-@dataclass(frozen=True)
-class Verdict:
-    what: str
-    measured: str
-    target: str
-    met: bool
-
-
-def at_least(what: str, ratio: float, target: float) -> Verdict:
-    return Verdict(what, f"{ratio:.2f}x", f">= {target:g}x", ratio >= target)
-
-
-def at_most(what: str, ratio: float, target: float) -> Verdict:
-    return Verdict(what, f"{ratio:.2f}x", f"<= {target:g}x", ratio <= target)
-
-
-def spread(values: list[float]) -> str:
-    return f"{(max(values) - min(values)) / median(values):.0%}"
-
-
-def take_turns(title: str, starts: Starts, repeats: int) -> dict[str, list[Measurement]]:
-    """Runs all in turn, `repeats` times and backwards every other time."""
-    results: dict[str, list[Measurement]] = {name: [] for name in starts}
-    for repeat in range(repeats):
-        print(f"{title}: round {repeat + 1} of {repeats}", file=sys.stderr, flush=True)
-        for name in list(starts)[:: -1 if repeat % 2 else 1]:
-            results[name].append(starts[name]())
-    return results
-
-
-def interleave(title: str, starts: Starts, repeats: int) -> dict[str, Measurement]:
-    """Prints and returns the medians of take_turns."""
-    results = take_turns(title, starts, repeats)
-    medians = {
-        name: Measurement(*(median(values) for values in zip(*(vars(one).values() for one in all_), strict=True)))
-        for name, all_ in results.items()
-    }
-    base = max((name for name in starts if name in PEERS), key=lambda n: medians[n].samples_per_second, default=None)
-    base = base or next(iter(starts))
-    rows = [[title, "samples/s", "spread", f"to {base}", "command, s", "peak MiB"]]
-    for name, middle in medians.items():
-        speed, ratio = middle.samples_per_second, middle.samples_per_second / medians[base].samples_per_second
-        noise = spread([one.samples_per_second for one in results[name]]) if repeats > 1 else "-"
-        rows.append(
-            [name, f"{speed:,.{2 if speed < 10 else 0}f}", noise, f"{ratio:.2f}x", f"{middle.command_seconds:.1f}"]
-        )
-        rows[-1].append(f"{middle.peak_mib:,.0f}")
-    runs.print_table(rows, right_aligned=range(1, 6))
-    return medians
-
-
-@dataclass
-class Parts:
-    contenders: Contenders
-    recipes: list[Recipe]
-    repeats: int
-    steps: dict[str, int]  # In an epoch, by recipe.
-    speeds: dict[str, float] = field(default_factory=dict)  # Lockstep's, by recipe, once `speed` has run.
-
-    def start_ours(self, recipe: Recipe, processes: int, flags: list[str]) -> Callable[[], Measurement]:
-        timed = TIMED_SHORT_EPOCHS if recipe is MLP and "--comm=gloo" not in flags else TIMED_EPOCHS
-        length = [f"--epochs={1 + timed}", f"--steps-per-epoch={self.steps[recipe.name]}", "--no-eval"]
-        placement = [f"--replicas={processes}", f"--processes={processes}"]
-        return functools.partial(self.contenders.lockstep, recipe, [*length, *placement, *flags])
-
-    def speed(self) -> Iterator[Verdict]:
-        """Lockstep and its peers, 2 replicas on 2 processes."""
-        for recipe in self.recipes:
-            starts = {name: self.start_ours(recipe, 2, flags) for name, flags in OURS.items()}
-            length = [f"--epochs={1 + TIMED_EPOCHS}", f"--steps-per-epoch={self.steps[recipe.name]}"]
-            for name, (framework, flags) in PEERS.items():
-                starts[name] = functools.partial(self.contenders.peer, framework, recipe, 2, length + flags)
-            medians = interleave(f"{recipe.name}, 2 processes", starts, self.repeats)
-            speed = {name: middle.samples_per_second for name, middle in medians.items()}
-            ours = self.speeds[recipe.name] = speed["Lockstep"]
-            fastest = max(speed[name] for name in PEERS)
-            yield at_least(f"{recipe.name} against the fastest peer", ours / fastest, SPEEDUP_TARGETS[recipe.name])
-            yield at_least(
-                f"{recipe.name} over Gloo against tuned DDP", speed["Lockstep, Gloo"] / speed["DDP, tuned"], 1.2
-            )
-            if recipe is not MLP:
-                memory = medians["Lockstep"].peak_mib / medians["DDP"].peak_mib
-                yield at_most(f"{recipe.name}'s peak memory against DDP's", memory, 1)
-
+class Parts(Speed):
     def python(self) -> Iterator[Verdict]:
         """lockstep.Run against tuned DDP on the same Python models, 2 replicas on 2 processes."""
         for model, (recipe, steps) in PYTHON_MODELS.items():
@@ -124,8 +30,9 @@ class Parts:
                 for name, framework in (("lockstep.Run", "lockstep"), ("DDP, tuned", "ddp"))
             }
             ours, ddp = interleave(f"{model} in Python, 2 processes", starts, self.repeats).values()
-            yield at_least(f"{model} in Python against tuned DDP", ours.samples_per_second / ddp.samples_per_second, 1)
-            yield at_most(f"{model}'s peak memory in Python against tuned DDP's", ours.peak_mib / ddp.peak_mib, 1)
+            yield at_least(f"{model} in Python against tuned DDP", Ratio.of(ours, ddp), 1)
+            memory = middle(ours).peak_mib / middle(ddp).peak_mib
+            yield at_most(f"{model}'s peak memory in Python against tuned DDP's", memory, 1)
 
     def command(self) -> Iterator[Verdict]:
         """mlp_mnist_4gpu as pinned against the usual DDP script, from start to exit."""
@@ -133,45 +40,35 @@ class Parts:
             "Lockstep": lambda: self.contenders.lockstep(MLP, []),
             "DDP": lambda: self.contenders.peer("ddp", MLP, 4, []),
         }
-        medians = interleave("mlp_mnist_4gpu as pinned", starts, max(1, self.repeats // 3))
-        ratio = medians["DDP"].command_seconds / medians["Lockstep"].command_seconds
+        ours, ddp = map(middle, interleave("mlp_mnist_4gpu as pinned", starts, max(1, self.repeats // 3)).values())
+        ratio = ddp.command_seconds / ours.command_seconds
         yield at_least("mlp_mnist_4gpu, whole command, against DDP", ratio, 10)
 
     def ordered(self) -> Iterator[Verdict]:
         """The two reductions on 2 and 4 processes."""
-        # A machine's speed drifts by more than they differ, so each run counts only against its neighbour.
-        rows = [["ordered against native", "pairs", "median", "least", "most"]]
         for recipe, processes in itertools.product(self.recipes, (2, 4)):
             title = f"{recipe.name}, {processes} processes"
-            flags = {name: [f"--reduction={name}", f"--epochs={1 + TIMED_EPOCHS}"] for name in ("native", "ordered")}
-            starts = {name: self.start_ours(recipe, processes, flags[name]) for name in flags}
+            placement = [f"--replicas={processes}", f"--processes={processes}"]
+            starts = {
+                name: self.ours(recipe, *placement, f"--reduction={name}", briefly=True)
+                for name in ("ordered", "native")
+            }
             results = take_turns(title, starts, self.repeats * (MORE_SHORT_PAIRS if recipe is MLP else 1))
-            pairs = zip(results["ordered"], results["native"], strict=True)
-            ratios = [ordered.samples_per_second / native.samples_per_second for ordered, native in pairs]
-            rows.append([title, str(len(ratios)), *(f"{pick(ratios):.2f}x" for pick in (median, min, max))])
-            yield at_least(f"{title}, ordered against native", median(ratios), 0.95)
-        runs.print_table(rows, right_aligned=range(1, 5))
+            yield at_least(f"{title}, ordered against native", Ratio.of(*results.values()), 0.95)
 
     def guards(self) -> Iterator[Verdict]:
         """What --elastic and --audit cost while nothing fails, over Gloo."""
-        # Both cost less than a machine drifts. So each run counts against its neighbour, and an audit of one step in a
-        # hundred is worked out from an audit of all.
-        rows = [["speed against a plain run", "pairs", "median", "least", "most"]]
+        # An audit of one step in a hundred costs less than a machine drifts, so it is worked out from an audit of all.
         for name, recipe, model, steps in (("resnet18", datasets.RESNET, RESNET18, 6), ("mlp", MLP, RESNET18[1:], 600)):
             flags = [*model, "--comm=gloo", f"--steps-per-epoch={steps}", f"--epochs={1 + TIMED_EPOCHS}"]
             starts = {
                 guard: functools.partial(self.contenders.lockstep, recipe, [*flags, guard])
                 for guard in ("--elastic", "--no-elastic", "--audit=1")
             }
-            results = take_turns(name, starts, 3 * self.repeats)
-            plain, ratio = results.pop("--no-elastic"), {}
-            for guard, guarded in results.items():
-                ratios = [a.samples_per_second / b.samples_per_second for a, b in zip(guarded, plain, strict=True)]
-                rows.append([f"{name} {guard}", str(len(ratios)), *(f"{f(ratios):.3f}x" for f in (median, min, max))])
-                ratio[guard] = median(ratios)
-            yield at_least(f"{name} with --elastic", ratio["--elastic"], 0.97)
-            yield at_least(f"{name} with --audit=0.01", 1 / (0.99 + 0.01 / ratio["--audit=1"]), 0.98)
-        runs.print_table(rows, right_aligned=range(1, 5))
+            elastic, plain, audited = take_turns(name, starts, 2 * self.repeats).values()
+            yield at_least(f"{name} with --elastic", Ratio.of(elastic, plain), 0.97)
+            rarely = Ratio([1 / (0.99 + 0.01 / ratio) for ratio in Ratio.of(audited, plain).by_round])
+            yield at_least(f"{name} with --audit=0.01", rarely, 0.98)
 
     def kills(self) -> Iterator[Verdict]:
         """ResNet-18 with one of its two workers killed every 15 s and replaced, over Gloo."""
@@ -201,7 +98,8 @@ class Parts:
             "10x the data": lambda: self.contenders.lockstep(MLP, [*flags, "--epochs=2"], tenfold),
             "10x the steps": lambda: self.contenders.lockstep(MLP, [*flags, "--epochs=20"]),
         }
-        medians = interleave("mlp, growth", starts, max(1, self.repeats // 3))
+        results = interleave("mlp, growth", starts, max(1, self.repeats // 3))
+        medians = {name: middle(all_) for name, all_ in results.items()}
         shutil.rmtree(tenfold)
         base = medians["2 epochs"]
         for name, data_mib in (("10x the data", added_mib), ("10x the steps", 0)):
@@ -229,25 +127,14 @@ class Parts:
         worst = max(median(values) for by_size in extras.values() for values in by_size.values())
         yield Verdict("the ABI against a direct call, worst from 256 KiB", f"{worst:+.1f}%", "<= 5%", worst <= 5)
 
-    def limit(self) -> Iterator[Verdict]:
-        """The speed that two cores would reach if a step were one large matmul."""
-        command = [*runs.torchrun(sys.executable, 2), "-m", "tools.benchmark.arithmetic"]
-        found = runs.json_lines(runs.run(command, PEER_VARIABLES).output)[0]
-        rows = [
-            [f"limit at {found['flops_per_core'] / 1e9:.0f} GFLOP/s a core", "MFLOP/sample", "samples/s", "Lockstep"]
-        ]
-        for recipe in self.recipes:
-            limit = 2 * found["flops_per_core"] / found[recipe.name]
-            speed = self.speeds.get(recipe.name) or self.start_ours(recipe, 2, [])().samples_per_second
-            rows.append([recipe.name, f"{found[recipe.name] / 1e6:.2f}", f"{limit:,.0f}", f"{speed / limit:.0%}"])
-        runs.print_table(rows, right_aligned=range(1, 4))
-        yield from ()
-
 
 PARTS = {
     part.__name__: part
     for part in (
         Parts.speed,
+        Parts.bf16,
+        Parts.plugins,
+        Parts.threads,
         Parts.python,
         Parts.command,
         Parts.ordered,
