@@ -52,12 +52,17 @@ struct Tiling {
   int64_t tiles() const { return tile_rows * tile_columns; }  // Of an image.
   int64_t values() const { return height * width * channels; }
 
+  // Neighbouring tiles share inputs, and no two of one colour do.
+  static constexpr int kColours = 4;
+  int ColourOf(int64_t tile) const { return tile % tiles() / tile_columns % 2 * 2 + tile % tile_columns % 2; }
+
   // Calls visit(tile, its pixels) for some images' tiles. Pixels beyond the edge start as zeros, and are thrown away.
-  void ForEach(const float* images, int64_t count, const auto& visit) const {
-    at::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+  void ForEach(const float* images, int64_t count, const auto& visit, std::optional<int> colour = {}) const {
+    at::parallel_for(0, count * tiles(), 1, [&](int64_t begin, int64_t end) {
       std::vector<float> beyond(channels);
       Square pixels;
-      for (int64_t tile = begin * tiles(); tile < end * tiles(); ++tile) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        if (colour && ColourOf(tile) != colour) continue;
         float* image = const_cast<float*>(images) + tile / tiles() * values();
         const int64_t top = tile % tiles() / tile_columns * kOutputs - padding;
         const int64_t left = tile % tile_columns * kOutputs - padding;
@@ -174,11 +179,12 @@ class Winograd {
       Multiply(convolution_.kernel, by_filter_.At(point, tiles), weights_.At(point, filters_),
                by_channel_.At(point, tiles));
     });
-    inputs_.ForEach(gradient, images, [&](int64_t tile, const Square& pixels) {
-      if (tile % inputs_.tiles() == 0)
-        std::fill_n(gradient + tile / inputs_.tiles() * inputs_.values(), inputs_.values(), 0);
+    at::parallel_for(0, images * inputs_.values(), 1,
+                     [&](int64_t begin, int64_t end) { std::fill(gradient + begin, gradient + end, 0); });
+    const auto add = [&](int64_t tile, const Square& pixels) {
       winograd::AddToInputs(by_channel_.Row(tile), pixels, channels_);
-    });
+    };
+    for (int colour = 0; colour < Tiling::kColours; ++colour) inputs_.ForEach(gradient, images, add, colour);
   }
 
   const Convolution& convolution_;
