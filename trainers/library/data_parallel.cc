@@ -111,14 +111,17 @@ void DataParallel::Accumulate(const at::Tensor& loss) {
 }
 
 double DataParallel::Mean(double value) {
-  double sum = 0;
-  state_->Call([&] {
-    ASSIGN_OR_RETURN(const std::vector<std::string> values,
-                     state_->job().AllGather(trainers::Packer().Add(value).bytes()));
+  const auto average = [](const std::vector<std::string>& values) {
+    double sum = 0;
     for (const std::string& bytes : values) sum += trainers::Unpacker(bytes).Take();
+    return trainers::Packer().Add(sum / values.size()).bytes();
+  };
+  std::string mean;
+  state_->Call([&] {
+    ASSIGN_OR_RETURN(mean, state_->job().Combine(trainers::Packer().Add(value).bytes(), average));
     return absl::OkStatus();
   });
-  return sum / size();
+  return trainers::Unpacker(mean).Take();
 }
 
 void DataParallel::BroadcastModule() {

@@ -52,6 +52,8 @@ std::vector<MicroKernel> FloatKernels() {
 std::vector<MicroKernel> Bfloat16Kernels() {
   std::vector<MicroKernel> kernels;
   if (HasBfloat16Instructions()) kernels.push_back(MakeMicroKernel<Avx512Bfloat16>("AVX-512 BF16"));
+  if (__builtin_cpu_supports("avx512f"))
+    kernels.push_back(MakeMicroKernel<EmulatedBfloat16<Avx512>>("bfloat16 on AVX-512"));
   if (HasAvx2()) kernels.push_back(MakeMicroKernel<EmulatedBfloat16<Avx2>>("bfloat16 on AVX2"));
   kernels.push_back(MakeMicroKernel<EmulatedBfloat16<PortableIsa<4, 2>>>("bfloat16 on SSE2"));
   return kernels;
