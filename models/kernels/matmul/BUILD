@@ -17,6 +17,8 @@ cc_library(
         "matmul.cc",
         "packing.cc",
         "packing.h",
+        "pairing.cc",
+        "pairing.h",
     ],
     hdrs = [
         "float_buffer.h",

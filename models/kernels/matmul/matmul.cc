@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "models/kernels/matmul/packing.h"
+#include "models/kernels/matmul/pairing.h"
 
 namespace lockstep::models {
 namespace {
@@ -81,26 +82,39 @@ class Product {
     return *scratch;
   }
 
-  Matrix CellsOf(const Matrix& block) { return kernel_.bfloat16 ? PairRows(block, scratch_.pairs) : block; }
+  void PackRight(const Matrix& block) {
+    tile_.depth = kernel_.bfloat16 ? DivideUp(block.rows, 2) : block.rows;
+    if (kernel_.bfloat16 && !block.transposed) return PairIntoPanels(block, kernel_.width(), scratch_.right);
+    PackPanels(kernel_.bfloat16 ? PairRows(block, scratch_.pairs) : block, kernel_.width(), scratch_.right);
+  }
+
+  // Returns its cells. If they are transposed, each tile's rows are a panel.
+  Matrix PackLeft(const Matrix& block) {
+    Matrix cells = kernel_.bfloat16 ? PairRows(block.t(), scratch_.pairs).t() : block;
+    tile_.left_step = cells.transposed ? cells.stride : 1;
+    panel_stride_ = kTileRows;
+    if (!cells.transposed || kernel_.bfloat16) return cells;  // Paired rows are a compact copy already.
+    PackPanels(cells.t(), kTileRows, scratch_.left);
+    cells.data = scratch_.left;
+    tile_.left_step = kTileRows;
+    panel_stride_ = PanelStride(tile_.depth, kTileRows);
+    return cells;
+  }
 
   void MultiplyBlock(const Factors& block, const Factors& next, const Matrix& result) {
-    const Matrix &left = block.left, right = CellsOf(block.right);
-    PackPanels(right, kernel_.width(), scratch_.right);
-    tile_.depth = right.rows;
+    const Matrix& left = block.left;
+    PackRight(block.right);
     const int64_t panels = DivideUp(result.columns, kernel_.width());
     Prefetcher right_ahead(next.right, DivideUp(left.rows, kTileRows) * panels);
     for (int64_t first = 0; first < left.rows; first += kBlockRows) {
-      const Matrix cells = CellsOf(left.Rows(first, kBlockRows).t()).t();
-      if (cells.transposed) PackPanels(cells.t(), kTileRows, scratch_.left);
-      tile_.left_step = cells.transposed ? kTileRows : 1;
+      const Matrix cells = PackLeft(left.Rows(first, kBlockRows));
       Prefetcher left_ahead(
           first + kBlockRows < left.rows ? left.Rows(first + kBlockRows, kBlockRows) : next.left.Rows(0, kBlockRows),
           DivideUp(cells.rows, kTileRows) * panels);
       for (int64_t top = 0; top < cells.rows; top += kTileRows) {
         const int64_t rows = std::min<int64_t>(kTileRows, cells.rows - top);
-        const float* panel = scratch_.left + top / kTileRows * PanelStride(tile_.depth, kTileRows);
         for (int64_t i = 0; i < rows; ++i) {
-          tile_.left[i] = cells.transposed ? panel + i : cells.Line(top + i);
+          tile_.left[i] = cells.transposed ? cells.data + top / kTileRows * panel_stride_ + i : cells.Line(top + i);
           tile_.result[i] = result.Line(first + top + i);
         }
         tile_.right = scratch_.right;
@@ -138,6 +152,7 @@ class Product {
   const int64_t depth_;
   Scratch& scratch_;
   Tile tile_{};
+  int64_t panel_stride_ = 0;  // Of the left factor.
   bool prefetches_ = false;
 };
 

@@ -1,7 +1,6 @@
 #include "models/kernels/matmul/packing.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "base/vectorized.h"
@@ -70,51 +69,15 @@ LOCKSTEP_VECTORIZED void TransposeColumns(const Matrix block, int width, float* 
   }
 }
 
-// To nearest, ties to even, in the high half. A NaN stays one.
-[[gnu::always_inline]] inline uint32_t Rounded(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return value != value ? 0x7fc00000 : bits + 0x7fff + (bits >> 16 & 1);
-}
-
-[[gnu::always_inline]] inline float Cell(float earlier, float later) {
-  return std::bit_cast<float>(Rounded(earlier) >> 16 | (Rounded(later) & 0xffff0000));
-}
-
-LOCKSTEP_VECTORIZED void PairLines(const Matrix block, float* cells) {
-  for (int64_t row = 0; row < block.rows; row += 2, cells += block.columns) {
-    const bool alone = row + 1 == block.rows;
-    const float *earlier = block.Line(row), *later = block.Line(alone ? row : row + 1);
-#pragma omp simd
-    for (int64_t i = 0; i < block.columns; ++i) {
-      const float second = later[i];
-      cells[i] = Cell(earlier[i], alone ? 0 : second);
-    }
-  }
-}
-
-LOCKSTEP_VECTORIZED void PairWithinLines(const Matrix block, float* cells) {
-  const int64_t pairs = block.rows / 2;
-  for (int64_t column = 0; column < block.columns; ++column, cells += block.rows - pairs) {
-    const float* line = block.Line(column);
-#pragma omp simd
-    for (int64_t i = 0; i < pairs; ++i) cells[i] = Cell(line[2 * i], line[2 * i + 1]);
-    if (block.rows % 2 != 0) cells[pairs] = Cell(line[2 * pairs], 0);
-  }
-}
-
 }  // namespace
 
-void PackPanels(const Matrix& block, int width, float* panels) {
-  // What is left in there might be subnormal, and slow.
-  if (block.columns % width != 0)
-    std::fill_n(panels + block.columns / width * PanelStride(block.rows, width), block.rows * width, 0);
-  block.transposed ? TransposeColumns(block, width, panels) : CopyRows(block, width, panels);
+void ClearLastPanel(int64_t rows, int64_t columns, int width, float* panels) {
+  if (columns % width != 0) std::fill_n(panels + columns / width * PanelStride(rows, width), rows * width, 0);
 }
 
-Matrix PairRows(const Matrix& block, float* cells) {
-  const int64_t rows = DivideUp(block.rows, 2);
-  block.transposed ? PairWithinLines(block, cells) : PairLines(block, cells);
-  return block.transposed ? Matrix::Dense(cells, block.columns, rows).t() : Matrix::Dense(cells, rows, block.columns);
+void PackPanels(const Matrix& block, int width, float* panels) {
+  ClearLastPanel(block.rows, block.columns, width, panels);
+  block.transposed ? TransposeColumns(block, width, panels) : CopyRows(block, width, panels);
 }
 
 }  // namespace lockstep::models

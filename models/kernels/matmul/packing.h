@@ -14,9 +14,8 @@ inline int64_t PanelStride(int64_t rows, int width) { return DivideUp(rows * wid
 // Cuts `block` into panels of `width` columns, each dense by rows. Zeros fill the last. `width` is 6, 8, 16 or 64.
 void PackPanels(const Matrix& block, int width, float* panels);
 
-// Rounds `block` to bfloat16, and joins each two rows into one of cells. Returns a view of `cells`, which has lines in
-// the same direction.
-Matrix PairRows(const Matrix& block, float* cells);
+// If the columns don't fill it. What is left in there might be subnormal, and slow.
+void ClearLastPanel(int64_t rows, int64_t columns, int width, float* panels);
 
 }  // namespace lockstep::models
 
