@@ -98,6 +98,7 @@ cc_library(
     deps = [
         ":dataset",
         ":transform",
+        "//base:vectorized",
     ],
 )
 

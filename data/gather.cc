@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "base/vectorized.h"
+
 namespace lockstep::data {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+constexpr size_t kImagesAhead = 4;
 
 // The bits of value / 255, as PyTorch computes it on the CPU, without the slow division. One product with the
 // reciprocal would round differently, so it is split into a part whose product is exact and a small rest.
@@ -18,13 +21,11 @@ static_assert([] {
   return true;
 }());
 
-__attribute__((target_clones("avx2", "default"))) void Scale(const uint8_t* __restrict in, int64_t size,
-                                                             float* __restrict out) {
+LOCKSTEP_VECTORIZED void Scale(const uint8_t* __restrict in, int64_t size, float* __restrict out) {
   for (int64_t i = 0; i < size; ++i) out[i] = Fraction(in[i]);
 }
 
-__attribute__((target_clones("avx2", "default"))) void Normalize(const float* mean, const float* deviation,
-                                                                 int64_t size, float* __restrict values) {
+LOCKSTEP_VECTORIZED void Normalize(const float* mean, const float* deviation, int64_t size, float* __restrict values) {
   for (int64_t i = 0; i < size; ++i) values[i] = (values[i] - mean[i]) / deviation[i];
 }
 
@@ -72,10 +73,14 @@ Gatherer::Gatherer(const Split& like, const Statistics& statistics) : augmented_
 
 void Gatherer::Gather(const Split& split, std::span<const Draw> draws, float* images, int64_t* labels) {
   const int64_t size = split.image_bytes();
+  const auto prefetch = [&](size_t i) {
+    if (split.floats.empty() && i < draws.size()) Prefetch(PixelsOf(split, draws[i]), size);
+  };
+  for (size_t i = 0; i < kImagesAhead; ++i) prefetch(i);
   for (size_t i = 0; i < draws.size(); ++i) labels[i] = split.labels[draws[i].image];
   for (size_t i = 0; i < draws.size(); ++i, images += size) {
     if (split.floats.empty()) {
-      if (i + 1 < draws.size()) Prefetch(PixelsOf(split, draws[i + 1]), size);
+      prefetch(i + kImagesAhead);
       Scale(Augmented(split, draws[i], PixelsOf(split, draws[i]), augmented_.data()), size, images);
     } else if (const float* image = Augmented(split, draws[i], &split.floats[draws[i].image * size], images);
                image != images) {
