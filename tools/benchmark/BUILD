@@ -4,9 +4,19 @@ sh_binary(
     name = "benchmark",
     srcs = ["start"],
     data = glob(["*.py"]) + [
+        ":large_matmul",
         "//experiments:pinned",
         "//tools:lockstep",
     ] + (["//python:package"] if LOCKED and not WITH_CUDA else []),
+)
+
+cc_binary(
+    name = "large_matmul",
+    srcs = ["large_matmul.cc"],
+    deps = [
+        "//models/kernels/matmul",
+        "@torch",
+    ],
 )
 
 # What the GPU acceptance script shares with the benchmark.

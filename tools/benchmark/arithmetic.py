@@ -1,14 +1,18 @@
-"""Prints, as JSON, what one busy core of two reaches in a large matmul, and the named recipe's FLOPs a sample."""
+"""Prints, as JSON, what one busy core of two reaches in a large matmul, and the named recipe's FLOPs a sample.
+
+The matmul is PyTorch's or Lockstep's, whichever is faster, as MKL leaves much of an AMD core unused.
+"""
 
 import json
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
-from tools.benchmark import datasets, peer
+from tools.benchmark import datasets, peer, runs
 
 SIZE, TRIES = 2048, 8
 
@@ -31,6 +35,8 @@ def main() -> None:
         start = time.perf_counter()
         torch.mm(left, right, out=product)
         best = max(best, group.mean(torch.tensor(2 * SIZE**3 / (time.perf_counter() - start))))
+    own = runs.run([Path(__file__).with_name("large_matmul")]).output
+    best = max(best, group.mean(torch.tensor(float(own))))
     if group.rank == 0:
         cost = flops_per_sample(datasets.RECIPES[sys.argv[1]])
         print(json.dumps({"flops_per_core": best, "flops_per_sample": cost}), flush=True)

@@ -2,6 +2,7 @@ load("//models/kernels:copts.bzl", "KERNEL_COPTS")
 
 package(default_visibility = [
     "//models:__subpackages__",
+    "//tools/benchmark:__pkg__",
     "//trainers:__subpackages__",
 ])
 
