@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <ranges>
 
 #include "base/status.h"
@@ -74,6 +75,9 @@ class OrderedReduction final : public SlicedReduction {
       if (rank == collectives.rank()) local_walk_ = walk;
     }
     if (holdings.size() == 1) return;
+    // Two ranks that swap whole sums send as much as with slices, and wait once in place of twice.
+    if (holdings.size() == 2 && holdings[0].sums.size() + holdings[1].sums.size() == 2 && grain == 1)
+      swap_.emplace(collectives, replicas, holdings, std::vector(2, Holding{{{0, replicas}}, {}}));
     std::vector<Holding> by_node = WithinNodes(holdings, collectives.nodes(), replicas);
     const size_t nodes = std::ranges::count(by_node, 0, [](const Holding& one) { return one.share.index; });
     if (nodes > 1 && nodes < holdings.size()) {
@@ -111,14 +115,18 @@ class OrderedReduction final : public SlicedReduction {
   }
 
  private:
+  static constexpr size_t kMostSwapped = 1 << 18;  // Beyond that, adding all elements costs more than a wait.
+
   // On the CPU, pieces keep the inbox small and in the cache. No sum depends on where they are cut.
   int64_t PieceOf(int64_t count) const { return collectives_.device().is_cpu() && !stages_.empty() ? 1 << 21 : count; }
 
   absl::Status AveragePiece(std::span<const at::Tensor> partials, const at::Tensor& mean, std::string_view label) {
     // Compressed sums travel undivided, and are divided in full precision.
     const bool compressed = mean.data_ptr() != partials[0].data_ptr();
-    if (!stages_.empty()) {
-      const size_t count = mean.numel();
+    const size_t count = mean.numel();
+    if (swap_ && count <= kMostSwapped) {
+      RETURN_IF_ERROR(swap_->Add(partials, count, partials[0], compressed ? 1 : divisor_, label).status());
+    } else if (!stages_.empty()) {
       std::vector<at::Tensor> by_node;
       if (stages_.size() == 2) {
         ASSIGN_OR_RETURN(by_node, stages_[0].Add(partials, count, {}, 1, label));
@@ -145,6 +153,7 @@ class OrderedReduction final : public SlicedReduction {
   bool spreads_;
   TreeWalk local_walk_;
   std::vector<TreeStage> stages_;  // None on one rank.
+  std::optional<TreeStage> swap_;
 };
 
 }  // namespace
