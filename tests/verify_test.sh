@@ -36,11 +36,14 @@ verdict 0 "verified: steps 29 to 30, .* final weights" good --steps=29: --proces
 verdict 0 "verified: steps 1 to 7, " good --steps=:7
 expect_equal "$before" "$(contents good)"
 
-# All ranks get the same wrong sum, so the run itself notices nothing.
-train --out=flipped --comm="$flipping"
+# Each of two ranks adds a small bucket for itself, so their weights part.
+fails_with "have drifted" lockstep train experiment.toml --processes=2 --out=drifted --comm="$flipping"
+# Of a large one, all ranks get the same wrong sum, so the run itself notices nothing.
+unnoticed=(--comm="$flipping" --hidden=400)
+train --out=flipped "${unnoticed[@]}"
 verdict 1 "differs: step 6 had the loss" flipped --comm=gloo
 verdict 0 "verified" flipped --comm=gloo --steps=21:
-train --out=last --comm="$flipping" --epochs=1 --steps-per-epoch=5
+train --out=last "${unnoticed[@]}" --epochs=1 --steps-per-epoch=5
 verdict 1 "differs: the checkpoint after step 5 has other values in model/" last --comm=gloo
 rm -r last/checkpoints
 verdict 1 "differs: the final weights" last --comm=gloo
