@@ -77,7 +77,7 @@ absl::Status PluginCommunicator::Issue(const char* kind, size_t bytes, const Cal
       if (!oldest_) oldest_ = collective;
     }
     const LockstepCall how{sizeof(how), options.stream, blocks_ ? nullptr : &collective.handle};
-    if (const LockstepCode code = call(&how); code != LOCKSTEP_OK) return Failure(collective, code);
+    if (const LockstepCode code = call(&how); code != LOCKSTEP_OK) return Failure(collective.Describe(), code);
     if (options.capturing) {
       if (collective.handle != nullptr) table_.release(comm_, collective.handle);
       return absl::OkStatus();
@@ -94,7 +94,12 @@ absl::Status PluginCommunicator::Retire(bool wait) {
     const LockstepCode code =
         wait ? table_.wait(comm_, handle, LOCKSTEP_FOREVER, &error_) : table_.test(comm_, handle, &error_);
     if (code == LOCKSTEP_PENDING) break;
-    if (code != LOCKSTEP_OK) return Failure(pending_.front(), code);
+    if (code != LOCKSTEP_OK) {
+      // NCCL's errors are the communicator's, so the oldest may have ended well long ago.
+      std::string where = pending_.front().Describe();
+      if (pending_.size() > 1) absl::StrAppend(&where, " or later, up to ", pending_.back().Describe());
+      return Failure(where, code);
+    }
     table_.release(comm_, handle);
     pending_.pop_front();
     Publish();
@@ -107,23 +112,22 @@ void PluginCommunicator::Publish() {
   oldest_ = pending_.empty() ? std::nullopt : std::optional(pending_.front());
 }
 
-absl::Status PluginCommunicator::Failure(const Pending& collective, LockstepCode code) {
+absl::Status PluginCommunicator::Failure(std::string_view where, LockstepCode code) {
   const bool refused = code == LOCKSTEP_INVALID_ARGUMENT || code == LOCKSTEP_UNSUPPORTED;
   const std::string_view cause(error_.message, strnlen(error_.message, sizeof(error_.message)));
   return {refused ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kUnavailable,
-          absl::StrCat("the ", plugin().name, " plugin failed in ", collective.Describe(), ": ", cause)};
+          absl::StrCat("the ", plugin().name, " plugin failed in ", where, ": ", cause)};
 }
 
 absl::Status PluginCommunicator::Open(const LockstepConfig& config) {
   return Enter([&] {
-    const Pending opening{.kind = "its set-up"};
     {
       const std::lock_guard lock(progress_mutex_);
       oldest_ = Pending{.kind = "the plugin's set-up"};
     }
     LockstepComm* comm = nullptr;
     if (const LockstepCode code = table_.create(&config, &comm, &error_); code != LOCKSTEP_OK) {
-      return Failure(opening, code);
+      return Failure("its set-up", code);
     }
     Publish();
     const std::lock_guard lock(handle_mutex_);

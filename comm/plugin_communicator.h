@@ -7,6 +7,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "comm/abi/lockstep_comm.h"
@@ -77,7 +78,7 @@ class PluginCommunicator final : public Communicator {
   absl::Status Issue(const char* kind, size_t bytes, const CallOptions& options, Call call);
   // These need call_mutex_.
   absl::Status Retire(bool wait);
-  absl::Status Failure(const Pending& collective, LockstepCode code);
+  absl::Status Failure(std::string_view where, LockstepCode code);
   void Publish();
 
   const Plugin plugin_;

@@ -12,7 +12,7 @@ expect() {
   failed=1
 }
 train=("$lockstep" train "$PWD/experiments/mlp_mnist_4gpu.toml" --dataset=fashion-mnist-sample --model=plain --epochs=1
-  --steps-per-epoch=12 --no-eval)
+  --steps-per-epoch=24 --no-eval)
 # Runs name their own folders, below the current one.
 double=$PWD/$double lockstep=$PWD/$lockstep train[0]=$PWD/${train[0]}
 cd "$TEST_TMPDIR" || exit
@@ -26,7 +26,7 @@ expect 99 "on GPU . uses the memory of GPU" "$double" --gpus=2 "${train[@]}" --p
 echo "Collectives that fail or never end, also inside a graph"
 for graph in --no-cuda-graph --cuda-graph; do
   expect 1 "doesn't finish|waited for each other" "$double" --gpus=2 --inject=nccl-hang:18 "${train[@]}" --timeout=20 $graph
-  expect 1 "injected error from the network" "$double" --gpus=2 --inject=nccl-error:18 "${train[@]}" $graph
+  expect 1 "#[0-9]{2} [^"$'\n'"]*injected error from the network" "$double" --gpus=2 --inject=nccl-error:18 "${train[@]}" $graph
 done
 
 echo "Models that a graph or deterministic kernels can't take"
