@@ -42,7 +42,10 @@ std::set<fs::path> Entries(const fs::path& folder) {
 // Where Bazel may have put the package //comm_plugins, whether Lockstep is the main repository or an external one.
 std::vector<fs::path> BazelPackages(const fs::path& program) {
   std::vector<fs::path> packages = {program.string() + ".runfiles/lockstep/comm_plugins"};
-  if (const char* runfiles = getenv("TEST_SRCDIR")) packages.push_back(fs::path(runfiles) / "lockstep/comm_plugins");
+  // Those of the test or script that started the program. Building these leaves the program's own as they were.
+  for (const char* variable : {"TEST_SRCDIR", "RUNFILES_DIR"}) {
+    if (const char* runfiles = getenv(variable)) packages.push_back(fs::path(runfiles) / "lockstep/comm_plugins");
+  }
   // Runfiles hold this build's plugins alone, where bazel-bin may have those of an earlier configuration too.
   const auto has_plugins = [](const fs::path& package) { return !Entries(package).empty(); };
   if (std::ranges::any_of(packages, has_plugins)) return packages;

@@ -41,6 +41,16 @@ TEST(Plugin, NamesAFileThatIsNoPlugin) {
   EXPECT_THAT(Plugin::Load(library.dli_fname), FailsWith("doesn't export lockstep_comm_plugin"));
 }
 
+TEST(Plugin, LooksInTheRunfilesOfTheScriptThatStartedIt) {
+  const std::filesystem::path runfiles = ScratchFolder();
+  const std::filesystem::path package = runfiles / "lockstep/comm_plugins/newer";
+  std::filesystem::create_directories(package);
+  ASSERT_OK(WriteFileAtomically(package / "liblockstep_newer.so", ""));
+  setenv("RUNFILES_DIR", runfiles.c_str(), 1);
+  EXPECT_THAT(AvailablePlugins(), testing::Contains("newer"));
+  unsetenv("RUNFILES_DIR");
+}
+
 TEST(Plugin, TakesLaterMinorVersionsOnly) {
   LockstepPlugin table = TestPlugin().table();
   table.version_minor = 7;

@@ -6,6 +6,7 @@ def _launcher(ctx):
         "#!/bin/sh",
         'root=$0.runfiles/{0}; [ -d "$root" ] || root=$PWD'.format(ctx.workspace_name),
         "case $root in /*) ;; *) root=$PWD/$root ;; esac",
+        'export RUNFILES_DIR="${root%/*}"',
         'exec "$root/{}" {} "$root/{}" {} "$@"'.format(
             ctx.executable.program.short_path,
             ctx.attr.command,
