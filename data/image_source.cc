@@ -39,13 +39,6 @@ absl::Status RunInParallel(int64_t count, absl::FunctionRef<absl::Status(int64_t
   return failures.empty() ? absl::OkStatus() : failures.begin()->second;
 }
 
-Split Empty(const Split& like, int64_t count) {
-  Split split = {.count = count, .height = like.height, .width = like.width, .channels = like.channels};
-  like.has_floats() ? split.floats.resize(count * split.image_bytes())
-                    : split.pixels.resize(count * split.image_bytes());
-  return split;
-}
-
 void Copy(const Split& from, int64_t from_image, Split& to, int64_t to_image) {
   const int64_t size = to.image_bytes();
   if (to.has_floats()) std::copy_n(&from.floats[from_image * size], size, &to.floats[to_image * size]);
@@ -54,16 +47,28 @@ void Copy(const Split& from, int64_t from_image, Split& to, int64_t to_image) {
 
 }  // namespace
 
+Split BlankImages(const Split& like, int64_t count) {
+  Split split = {.count = count, .height = like.height, .width = like.width, .channels = like.channels};
+  like.has_floats() ? split.floats.resize(count * split.image_bytes())
+                    : split.pixels.resize(count * split.image_bytes());
+  return split;
+}
+
 absl::StatusOr<Split> ReadImage(const Split& split, int64_t image, bool unscaled) {
   if (split.source != nullptr) return unscaled ? split.source->ReadUnscaled(image) : split.source->Read(image);
-  Split one = Empty(split, 1);
+  Split one = BlankImages(split, 1);
   Copy(split, image, one, 0);
   return one;
 }
 
 absl::StatusOr<Split> ReadImages(const Split& like, int64_t count, bool in_parallel,
                                  absl::FunctionRef<absl::StatusOr<Split>(int64_t)> read) {
-  Split images = Empty(like, count);
+  return FillImages(BlankImages(like, count), in_parallel, read);
+}
+
+absl::StatusOr<Split> FillImages(Split images, bool in_parallel,
+                                 absl::FunctionRef<absl::StatusOr<Split>(int64_t)> read) {
+  const int64_t count = images.count;
   const auto read_one = [&](int64_t index) {
     ASSIGN_OR_RETURN(const Split image, read(index));
     Copy(image, 0, images, index);

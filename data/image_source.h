@@ -33,6 +33,11 @@ absl::StatusOr<Split> ReadImage(const Split& split, int64_t image, bool unscaled
 absl::StatusOr<Split> ReadImages(const Split& like, int64_t count, bool in_parallel,
                                  absl::FunctionRef<absl::StatusOr<Split>(int64_t)> read);
 
+// Its two halves, which may run on different threads.
+Split BlankImages(const Split& like, int64_t count);
+absl::StatusOr<Split> FillImages(Split images, bool in_parallel,
+                                 absl::FunctionRef<absl::StatusOr<Split>(int64_t)> read);
+
 // Gives `take` all images in order, or every `stride`th, as splits in memory of some megabytes each. A split that is
 // in memory anyway is given whole.
 absl::Status ForEachChunk(const Split& split, absl::FunctionRef<void(const Split&)> take, int64_t stride = 1);

@@ -7,8 +7,9 @@
 #include "data/image_source.h"
 
 namespace lockstep::data {
+namespace {
 
-absl::StatusOr<Split> ReadDrawn(const Split& split, std::span<const Draw> draws, double least_area) {
+absl::StatusOr<Split> FillDrawn(Split blank, const Split& split, std::span<const Draw> draws, double least_area) {
   const bool crops = least_area > 0;
   const auto read = [&](int64_t index) -> absl::StatusOr<Split> {
     ASSIGN_OR_RETURN(Split image, ReadImage(split, draws[index].image, /*unscaled=*/crops));
@@ -17,9 +18,15 @@ absl::StatusOr<Split> ReadDrawn(const Split& split, std::span<const Draw> draws,
                        split.width);
   };
   const bool costly = crops || (split.source != nullptr && split.source->costly());
-  ASSIGN_OR_RETURN(Split images, ReadImages(split, std::ssize(draws), costly, read));
+  ASSIGN_OR_RETURN(Split images, FillImages(std::move(blank), costly, read));
   for (const Draw& draw : draws) images.labels.push_back(split.labels[draw.image]);
   return images;
+}
+
+}  // namespace
+
+absl::StatusOr<Split> ReadDrawn(const Split& split, std::span<const Draw> draws, double least_area) {
+  return FillDrawn(BlankImages(split, std::ssize(draws)), split, draws, least_area);
 }
 
 void ReadAhead::BeginEpoch(std::span<const Draw> draws, int64_t per_replica) {
@@ -38,10 +45,13 @@ absl::StatusOr<Split> ReadAhead::Take(int64_t first_draw, int64_t count) {
     const std::span<const Draw> draws = draws_.subspan(first, std::min(count, end - first));
     std::future<absl::StatusOr<Split>>& batch = coming_[{first, std::ssize(draws)}];
     if (batch.valid()) continue;
+    // Allocated on this thread: malloc has arenas for other threads, and each would come to keep several batches.
+    Split blank = BlankImages(split_, std::ssize(draws));
     // `deferred` is for when no more threads may be started.
-    batch = std::async(
-        std::launch::async | std::launch::deferred,
-        [this, own = std::vector(draws.begin(), draws.end())] { return ReadDrawn(split_, own, least_area_); });
+    batch = std::async(std::launch::async | std::launch::deferred,
+                       [this, blank = std::move(blank), own = std::vector(draws.begin(), draws.end())]() mutable {
+                         return FillDrawn(std::move(blank), split_, own, least_area_);
+                       });
   }
   return coming_.extract({first_draw, count}).mapped().get();
 }
