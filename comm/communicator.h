@@ -77,6 +77,10 @@ class Communicator {
 
   // Blocks until all collectives that were enqueued have finished on the GPU.
   virtual absl::Status Drain() = 0;
+  // In place of Drain, before a user's program is given the results of all that is enqueued. An abort would let the
+  // GPU go on with their data missing, and the program might save what came of it. So if the job fails and one of them
+  // does not finish, the process ends with the job's error.
+  virtual absl::Status Guarantee() = 0;
 
   // Fails the job with `why`, which ends a call that another thread is blocked in.
   virtual void Abort(const absl::Status& why) = 0;

@@ -93,13 +93,22 @@ struct Job::State {
     }
   }
 
+  // NCCL keeps a process's first interface, so a job that other hosts may yet join must not start on loopback.
+  absl::StatusOr<Interface> FindInterface() const {
+    const std::string& master = environment.master_addr;
+    const bool may_spread = environment.elasticity == Elasticity::kLive && !environment.one_host &&
+                            !IsLoopback(master) && master != "localhost";
+    return ChooseInterface(named_interface,
+                           may_spread && IsLoopback(roster.address) ? OutwardAddress(master) : roster.address);
+  }
+
   // Returns false if the roster has not come yet.
   absl::StatusOr<bool> TakeRoster() {
     ASSIGN_OR_RETURN(std::optional<Roster> next, watchdog->AwaitRoster(std::chrono::milliseconds(100)));
     if (!next) return false;
     roster = *std::move(next);
     joining = false;
-    ASSIGN_OR_RETURN(interface, ChooseInterface(named_interface, roster.address));
+    ASSIGN_OR_RETURN(interface, FindInterface());
     return true;
   }
 
@@ -157,7 +166,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
                                                membership.roster, grace, std::move(options.last_resort));
   std::unique_ptr<Job> job(new Job(std::move(state)));
 
-  const absl::StatusOr<Interface> interface = ChooseInterface(options.interface, membership.roster.address);
+  const absl::StatusOr<Interface> interface = job->state_->FindInterface();
   if (const absl::Status agreed = job->Agree(interface.status()); !agreed.ok()) return job->Fail(agreed);
   job->state_->interface = *interface;
   return job;
@@ -231,7 +240,7 @@ absl::Status Job::RequireSame(const std::map<std::string, std::string>& facts) {
   return state_->Agreed(CheckSame(by_rank, hosts()));
 }
 
-absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device) {
+absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device, bool idle_alone) {
   // These also bring the ranks together, so that the plugin's time limit isn't spent waiting for a slow one.
   RETURN_IF_ERROR(RequireSame({{"the plugin", plugin.info().name}}));
   RETURN_IF_ERROR(Agree(CheckMemory(plugin.info(), cuda_device)));
@@ -239,10 +248,11 @@ absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device
   Watchdog& watchdog = *state_->watchdog;
   StoreAdapter adapter{watchdog, absl::StrCat(watchdog.communicators().size(), "/")};
   const LockstepStore store{sizeof(store), &adapter, StoreAdapter::Set, StoreAdapter::Get};
-  PluginCommunicator& communicator = watchdog.Adopt(
-      std::make_unique<PluginCommunicator>(plugin, joining() ? 0 : rank(), joining() ? 1 : size(), cuda_device,
-                                           std::bind_front(&Watchdog::FailOrInterrupt, &watchdog),
-                                           std::bind_front(&Watchdog::Collect, &watchdog, kAllToAll)));
+  PluginCommunicator& communicator = watchdog.Adopt(std::make_unique<PluginCommunicator>(
+      plugin, joining() ? 0 : rank(), joining() ? 1 : size(), cuda_device,
+      std::bind_front(&Watchdog::FailOrInterrupt, &watchdog), std::bind_front(&Watchdog::Collect, &watchdog, kAllToAll),
+      std::bind_front(&Watchdog::EndProcess, &watchdog)));
+  if (idle_alone && communicator.size() == 1) return &communicator;
   state_->plugins.insert(&plugin.table());
   RETURN_IF_ERROR(communicator.Open({.struct_size = sizeof(LockstepConfig),
                                      .rank = communicator.rank(),

@@ -91,8 +91,9 @@ class Job {
   absl::Status Agree(const absl::Status& status);
   // Fails on all ranks unless they pass equal maps, and names what differs and where. The job goes on.
   absl::Status RequireSame(const std::map<std::string, std::string>& facts);
-  // A communicator for buffers on GPU `cuda_device`, or with -1 in host memory. It works until Leave.
-  absl::StatusOr<Communicator*> Connect(const Plugin& plugin, int cuda_device = -1);
+  // A communicator for buffers on GPU `cuda_device`, or with -1 in host memory. It works until Leave. With
+  // `idle_alone` the caller starts no collective on a communicator of one rank, so the plugin is not set up for that.
+  absl::StatusOr<Communicator*> Connect(const Plugin& plugin, int cuda_device = -1, bool idle_alone = false);
   // Waits until all ranks leave, then shuts the plugins down. A rank that instead starts another collective fails the
   // job, with an error that names both sides. Newcomers that are still waiting exit with rank 0's `exit_status`.
   absl::Status Leave(int exit_status = 0);

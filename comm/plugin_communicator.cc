@@ -1,6 +1,8 @@
 #include "comm/plugin_communicator.h"
 
+#include <chrono>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -37,7 +39,7 @@ std::string PluginCommunicator::Pending::Describe() const {
 }
 
 PluginCommunicator::PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job,
-                                       GatherOnHost gather)
+                                       GatherOnHost gather, EndProcess end_process)
     : plugin_(std::move(plugin)),
       table_(plugin_.table()),
       rank_(rank),
@@ -46,6 +48,7 @@ PluginCommunicator::PluginCommunicator(Plugin plugin, int rank, int size, int cu
       blocks_(cuda_device < 0),
       fail_job_(std::move(fail_job)),
       gather_on_host_(std::move(gather)),
+      end_process_(std::move(end_process)),
       regions_(2 * size) {}
 
 template <typename Body>
@@ -159,8 +162,20 @@ absl::Status PluginCommunicator::Poll() {
   return broken_ = Retire(/*wait=*/false);
 }
 
+bool PluginCommunicator::AwaitGuaranteed() {
+  // Ranks that are alive wait like this one, so what all of them have enqueued can still finish.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  for (bool failed = false; progress().finished < guaranteed_;
+       std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    if (failed || std::chrono::steady_clock::now() > deadline) return false;
+    if (const std::unique_lock lock(call_mutex_, std::try_to_lock); lock) failed = !Retire(/*wait=*/false).ok();
+  }
+  return true;
+}
+
 void PluginCommunicator::Interrupt() {
   interrupted_ = true;
+  if (!AwaitGuaranteed()) end_process_();
   const std::lock_guard lock(handle_mutex_);
   if (comm_ != nullptr) table_.abort(comm_);
 }
@@ -212,6 +227,16 @@ absl::Status PluginCommunicator::Barrier(const CallOptions& options) {
 
 absl::Status PluginCommunicator::Drain() {
   return Enter([&] { return Retire(/*wait=*/true); });
+}
+
+absl::Status PluginCommunicator::Guarantee() {
+  if (const Progress now = progress(); now.finished == now.started) return absl::OkStatus();
+  return Enter([&] {
+    RETURN_IF_ERROR(Retire(/*wait=*/false));
+    // Interrupt takes the same two steps in the other order, so at least one of them sees the other's.
+    guaranteed_ = issued_;
+    return interrupted_ ? absl::AbortedError("the communicator was aborted.") : absl::OkStatus();
+  });
 }
 
 }  // namespace lockstep::comm

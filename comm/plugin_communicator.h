@@ -22,10 +22,12 @@ class PluginCommunicator final : public Communicator {
  public:
   // Fails the job and returns its root cause. It is called with no lock held.
   using FailJob = std::function<absl::Status(const Complaint&)>;
-  // Only a communicator that is used before there is a job may go without.
+  // Only a communicator that is used before there is a job may go without these two.
   using GatherOnHost = std::function<absl::StatusOr<std::vector<std::string>>(std::string label, std::string value)>;
+  using EndProcess = std::function<void()>;
 
-  PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job, GatherOnHost gather = {});
+  PluginCommunicator(Plugin plugin, int rank, int size, int cuda_device, FailJob fail_job, GatherOnHost gather = {},
+                     EndProcess end_process = {});
   ~PluginCommunicator() override { Close(); }
 
   // Connects to the other ranks. Counts as collective #0.
@@ -38,7 +40,7 @@ class PluginCommunicator final : public Communicator {
   bool in_library() const { return in_library_; }
   // Notes collectives that have finished meanwhile, and returns the error of one that has failed.
   absl::Status Poll();
-  // Makes running and later calls fail.
+  // Makes running and later calls fail. It first waits a few seconds for guaranteed collectives, or ends the process.
   void Interrupt();
 
   int rank() const override { return rank_; }
@@ -57,6 +59,7 @@ class PluginCommunicator final : public Communicator {
   }
 
   absl::Status Drain() override;
+  absl::Status Guarantee() override;
   void Abort(const absl::Status& why) override;
 
  private:
@@ -76,6 +79,7 @@ class PluginCommunicator final : public Communicator {
   absl::Status Enter(Body body);
   template <typename Call>
   absl::Status Issue(const char* kind, size_t bytes, const CallOptions& options, Call call);
+  bool AwaitGuaranteed();
   // These need call_mutex_.
   absl::Status Retire(bool wait);
   absl::Status Failure(std::string_view where, LockstepCode code);
@@ -89,6 +93,7 @@ class PluginCommunicator final : public Communicator {
   const bool blocks_;
   const FailJob fail_job_;
   const GatherOnHost gather_on_host_;
+  const EndProcess end_process_;
 
   std::mutex call_mutex_;
   absl::Status broken_;
@@ -101,6 +106,7 @@ class PluginCommunicator final : public Communicator {
   std::mutex handle_mutex_;
   LockstepComm* comm_ = nullptr;
   std::atomic<bool> interrupted_ = false;
+  std::atomic<uint64_t> guaranteed_ = 0;  // The number of the last such collective.
   std::atomic<bool> in_library_ = false;
 
   // A copy for progress(), which can't wait for call_mutex_.

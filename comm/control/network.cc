@@ -221,6 +221,22 @@ std::vector<Interface> Interfaces() {
   return interfaces;
 }
 
+std::string OutwardAddress(const std::string& host) {
+  constexpr char kOnNoNetwork[] = "192.0.2.1";  // Reserved for documentation, so only the default route leads there.
+  for (const std::string& destination : {host, std::string(kOnNoNetwork)}) {
+    for (Address& address : Resolve(destination, /*port=*/9).value_or(std::vector<Address>())) {
+      // Connecting a datagram socket looks up the route, and sends nothing.
+      const Descriptor probe(socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      if (connect(probe.get(), address.get(), address.size) == 0 && !IsLoopback(OwnAddress(probe)))
+        return OwnAddress(probe);
+    }
+  }
+  for (const Interface& interface : Interfaces()) {
+    if (!IsLoopback(interface.address)) return interface.address;
+  }
+  return "127.0.0.1";
+}
+
 absl::StatusOr<Interface> ChooseInterface(const std::string& name, const std::string& address) {
   const std::vector<Interface> interfaces = Interfaces();
   for (const Interface& interface : interfaces) {

@@ -44,6 +44,10 @@ struct Interface {
 // An entry for each usable address of each interface that is up, IPv4 first.
 std::vector<Interface> Interfaces();
 
+// This host's address on the way to `host`, which others use to reach it. If that name only gives loopback here, the
+// address on the default route, or else the first one.
+std::string OutwardAddress(const std::string& host);
+
 // The interface called `name`, or if that is empty the one that has `address`.
 absl::StatusOr<Interface> ChooseInterface(const std::string& name, const std::string& address);
 

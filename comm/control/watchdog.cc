@@ -146,6 +146,17 @@ void Watchdog::Withdraw(const std::string& event, const std::string& why) {
   delivered_ = true;
 }
 
+void Watchdog::EndProcess() {
+  std::unique_lock lock(mutex_);
+  const absl::Status cause = verdict_.ok() ? interruption_ : verdict_;
+  lock.unlock();
+  const std::string message =
+      absl::StrCat(cause.message(),
+                   "\nThe GPU had already been given work on data that never came, so this process ends before the "
+                   "program can save the result. Go on from the last checkpoint.");
+  std::call_once(ending_, last_resort_, Muted({absl::StatusCode::kUnavailable, message}, IsMuted(cause)));
+}
+
 absl::Status Watchdog::verdict() {
   const std::lock_guard lock(mutex_);
   return verdict_;
@@ -204,6 +215,14 @@ absl::Status Watchdog::Deliver() {
 
 bool Watchdog::InLibrary() const { return std::ranges::any_of(communicators_, &PluginCommunicator::in_library); }
 
+// A library on the host may never return. One on a GPU does, but its abort can take many seconds.
+bool Watchdog::IsStuck(double seconds_since_verdict) const {
+  return std::ranges::any_of(communicators_, [&](const auto& communicator) {
+    return communicator->in_library() &&
+           seconds_since_verdict > (communicator->cuda_device() < 0 ? kStuckGrace : std::max(kStuckGrace, grace_));
+  });
+}
+
 void Watchdog::Handle(Message& message) {
   if (message.kind == Kind::kVerdict) {
     const Verdict verdict = Verdict::Read(message.fields);
@@ -241,7 +260,7 @@ void Watchdog::Talk(std::vector<Message> inbox) {
         LoseHub(SilentError({0}, roster_.hosts, now - last_heard,
                             absl::StrCat("\n  ", NameRanks({roster_.rank}, roster_.hosts), ": ", here)));
       }
-      // The others wait for this rank. Nothing interrupts a plugin's set-up, which has the time-out as its own limit.
+      // The others wait for this rank. A plugin's set-up may go on until its own limit, which is the time-out.
       if (interruption_.ok() || !InLibrary()) last_unstuck = now;
       if (now - last_unstuck > timing_.timeout + kStuckGrace) Decide(interruption_);
       if (!verdict_.ok()) break;
@@ -278,10 +297,10 @@ void Watchdog::AwaitReaction() {
   if (verdict_.ok()) return;
   AwakeClock clock(timing_);
   while (!changed_.wait_for(lock, std::chrono::milliseconds(timing_.tick_ms()), [&] { return stop_; })) {
-    if (const double waited = clock.Now(); (InLibrary() && waited > kStuckGrace) || (!delivered_ && waited > grace_)) {
+    if (const double waited = clock.Now(); IsStuck(waited) || (!delivered_ && waited > grace_)) {
       const absl::Status verdict = verdict_;
       lock.unlock();
-      return last_resort_(verdict);
+      return std::call_once(ending_, last_resort_, verdict);
     }
   }
 }

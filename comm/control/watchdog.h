@@ -50,6 +50,8 @@ class Watchdog {
   absl::StatusOr<std::optional<Roster>> AwaitRoster(std::chrono::milliseconds patience);
   // Returns when the hub has let this rank go.
   void Withdraw(const std::string& event, const std::string& why);
+  // The last resort, for a communicator that can't keep its guarantee.
+  void EndProcess();
   // The verdict, if there is one yet.
   absl::Status verdict();
   // Whether a call has returned it.
@@ -73,6 +75,7 @@ class Watchdog {
   absl::Status Deliver();
   bool Halted() const { return !verdict_.ok() || !interruption_.ok(); }
   bool InLibrary() const;
+  bool IsStuck(double seconds_since_verdict) const;
   absl::StatusOr<Fields> PlayBack(const char* route, const std::string& name, std::string value);
   void TakeRoster(Roster roster);
 
@@ -87,6 +90,7 @@ class Watchdog {
   const double grace_;
   const std::function<void(const absl::Status&)> last_resort_;
   const Descriptor wake_;
+  std::once_flag ending_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -78,6 +78,7 @@ cc_test(
         ":on_double",
         "//comm/abi",
         "//comm_plugins/conformance:file_store",
+        "//tools/gpu/double:headers",
         "@deps//:gtest_main",
         "@nccl_headers",
     ],

@@ -6,15 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "comm_plugins/kit/store.h"
 #include "comm_plugins/nccl/environment.h"
 
 namespace lockstep::plugin::nccl {
 namespace {
-
-// NCCL wants no other thread inside it during an abort. But a call that is still there after this long is stuck behind
-// the very kernels that the abort ends.
-constexpr std::chrono::seconds kWaitBeforeAbort(1);
 
 Status Explain(ncclResult_t result) {
   const std::string detail = ncclGetLastError(nullptr);
@@ -29,22 +24,19 @@ Status Explain(ncclResult_t result) {
 Status ShareId(const LockstepConfig& config, const Store& store, ncclUniqueId& id) {
   if (config.rank == 0) {
     if (const ncclResult_t result = ncclGetUniqueId(&id); result != ncclSuccess) return Explain(result);
-    return store.Set("nccl_id", id.internal);
+    return store.Set(kIdKey, id.internal);
   }
   std::vector<char> bytes;
-  PLUGIN_RETURN_IF_ERROR(store.Get("nccl_id", bytes));
+  PLUGIN_RETURN_IF_ERROR(store.Get(kIdKey, bytes));
   if (bytes.size() != sizeof id) return {LOCKSTEP_FAILED, "rank 0 sent no NCCL id.\nRun the same build on all hosts."};
   std::memcpy(&id, bytes.data(), sizeof id);
   return {};
 }
 
-std::future<ncclResult_t> InBackground(int device, std::function<ncclResult_t()> call) {
-  std::packaged_task<ncclResult_t()> task([device, call = std::move(call)] {
-    return cudaSetDevice(device) == cudaSuccess ? call() : ncclUnhandledCudaError;
-  });
-  std::future<ncclResult_t> outcome = task.get_future();
-  std::thread(std::move(task)).detach();
-  return outcome;
+ncclResult_t StateOf(ncclComm_t comm) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t result = ncclCommGetAsyncError(comm, &state);
+  return result == ncclSuccess ? state : result;
 }
 
 }  // namespace
@@ -65,62 +57,42 @@ Channel::~Channel() {
   teardown_.wait_until(DeadlineIn(timeout_ms_));
 }
 
-Status Channel::Connect(const LockstepConfig& config, Clock::time_point deadline) {
+Status Channel::Connect(const LockstepConfig& config, const Store& store, const Patience& patience) {
   PLUGIN_RETURN_IF_ERROR(UseDevice());
   const size_t scratch_bytes = 2 * static_cast<size_t>(config.size);
   RETURN_IF_CUDA_ERROR(cudaMalloc, &scratch_, scratch_bytes);
   SetDefaults(config);
-  const Store store(*config.store, deadline);
   PLUGIN_RETURN_IF_ERROR(CheckGpusAreReachable(config, store));
   ncclUniqueId id;
   PLUGIN_RETURN_IF_ERROR(ShareId(config, store, id));
-  return Await(deadline, [id, size = config.size, rank = config.rank, wanted = std::weak_ptr(handle_)] {
-    ncclComm_t comm = nullptr;
-    ncclConfig_t settings = NCCL_CONFIG_INITIALIZER;
-    settings.blocking = 1;
-    const ncclResult_t result = ncclCommInitRankConfig(&comm, size, id, rank, &settings);
-    if (result != ncclSuccess) return result;
-    const std::shared_ptr<Handle> handle = wanted.lock();
-    if (handle == nullptr) return ncclCommAbort(comm);
-    handle->comm = comm;
-    return result;
-  });
+  ncclConfig_t settings = NCCL_CONFIG_INITIALIZER;
+  settings.blocking = 0;
+  return Issue([&](ncclComm_t& comm) { return ncclCommInitRankConfig(&comm, config.size, id, config.rank, &settings); },
+               patience);
 }
 
 Status Channel::UseDevice() const { return CheckCuda(cudaSetDevice(device_), "cudaSetDevice"); }
 
-Status Channel::Issue(const Call& call) {
-  PLUGIN_RETURN_IF_ERROR(Failure());
-  const ncclResult_t result = handle_->Use(call);
-  return result == ncclSuccess ? Failure() : Break(Explain(result));
-}
-
-Status Channel::IssueBefore(Clock::time_point deadline, Call call) {
-  return Await(deadline, [handle = handle_, call = std::move(call)] { return handle->Use(call); });
-}
-
-Status Channel::Await(Clock::time_point deadline, std::function<ncclResult_t()> call) {
-  std::future<ncclResult_t> outcome = InBackground(device_, std::move(call));
-  if (outcome.wait_until(deadline) != std::future_status::ready) {
-    return Break({LOCKSTEP_TIMED_OUT,
-                  "NCCL timed out waiting for the other ranks.\nName a network interface that all hosts can reach with "
-                  "--interface, and set NCCL_DEBUG=INFO to see more."});
-  }
-  const ncclResult_t result = outcome.get();
-  return result == ncclSuccess ? Failure() : Break(Explain(result));
-}
-
-Status Channel::Health() {
-  return Issue([](ncclComm_t comm) {
-    ncclResult_t state = ncclSuccess;
-    const ncclResult_t result = ncclCommGetAsyncError(comm, &state);
-    return result == ncclSuccess ? state : result;
+Status Channel::Issue(const Call& call, const Patience& patience) {
+  Status status = Enter(call);
+  if (status.code != LOCKSTEP_PENDING) return status;
+  Poll(Clock::time_point::max(), [&] {
+    if (Status spent = patience ? patience() : Status(); !spent.ok()) static_cast<void>(Break(std::move(spent)));
+    status = Health();
+    return status.code != LOCKSTEP_PENDING;
   });
+  return status;
 }
 
-Status Channel::Failure() {
-  const std::lock_guard lock(mutex_);
-  return failure_;
+Status Channel::Health() { return Enter(StateOf); }
+
+Status Channel::Enter(const Call& call) {
+  std::unique_lock lock(mutex_);
+  if (!failure_.ok()) return failure_;
+  const ncclResult_t result = call(comm_);
+  lock.unlock();
+  if (result == ncclInProgress) return {LOCKSTEP_PENDING};
+  return result == ncclSuccess ? Status() : Break(Explain(result));
 }
 
 Status Channel::Break(Status cause) {
@@ -132,21 +104,17 @@ Status Channel::Break(Status cause) {
   return failure_;
 }
 
-// Both ends can hang, say while a CUDA graph still holds the communicator.
+// Both ends block, and can hang, say while a CUDA graph still holds the communicator. So they run on a thread that can
+// be left behind.
 void Channel::StartTeardown(ncclResult_t (*end)(ncclComm_t)) {
-  teardown_ =
-      InBackground(device_, [end, handle = handle_, comm = handle_->comm.exchange(nullptr), scratch = scratch_] {
-        if (handle->in_use.try_lock_for(kWaitBeforeAbort)) handle->in_use.unlock();
-        const ncclResult_t result = comm != nullptr ? end(comm) : ncclSuccess;
-        cudaFree(scratch);
-        return result;
-      });
-}
-
-ncclResult_t Channel::Handle::Use(const Call& call) {
-  const std::lock_guard lock(in_use);
-  ncclComm_t live = comm;
-  return live != nullptr ? call(live) : ncclInvalidUsage;
+  std::packaged_task<void()> task([end, device = device_, comm = std::exchange(comm_, nullptr), scratch = scratch_] {
+    const BesideCaptures beside_captures;
+    if (cudaSetDevice(device) != cudaSuccess) return;
+    if (comm != nullptr) end(comm);
+    cudaFree(scratch);
+  });
+  teardown_ = task.get_future();
+  std::thread(std::move(task)).detach();
 }
 
 }  // namespace lockstep::plugin::nccl

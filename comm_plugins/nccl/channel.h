@@ -1,46 +1,60 @@
-// The life of one NCCL communicator. It is a blocking one, since a non-blocking one starts a thread for each call. The
-// calls that wait for peers, in set-up and teardown, run on threads that can be left behind.
+// The life of one NCCL communicator. It is a non-blocking one, as only that kind can be aborted safely while it waits
+// for its peers. The price is a thread that NCCL starts for each call.
 #ifndef LOCKSTEP_COMM_PLUGINS_NCCL_CHANNEL_H_
 #define LOCKSTEP_COMM_PLUGINS_NCCL_CHANNEL_H_
 
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <future>
-#include <memory>
 #include <mutex>
 
 #include "comm/abi/lockstep_comm.h"
 #include "comm_plugins/kit/status.h"
+#include "comm_plugins/kit/store.h"
 #include "comm_plugins/kit/waiting.h"
 
 namespace lockstep::plugin::nccl {
 
+// Under which rank 0 puts the communicator's id in the store.
+inline constexpr char kIdKey[] = "nccl_id";
+
 Status CheckCuda(cudaError_t result, const char* function);
+
+// While one thread captures a graph in global mode, CUDA lets no other thread query an event or free memory, unless
+// that thread is in this scope.
+class BesideCaptures {
+ public:
+  BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  ~BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
 
 // Break may be called from any thread, the rest from one at a time.
 class Channel {
  public:
-  using Call = std::function<ncclResult_t(ncclComm_t)>;
+  using Call = std::function<ncclResult_t(ncclComm_t&)>;
+  // Is asked again and again during a wait, and ends it with an error.
+  using Patience = std::function<Status()>;
 
   explicit Channel(const LockstepConfig& config);
   // Waits for NCCL to end, but never past the time-out. Break a channel first whose kernels may never end.
   ~Channel();
 
-  Status Connect(const LockstepConfig& config, Clock::time_point deadline);
+  Status Connect(const LockstepConfig& config, const Store& store, const Patience& patience);
 
   // Makes the GPU current on this thread, and leaves it so: switching back to a thread's default, GPU 0, would make a
   // context there.
   Status UseDevice() const;
 
-  // For a call that only puts kernels on a stream.
-  Status Issue(const Call& call);
-  // For one that waits for peers. It may outlive the deadline, so it must own all that it uses.
-  Status IssueBefore(Clock::time_point deadline, Call call);
+  // Returns once NCCL has done the call's work on the host, such as putting kernels on a stream.
+  Status Issue(const Call& call, const Patience& patience = {});
 
   // The channel's failure, asynchronous errors included.
   Status Health();
@@ -52,26 +66,18 @@ class Channel {
   std::byte* scratch() const { return static_cast<std::byte*>(scratch_); }
 
  private:
-  // Shared with the threads that are left behind.
-  struct Handle {
-    ncclResult_t Use(const Call& call);
-
-    std::timed_mutex in_use;
-    std::atomic<ncclComm_t> comm = nullptr;  // Null until connected, and once the teardown has begun.
-  };
-
-  Status Await(Clock::time_point deadline, std::function<ncclResult_t()> call);
-  Status Failure();
+  // Makes one call, which returns at once. Gives LOCKSTEP_PENDING while NCCL works on it in the background.
+  Status Enter(const Call& call);
   void StartTeardown(ncclResult_t (*end)(ncclComm_t));
 
   const int device_;
   const int64_t timeout_ms_;
-  const std::shared_ptr<Handle> handle_ = std::make_shared<Handle>();
   void* scratch_ = nullptr;
 
-  std::mutex mutex_;  // Guards the rest, and is never held inside NCCL.
+  std::mutex mutex_;  // Guards the rest. It is held inside NCCL, so that no abort begins while a thread is there.
+  ncclComm_t comm_ = nullptr;
   Status failure_;
-  std::future<ncclResult_t> teardown_;
+  std::future<void> teardown_;
 };
 
 }  // namespace lockstep::plugin::nccl

@@ -7,10 +7,12 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "comm/abi/lockstep_comm.h"
 #include "comm_plugins/kit/plugin.h"
 #include "comm_plugins/kit/status.h"
+#include "comm_plugins/kit/store.h"
 #include "comm_plugins/kit/waiting.h"
 #include "comm_plugins/nccl/channel.h"
 
@@ -36,7 +38,7 @@ struct Work final : LockstepWork {
 ncclResult_t SendAndReceive(const Collective& collective, ncclComm_t comm, cudaStream_t stream) {
   ncclResult_t result = ncclGroupStart();
   if (result != ncclSuccess) return result;
-  const auto healthy = [&] { return result == ncclSuccess; };
+  const auto healthy = [&] { return result == ncclSuccess || result == ncclInProgress; };
   for (int peer = 0; peer < std::ssize(collective.to) && healthy(); ++peer) {
     const LockstepRegion to = collective.to[peer];
     const LockstepRegion from = collective.from[peer];
@@ -63,7 +65,19 @@ class NcclComm final : public LockstepComm {
 
   Status Connect(const LockstepConfig& config) {
     const Clock::time_point deadline = DeadlineIn(config.timeout_ms);
-    PLUGIN_RETURN_IF_ERROR(channel_.Connect(config, deadline));
+    const Store store(*config.store, deadline);
+    // The host can't abort a communicator that it doesn't have yet, but its store fails once it has lost a rank.
+    const auto patience = [&]() -> Status {
+      if (Clock::now() >= deadline) {
+        return {LOCKSTEP_TIMED_OUT,
+                "NCCL timed out waiting for the other ranks.\nName a network interface that all hosts can reach with "
+                "--interface, and set NCCL_DEBUG=INFO to see more."};
+      }
+      std::vector<char> ignored;
+      const Status status = store.Get(nccl::kIdKey, ignored);
+      return status.code == LOCKSTEP_ABORTED ? status : Status();
+    };
+    PLUGIN_RETURN_IF_ERROR(channel_.Connect(config, store, patience));
     // NCCL connects two ranks at their first message, and waits for both meanwhile. Let that happen now.
     Collective greeting = {Kind::kAllToAll, channel_.scratch(), channel_.scratch() + size};
     for (size_t peer = 0; std::cmp_less(peer, size); ++peer) greeting.to.push_back({peer, 1});
@@ -71,10 +85,14 @@ class NcclComm final : public LockstepComm {
     cudaStream_t stream = nullptr;
     RETURN_IF_CUDA_ERROR(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking);
     Work work;
-    Status status =
-        channel_.IssueBefore(deadline, [=](ncclComm_t comm) { return SendAndReceive(greeting, comm, stream); });
+    Status status = channel_.Issue([&](ncclComm_t comm) { return SendAndReceive(greeting, comm, stream); }, patience);
     if (status.ok()) status = Record(stream, work);
-    if (status.ok()) status = Wait(work, deadline);
+    const auto has_arrived = [&] {
+      status = Wait(work, Clock::now());
+      if (Status spent = patience(); spent.code == LOCKSTEP_ABORTED) status = channel_.Break(std::move(spent));
+      return status.code != LOCKSTEP_PENDING;
+    };
+    if (status.ok()) Poll(deadline, has_arrived);
     cudaStreamDestroy(stream);
     if (status.code != LOCKSTEP_PENDING) return status;
     return channel_.Break({LOCKSTEP_TIMED_OUT,
@@ -94,6 +112,7 @@ class NcclComm final : public LockstepComm {
     auto& work = static_cast<Work&>(base);
     if (work.finished) return {};
     PLUGIN_RETURN_IF_ERROR(BreakOnFailure(channel_.UseDevice()));
+    const nccl::BesideCaptures beside_captures;
     Status status;
     Poll(deadline, [&] {
       status = nccl::CheckCuda(cudaEventQuery(work.event.get()), "cudaEventQuery");

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <string>
@@ -10,6 +12,7 @@
 
 #include "comm/abi/lockstep_comm.h"
 #include "comm_plugins/conformance/file_store.h"
+#include "tools/gpu/double/nccl.h"
 
 namespace lockstep::plugin {
 namespace {
@@ -129,6 +132,51 @@ TEST_F(NcclPluginTest, AbortReturnsThoughNcclsOwnHangs) {
   EXPECT_EQ(first.StartBarrier(), LOCKSTEP_ABORTED);
   cudaGraphDestroy(graph);
   api.destroy(first.comm);
+}
+
+TEST_F(NcclPluginTest, SetUpEndsAsSoonAsTheHostGivesUp) {
+  // Rank 1 has said where it is, and has then died. The host's store fails once NCCL waits for it.
+  LockstepStore store = {sizeof store};
+  store.set = [](void*, const char*, const void*, uint64_t, int64_t, LockstepError*) -> LockstepCode {
+    return LOCKSTEP_OK;
+  };
+  store.get = [](void*, const char*, void*, uint64_t, uint64_t* size, int64_t, LockstepError*) -> LockstepCode {
+    *size = 0;
+    return gpu_double::NcclSetUpsUnderWay() > 0 ? LOCKSTEP_ABORTED : LOCKSTEP_OK;
+  };
+  const LockstepConfig config = {sizeof config, 0, 2, 0, &store, "lo", "127.0.0.1", /*timeout_ms=*/20000};
+  EXPECT_EQ(api.create(&config, &first.comm, &first.error), LOCKSTEP_ABORTED);
+  EXPECT_EQ(gpu_double::NcclSetUpsUnderWay(), 0);
+}
+
+TEST_F(NcclPluginTest, AbortEndsACallThatWaitsForRoomInNcclsQueue) {
+  CreateBoth(1);
+  std::atomic<int> started = 0;
+  std::jthread caller([&] {
+    for (; first.StartBarrier() == LOCKSTEP_OK; ++started) api.release(first.comm, first.work);
+  });
+  for (int seen = -1; std::exchange(seen, started) != started;)
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  api.abort(first.comm);
+  caller.join();
+  EXPECT_EQ(first.StartBarrier(), LOCKSTEP_ABORTED);
+  EXPECT_EQ(cudaStreamSynchronize(first.stream), cudaSuccess);
+  for (const Rank* rank : {&first, &second}) api.destroy(rank->comm);
+}
+
+TEST_F(NcclPluginTest, WatchingWorkLeavesTheProgramsOwnCaptureAlone) {
+  CreateBoth(1);
+  ASSERT_EQ(first.StartBarrier(), LOCKSTEP_OK);
+  cudaStream_t own = nullptr;
+  cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking);
+  cudaStreamBeginCapture(own, cudaStreamCaptureModeGlobal);
+  std::thread([&] { EXPECT_EQ(api.test(first.comm, first.work, &first.error), LOCKSTEP_PENDING); }).join();
+  cudaGraph_t graph = nullptr;
+  EXPECT_EQ(cudaStreamEndCapture(own, &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+  api.abort(first.comm);
+  api.release(first.comm, first.work);
+  for (const Rank* rank : {&first, &second}) api.destroy(rank->comm);
 }
 
 }  // namespace

@@ -174,6 +174,7 @@ class Metered final : public comm::Communicator {
     return Unmetered();
   }
   absl::Status Drain() override { return inner_.Drain(); }
+  absl::Status Guarantee() override { return inner_.Guarantee(); }
   void Abort(const absl::Status& why) override { inner_.Abort(why); }
 
  private:

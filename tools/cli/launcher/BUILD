@@ -8,7 +8,10 @@ cc_library(
     name = "cluster_flags",
     srcs = ["cluster_flags.cc"],
     hdrs = ["cluster_flags.h"],
-    implementation_deps = ["//comm/control:host_name"],
+    implementation_deps = [
+        "//comm/control:host_name",
+        "//trainers/device:gpus",
+    ],
     deps = [
         "//base:status",
         "//comm/launch:launch_environment",
@@ -128,7 +131,10 @@ cc_test(
     name = "launcher_test",
     size = "medium",
     srcs = ["launcher_test.cc"],
-    data = [":test_worker"],
+    data = [
+        ":test_worker",
+        "//trainers/device:fake_driver/libcuda.so.1",
+    ],
     deps = [
         ":cluster_flags",
         ":launch_id",

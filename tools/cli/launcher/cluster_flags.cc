@@ -3,6 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "comm/control/host_name.h"
+#include "trainers/device/gpus.h"
 
 namespace lockstep::tools {
 namespace {
@@ -20,10 +21,12 @@ absl::StatusOr<int> Number(const Arguments& arguments, const std::string& flag, 
 // Kubeflow gives torchrun's flags as variables, and leaves it to each pod to start its workers.
 absl::StatusOr<Arguments> WithPodFlags(Arguments arguments, comm::Variables variables) {
   if (variables["PET_NNODES"].empty() || variables.contains("LOCAL_RANK")) return arguments;
-  // "auto" and its kin leave the number open, and then the pod's one process is its worker.
-  if (int count = 0; absl::SimpleAtoi(variables["PET_NPROC_PER_NODE"], &count) && count > 1) {
-    arguments.flags.insert({"nproc-per-node", {absl::StrCat(count)}});
-  }
+  // As for torchrun, "auto" and "gpu" mean one for each GPU. With no more than one, this process is the pod's worker.
+  const std::string& wanted = variables["PET_NPROC_PER_NODE"];
+  int count = 0;
+  if (!absl::SimpleAtoi(wanted, &count) && (wanted == "auto" || wanted == "gpu"))
+    count = trainers::SurveyGpus().gpus.size();
+  if (count > 1) arguments.flags.insert({"nproc-per-node", {absl::StrCat(count)}});
   if (!arguments.Last("nproc-per-node")) return arguments;
   variables.erase("LOCKSTEP_RANK");  // Workers must read the flags as their launcher did.
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> pod, comm::DetectLauncher(variables));

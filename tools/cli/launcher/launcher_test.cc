@@ -151,6 +151,25 @@ TEST(Launcher, StartsAPodsWorkersUnderKubeflow) {
   EXPECT_THAT(master.Read(), HasSubstr("sum 10"));
 }
 
+TEST(Launcher, StartsAWorkerForEachGpuUnderKubeflowsAuto) {
+  const std::string port = absl::StrCat(comm::OwnPort(comm::ListenTcp("127.0.0.1", 0).value()));
+  const auto pod = [&](const char* rank) -> comm::Variables {
+    return {{"PET_NNODES", "2"},
+            {"PET_NPROC_PER_NODE", "auto"},
+            {"PET_NODE_RANK", rank},
+            {"RANK", rank},
+            {"WORLD_SIZE", "2"},
+            {"MASTER_ADDR", "127.0.0.1"},
+            {"MASTER_PORT", port},
+            {"LD_LIBRARY_PATH", "trainers/device/fake_driver"},
+            {"FAKE_DRIVER", "12090 0 2 70"}};
+  };
+  Scene master("sum comm=gloo", pod("0")), worker("sum comm=gloo", pod("1"));
+  EXPECT_EQ(master.Status(), 0) << master.Read();
+  EXPECT_EQ(worker.Status(), 0);
+  EXPECT_THAT(master.Read(), HasSubstr("sum 10"));
+}
+
 TEST(Workers, MeetThroughAShellScriptUnderMpichsLauncher) {
   // The outer shell stands for the launcher, and each inner one for a script that doesn't exec.
   const std::string script =

@@ -11,8 +11,10 @@ cc_library(
         "kernels.h",
         "machine.h",
         "memory.h",
+        "nccl.h",
         "stream.h",
     ],
+    visibility = ["//comm_plugins/nccl:__pkg__"],
     deps = ["@nccl_headers"],
 )
 

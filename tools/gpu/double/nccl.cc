@@ -1,6 +1,11 @@
 // NCCL, whose bytes the example plugin carries. It is as awkward as NCCL may be. A kernel whose peer is gone hangs
 // until the abort, and then ends as if it had succeeded. Abort and destroy hang while a graph holds the communicator.
+// A process keeps its first network interface. A non-blocking communicator does each call's work later, on a thread.
+#include "tools/gpu/double/nccl.h"
+
+#include <arpa/inet.h>
 #include <cuda_runtime_api.h>
+#include <ifaddrs.h>
 #include <nccl.h>
 #include <unistd.h>
 
@@ -10,10 +15,12 @@
 #include <cstdio>
 #include <filesystem>
 #include <format>
+#include <fstream>
 #include <future>
 #include <memory>
 #include <random>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -30,11 +37,16 @@ extern "C" const LockstepPlugin* lockstep_example_plugin();
 // Never freed, so that its use after the end can be caught.
 struct ncclComm {  // NOLINT(readability-identifier-naming)
   int rank = 0, size = 0, device = 0;
-  LockstepComm* carrier = nullptr;
+  bool blocking = true;
+  std::thread job;  // The work of a non-blocking communicator's last call.
+  std::atomic<ncclResult_t> job_state = ncclSuccess;
+  std::atomic<int> callers = 0;  // The program's threads that are inside a blocking call.
+  std::atomic<LockstepComm*> carrier = nullptr;
   std::atomic<ncclResult_t> state = ncclSuccess;
   std::atomic<bool> ended = false;
   std::shared_ptr<int> held_by_kernels = std::make_shared<int>();
   std::shared_future<void> last_kernel;
+  std::atomic<int> queued_kernels = 0;
   long kernels_run = 0;
 };
 
@@ -44,7 +56,44 @@ namespace {
 const LockstepPlugin& carrier = *lockstep_example_plugin();
 constexpr LockstepCall kBlocking = {sizeof(LockstepCall)};
 
+constexpr int kMostQueuedKernels = 256;
+
 std::atomic<const char*> last_error = "";
+std::atomic<int> set_ups = 0;
+
+ncclResult_t Perform(ncclComm_t comm, const std::function<ncclResult_t()>& work) {
+  if (comm->blocking) {
+    ++comm->callers;
+    const ncclResult_t result = work();
+    return --comm->callers, result;
+  }
+  Require(comm->job_state != ncclInProgress, "a communicator was used while its last call was in progress.");
+  if (comm->job.joinable()) comm->job.join();
+  comm->job_state = ncclInProgress;
+  comm->job = std::thread([=] {
+    RunLate();
+    cudaSetDevice(comm->device);
+    comm->job_state = work();
+  });
+  return ncclInProgress;
+}
+
+// NCCL reads NCCL_SOCKET_IFNAME once, for the process's first communicator.
+const std::string& OwnAddress() {
+  static const std::string address = [] {
+    std::array<char, INET_ADDRSTRLEN> text = {"127.0.0.1"};
+    ifaddrs* list = nullptr;
+    getifaddrs(&list);
+    for (const ifaddrs* one = list; one != nullptr; one = one->ifa_next) {
+      if (one->ifa_addr == nullptr || one->ifa_addr->sa_family != AF_INET) continue;
+      if (Variable("NCCL_SOCKET_IFNAME") == std::string("=") + one->ifa_name)
+        inet_ntop(AF_INET, &reinterpret_cast<sockaddr_in*>(one->ifa_addr)->sin_addr, text.data(), text.size());
+    }
+    freeifaddrs(list);
+    return std::string(text.data());
+  }();
+  return address;
+}
 
 // What a rank believes that it and one peer are doing. Empty if it leaves that peer out.
 using Signature = std::array<char, 80>;
@@ -82,6 +131,7 @@ void RunKernel(ncclComm_t comm, const Collective& collective) {
   const bool victim = comm->rank + 1 == comm->size;
   if (victim && number == Injected("nccl-hang")) return comm->ended.wait(false);
   const bool injected = victim && number == Injected("nccl-error");
+  if (injected) sleep(1);  // A network gives up slowly, and the host goes on meanwhile.
   LockstepError error;
   LockstepCode code = injected ? LOCKSTEP_FAILED : CompareWithPeers(comm, collective.signatures, &error);
   if (code == LOCKSTEP_OK) code = collective.carry(&error);
@@ -91,25 +141,33 @@ void RunKernel(ncclComm_t comm, const Collective& collective) {
   comm->ended.wait(false);
 }
 
-ncclResult_t Issue(ncclComm_t comm, cudaStream_t stream, const Collective& collective) {
-  Require(!comm->ended, "a collective was issued on a communicator that has ended.");
-  Require(CurrentDevice() == comm->device, "a collective was issued while another GPU was current.");
-  if (comm->state != ncclSuccess) return comm->state;
+ncclResult_t LaunchKernel(ncclComm_t comm, cudaStream_t stream, const Collective& collective) {
+  // As with NCCL's queue of work, only an abort ends the wait for room.
+  while (comm->queued_kernels >= kMostQueuedKernels && !comm->ended) usleep(1000);
+  if (comm->ended) return ncclInternalError;
   Count(Call::kNccl, stream);
   // NCCL runs a communicator's kernels in order, whatever their streams. No clock knows, so relying on that fails.
   std::shared_future<void> earlier;
   std::shared_ptr<std::promise<void>> done;
   if (!IsCapturing(stream)) {
+    ++comm->queued_kernels;
     done = std::make_shared<std::promise<void>>();
     earlier = std::exchange(comm->last_kernel, done->get_future().share());
   }
   const auto run = [=, held = comm->held_by_kernels] {
     if (earlier.valid()) earlier.wait();
     RunKernel(comm, collective);
-    if (done) done->set_value();
+    if (done) --comm->queued_kernels, done->set_value();
   };
   return Enqueue(stream, {collective.name, collective.accesses, run}) == cudaSuccess ? ncclSuccess
                                                                                      : ncclUnhandledCudaError;
+}
+
+ncclResult_t Issue(ncclComm_t comm, cudaStream_t stream, const Collective& collective) {
+  Require(!comm->ended, "a collective was issued on a communicator that has ended.");
+  Require(CurrentDevice() == comm->device, "a collective was issued while another GPU was current.");
+  if (comm->state != ncclSuccess) return comm->state;
+  return Perform(comm, [=] { return LaunchKernel(comm, stream, collective); });
 }
 
 thread_local struct Group {
@@ -134,15 +192,34 @@ ncclResult_t AddToGroup(const Access& access, ncclDataType_t type, int peer, ncc
   return ncclSuccess;
 }
 
+// Like NCCL's accept, it waits for a rank that never comes until the abort.
+bool AwaitRanks(ncclComm_t comm, const std::string& folder) {
+  const auto sign_of = [&](int rank) { return std::format("{}/present-{}", folder, rank); };
+  std::ofstream(sign_of(comm->rank)).close();
+  ++set_ups;
+  for (int rank = 0; rank < comm->size; ++rank) {
+    while (!std::filesystem::exists(sign_of(rank)) && !comm->ended) usleep(1000);
+  }
+  --set_ups;
+  return !comm->ended;
+}
+
 ncclResult_t Connect(ncclComm_t comm, const std::string& folder) {
   std::error_code ignored;
   std::filesystem::create_directory(folder, ignored);
+  if (!AwaitRanks(comm, folder)) return ncclInternalError;
   conformance::FileStore store(folder + "/");
   const LockstepStore callbacks = store.Callbacks();
-  const LockstepConfig config = {sizeof config, comm->rank, comm->size,  -1,
-                                 &callbacks,    "lo",       "127.0.0.1", LOCKSTEP_FOREVER};
+  // The carrier's own set-up can't be aborted, so a rank that dies in it costs this time.
+  constexpr int64_t kTimeoutMs = 10000;
+  const LockstepConfig config = {sizeof config, comm->rank, comm->size,           -1,
+                                 &callbacks,    "",         OwnAddress().c_str(), kTimeoutMs};
   LockstepError error;
-  if (carrier.create(&config, &comm->carrier, &error) != LOCKSTEP_OK) return ncclSystemError;
+  LockstepComm* created = nullptr;
+  if (carrier.create(&config, &created, &error) != LOCKSTEP_OK)
+    return last_error = "socketPollConnect: connect failed", ncclSystemError;
+  comm->carrier = created;
+  if (comm->ended) carrier.abort(created);
   using Place = std::pair<size_t, long>;  // A host, and a GPU of it.
   const Place own = {std::hash<std::string>()(Variable("NCCL_HOSTID")), VisibleGpus()[comm->device]};
   std::vector<Place> places(comm->size);
@@ -162,6 +239,8 @@ void AwaitKernels(ncclComm_t comm) {
 
 }  // namespace
 
+int NcclSetUpsUnderWay() { return set_ups; }
+
 extern "C" {
 
 ncclResult_t ncclGetVersion(int* version) { return *version = 0, ncclSuccess; }  // No real NCCL's.
@@ -179,27 +258,33 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* result, int size, ncclUniqueId id, int rank) {
-  *result = new ncclComm{.rank = rank, .size = size, .device = CurrentDevice()};
-  return Connect(*result, Variable("TMPDIR", "/tmp") + "/" + id.internal);
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+  *result = new ncclComm{
+      .rank = rank, .size = size, .device = CurrentDevice(), .blocking = config == nullptr || config->blocking != 0};
+  return Perform(*result,
+                 [comm = *result, id] { return Connect(comm, Variable("TMPDIR", "/tmp") + "/" + id.internal); });
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
-  Require(config->blocking != 0, "a non-blocking communicator makes NCCL start a thread for each call.");
-  return ncclCommInitRank(result, size, id, rank);
+ncclResult_t ncclCommInitRank(ncclComm_t* result, int size, ncclUniqueId id, int rank) {
+  return ncclCommInitRankConfig(result, size, id, rank, nullptr);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   Require(!comm->ended, "a communicator was polled after its end.");
-  return *state = comm->state, ncclSuccess;
+  *state = comm->job_state;
+  if (*state == ncclSuccess) *state = comm->state;
+  return ncclSuccess;
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) { return AwaitKernels(comm), ncclSuccess; }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  Require(comm->callers == 0, "a communicator was aborted while another thread was inside NCCL with it.");
   Require(!comm->ended.exchange(true), "a communicator was ended twice.");
   comm->ended.notify_all();
   if (comm->carrier != nullptr) carrier.abort(comm->carrier);
+  if (comm->job.joinable()) comm->job.join();
+  sleep(Injected("slow-abort"));
   return ncclCommFinalize(comm);
 }
 

@@ -106,8 +106,8 @@ class Interceptor final : public c10::OperatorKernel {
 
   bool UsesTf32() const {
     if (ThisCard().major < 8 || name_.starts_with("aten::cudnn_batch_norm")) return false;
-    return name_.starts_with("aten::convolution") ? at::globalContext().allowTF32CuDNN()
-                                                  : at::globalContext().allowTF32CuBLAS();
+    const at::Float32Op op = name_.starts_with("aten::convolution") ? at::Float32Op::CONV : at::Float32Op::MATMUL;
+    return at::globalContext().float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
   }
 
   c10::SafeKernelFunction cuda_;
@@ -136,6 +136,10 @@ bool NeedsValues(const c10::OperatorHandle& op) {
     void process(const c10::Warning& /*that_a_kernel_is_overridden*/) override {}
   } silent;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silent);
+  // The fused kernels of attention have no CPU kernel, so attention takes its plain operators.
+  at::globalContext().setSDPUseFlash(false);
+  at::globalContext().setSDPUseMemEfficient(false);
+  at::globalContext().setSDPUseCuDNN(false);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   static auto& registrations = *new std::vector<c10::RegistrationHandleRAII>;
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {

@@ -9,6 +9,7 @@
 #   --inject=workspace:MIB      cuDNN's first choice of engine wants this much
 #   --inject=nccl-error:N       The last rank's Nth collective gets an asynchronous error
 #   --inject=nccl-hang:N        It never ends
+#   --inject=slow-abort:S       An abort of NCCL takes S seconds
 set -euo pipefail
 refuse() { echo "error: $*" >&2 && exit 2; }
 # Where Bazel put this script, beside the libraries.
@@ -21,8 +22,8 @@ for (( ; $# > 0; )); do
     --counts) LOCKSTEP_DOUBLE_COUNTS=1 ;;
     --inject=*)
       LOCKSTEP_DOUBLE_INJECT=${1#*=}
-      [[ $1 =~ ^--inject=(out-of-memory|workspace|nccl-error|nccl-hang):[1-9][0-9]{0,8}$ ]] ||
-        refuse "$1 is none of out-of-memory:MIB, workspace:MIB, nccl-error:N and nccl-hang:N."
+      [[ $1 =~ ^--inject=(out-of-memory|workspace|nccl-error|nccl-hang|slow-abort):[1-9][0-9]{0,8}$ ]] ||
+        refuse "$1 is none of out-of-memory:MIB, workspace:MIB, nccl-error:N, nccl-hang:N and slow-abort:S."
       ;;
     -*) refuse "the double doesn't take $1. Its flags are:"$'\n'"$(sed -n 's/^#   --/  --/p' "$0")" ;;
     *) break ;;
