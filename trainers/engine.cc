@@ -94,7 +94,7 @@ absl::Status Engine::FindUnused(std::span<uint8_t> votes) {
   unused_.clear();
   for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!sync_->used(i));
   unused_.insert(unused_.end(), votes.begin(), votes.end());
-  RETURN_IF_ERROR(collectives_.Intersect(unused_, "the search for unused parameters"));
+  RETURN_IF_ERROR(collectives_.IntersectOnHost(unused_, "the search for unused parameters"));
   std::copy(unused_.begin() + layout_.size(), unused_.end(), votes.begin());
   unused_.resize(layout_.size());
   return absl::OkStatus();

@@ -58,6 +58,8 @@ class Engine {
   void BeginReplica(int replica);
   // Adds the gradient of `loss` times `weight`, which may be undefined, to the current replica's.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
+  // Has the next Backward add zeros if the scalar `condition` is true, which only the device needs to know.
+  void DiscardIf(at::Tensor condition) { sync_->accumulator().DiscardIf(std::move(condition)); }
   // Afterwards the current stream may use gradients(), and the model has its first replica's buffers. `votes` travel
   // with the search for unused parameters: each stays set only if all ranks have set it.
   absl::Status FinishStep(std::span<uint8_t> votes = {});
@@ -107,6 +109,7 @@ class Engine {
   const FlatLayout& layout() const { return layout_; }
   ReplicaRange ReplicasOf(int rank) const { return ReplicasOfRank(rank, collectives_.size(), config_.replicas); }
   ReplicaRange replicas() const { return replicas_; }
+  Collectives& collectives() { return collectives_; }
   at::Device device() const { return collectives_.device(); }
 
  private:

@@ -133,7 +133,9 @@ absl::Status Group::Connect() {
   };
   ASSIGN_OR_RETURN(const std::string clash, job_.Combine(seat.empty() ? absl::StrCat(job_.rank()) : seat, find_clash));
   if (!clash.empty()) return job_.Agree(Invalid(clash));
-  ASSIGN_OR_RETURN(comm::Communicator * communicator, job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1));
+  // A lone rank leaves NCCL unstarted, which would settle on an interface before the peers' network is known.
+  ASSIGN_OR_RETURN(comm::Communicator * communicator,
+                   job_.Connect(*plugin_, plugin_on_gpu() ? device_.index() : -1, /*idle_alone=*/plugin_on_gpu()));
   collectives_.emplace(*communicator, device_);
   if (!job_.joining()) collectives_->set_nodes(job_.nodes());
   return absl::OkStatus();

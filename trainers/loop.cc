@@ -11,18 +11,20 @@
 namespace lockstep::trainers {
 namespace {
 
-// Each rank's message has its stop signal, whether it wants a roll call, its length for the next burst, and its steps.
-// The result has the same for the whole job.
+// Each rank's message has its stop signal, whether it wants a roll call, its length for the next burst, any disclaimer,
+// and its steps. The result has the same for the whole job.
 std::string CombineBursts(const std::vector<std::string>& messages) {
   std::vector<Unpacker> by_rank(messages.begin(), messages.end());
   double signal = 0, roll_call = 0, first_length = 0;
+  std::string_view disclaimer;
   for (Unpacker& message : by_rank) {
     signal = std::max(signal, message.Take());
     roll_call = std::max(roll_call, message.Take());
     const double length = message.Take();
     if (&message == by_rank.data()) first_length = length;
+    disclaimer = std::max(disclaimer, message.TakeText());
   }
-  return Packer().Add(signal).Add(roll_call).Add(first_length).bytes() + TotalSteps(by_rank);
+  return Packer().Add(signal).Add(roll_call).Add(first_length).AddText(disclaimer).bytes() + TotalSteps(by_rank);
 }
 
 }  // namespace
@@ -34,7 +36,8 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
       group_(group),
       journal_(journal),
       options_(std::move(options)),
-      progress_(start) {
+      progress_(start),
+      failed_allocations_(FailedAllocations(engine.device())) {
   if (group.live()) {
     recovery_.emplace(engine, group,
                       Recovery::Hooks{.save = std::bind_front(&Loop::SaveForNewcomers, this),
@@ -128,7 +131,7 @@ bool Loop::CheckpointIsDue(int64_t steps_done) const {
 absl::Status Loop::EndBurst() {
   constexpr double kBurstSeconds = 0.2;
   const auto seconds = [this] { return std::chrono::duration<double>(Clock::now() - burst_start_).count(); };
-  RETURN_IF_ERROR(CheckKernelsHadRoom(engine_.device()));
+  RETURN_IF_ERROR(CheckKernelsHadRoom());
   comm::Job& job = group_.job();
   Packer own;
   PackSteps(burst_, own);
@@ -137,7 +140,7 @@ absl::Status Loop::EndBurst() {
   std::string combined;
   RETURN_IF_ERROR(Persist([&] {
     const int signal = recovery_ && !group_.first() ? 0 : StopSignals::Received();
-    const Packer news = Packer().Add(signal).Add(recovery_ && WantsRollCall(job)).Add(next_length);
+    const Packer news = Packer().Add(signal).Add(recovery_ && WantsRollCall(job)).Add(next_length).AddText(disclaimer_);
     ASSIGN_OR_RETURN(combined, job.Combine(news.bytes() + own.bytes(), CombineBursts));
     return absl::OkStatus();
   }));
@@ -146,12 +149,17 @@ absl::Status Loop::EndBurst() {
   signal_ = std::max<int>(signal_, told.Take());
   roll_call_due_ = told.Take() != 0;
   burst_length_ = told.Take();
+  disclaimer_.clear();
+  if (const std::string_view why = told.TakeText(); !why.empty() && journal_ != nullptr)
+    RETURN_IF_ERROR(journal_->Disclaim(why));
   progress_.seconds += seconds();
   progress_.wait_seconds += engine_.TakeWaitSeconds();
 
   std::vector<StepRecord> steps;
   while (steps.size() < burst.size() && (steps.empty() || std::isfinite(steps.back().loss))) {
     const StepTotals totals = UnpackTotals(told);
+    if (const absl::Status weights = CheckWeightSum(totals.weight_sum); !weights.ok())
+      return Persist([&] { return job.Agree(weights); });
     steps.push_back({totals.loss(), totals.figures});
     for (const BatchRange& batch : options_.plan.BatchesOf(progress_.epoch_steps))
       progress_.samples += batch.count * config_.replicas;
@@ -184,13 +192,23 @@ absl::Status Loop::RecordEpoch() {
   if (options_.evaluate) {
     RETURN_IF_ERROR(Persist([this] {
       ASSIGN_OR_RETURN(last_figures_, options_.evaluate());
-      return CheckKernelsHadRoom(engine_.device());
+      return CheckKernelsHadRoom();
     }));
   }
   if (journal_ != nullptr)
     RETURN_IF_ERROR(journal_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
   progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
   return absl::OkStatus();
+}
+
+// Short of memory for its workspace, cuDNN takes another algorithm without a word, and that rounds differently.
+absl::Status Loop::CheckKernelsHadRoom() {
+  const int64_t before = std::exchange(failed_allocations_, FailedAllocations(engine_.device()));
+  if (!config_.deterministic || failed_allocations_ <= before) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "an allocation on the GPU has failed. If it was cuDNN's workspace, cuDNN took another algorithm, which gives "
+      "other bits.\nFree the "
+      "GPU's memory or lower --batch-size, or accept other bits with --no-deterministic.");
 }
 
 // No loss follows the last step to show what it did.

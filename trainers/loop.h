@@ -73,6 +73,10 @@ class Loop {
   // Takes the time since `start` out of the training time.
   void Exclude(std::chrono::steady_clock::time_point start);
 
+  // Has the run say, within a step or a fraction of a second, that it does not promise the same bits. Any rank may call
+  // it alone. `why` is whole sentences.
+  void Disclaim(std::string why) { disclaimer_ = std::move(why); }
+
   // The one that ended the loop, or 0.
   int signal() const { return signal_; }
   bool replaying() const { return !replay_stops_.empty(); }
@@ -90,6 +94,7 @@ class Loop {
   absl::Status EndBurst();
   absl::Status AskIfSettled();
   absl::Status RecordEpoch();
+  absl::Status CheckKernelsHadRoom();
   absl::Status CheckWeights();
   absl::Status CheckAndSave();
   absl::Status SaveCheckpoint();
@@ -118,6 +123,8 @@ class Loop {
   int64_t burst_length_ = 1;
   Clock::time_point burst_start_, excluded_until_;
   Figures last_figures_;
+  std::string disclaimer_;  // One that rank 0 has not been told yet.
+  int64_t failed_allocations_;
   int signal_ = 0;
   bool settled_ = false;
 };

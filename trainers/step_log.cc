@@ -1,8 +1,8 @@
 #include "trainers/step_log.h"
 
-#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/stack.h>
 
+#include <cmath>
 #include <map>
 
 namespace lockstep::trainers {
@@ -25,8 +25,8 @@ StepTotals TotalStep(std::span<Unpacker> by_rank) {
   StepTotals totals;
   std::map<std::string, int> counts;
   const auto add_loss = [&](double loss, double weight) {
-    totals.loss_sum += loss * weight;
-    totals.weight_sum += weight;
+    if (weight != 0) totals.loss_sum += loss * weight;  // A mean of nothing is NaN, and so is 0 times that.
+    totals.weight_sum += weight >= 0 ? weight : NAN;
   };
   ReadStep(by_rank, add_loss, [&](const std::string& name, double value) {
     totals.figures[name] += value;
@@ -38,26 +38,41 @@ StepTotals TotalStep(std::span<Unpacker> by_rank) {
 
 }  // namespace
 
+absl::Status CheckWeightSum(double weight_sum) {
+  if (weight_sum > 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      weight_sum == 0
+          ? "all of a step's losses have the weight 0, so it has no mean.\nLeave such samples out of the data."
+          : "a loss's weight must be at least 0.");
+}
+
 void PackSteps(std::span<const StepLog> steps, Packer& packer) {
-  std::vector<at::Tensor> losses;
+  std::vector<at::Tensor> unread;
+  const auto note = [&](const LazyNumber& number) {
+    if (number.unread.defined()) unread.push_back(number.unread);
+  };
   for (const StepLog& step : steps) {
-    for (const StepLog::Loss& loss : step.losses) losses.push_back(loss.value);
+    for (const StepLog::Loss& loss : step.losses) note(loss.value), note(loss.weight);
+    for (const auto& [name, value] : step.figures) note(value);
   }
-  const at::Tensor values = losses.empty() ? at::Tensor() : at::stack(losses).cpu().to(at::kDouble);
-  for (int64_t next = 0; const StepLog& step : steps) {
+  const at::Tensor values = unread.empty() ? at::Tensor() : at::stack(unread).cpu().to(at::kDouble);
+  int64_t next = 0;
+  const auto add = [&](const LazyNumber& number) {
+    packer.Add(number.unread.defined() ? values.const_data_ptr<double>()[next++] : number.known);
+  };
+  for (const StepLog& step : steps) {
     packer.Add(step.losses.size());
-    for (const StepLog::Loss& loss : step.losses) packer.Add(values.const_data_ptr<double>()[next++]).Add(loss.weight);
+    for (const StepLog::Loss& loss : step.losses) add(loss.value), add(loss.weight);
     packer.Add(step.figures.size());
-    for (const auto& [name, value] : step.figures) packer.AddText(name).Add(value);
+    for (const auto& [name, value] : step.figures) packer.AddText(name), add(value);
   }
 }
 
 StepLog JoinSteps(std::span<Unpacker> by_rank) {
   StepLog log;
   ReadStep(
-      by_rank,
-      [&](double loss, double weight) { log.losses.push_back({at::scalar_tensor(loss, at::kDouble), weight}); },
-      [&](const std::string& name, double value) { log.figures.emplace_back(name, value); });
+      by_rank, [&](double loss, double weight) { log.losses.push_back({{loss}, {weight}}); },
+      [&](const std::string& name, double value) { log.figures.emplace_back(name, LazyNumber{value}); });
   return log;
 }
 

@@ -14,29 +14,39 @@
 
 namespace lockstep::trainers {
 
+// A number, or a scalar tensor that is left unread for now, as reading it would make the host wait for a GPU.
+struct LazyNumber {
+  double known = 0;
+  at::Tensor unread;
+
+  double Read() const { return unread.defined() ? unread.item<double>() : known; }
+};
+
 // What this process's replicas gave in one step, in their order.
 struct StepLog {
   struct Loss {
-    at::Tensor value;  // A scalar, still on the device.
-    double weight = 0;
+    LazyNumber value, weight;
   };
   std::vector<Loss> losses;
-  std::vector<std::pair<std::string, double>> figures;
+  std::vector<std::pair<std::string, LazyNumber>> figures;
 };
 
 // What all replicas gave.
 struct StepTotals {
-  double loss_sum = 0;  // Of the losses times their weights.
-  double weight_sum = 0;
-  Figures figures;  // The mean of the values under each name.
+  double loss_sum = 0;    // Of the losses times their weights.
+  double weight_sum = 0;  // NaN if a weight is negative.
+  Figures figures;        // The mean of the values under each name.
 
   double loss() const { return loss_sum / weight_sum; }
 };
 
+// Fails unless a step with this sum of weights has a mean.
+absl::Status CheckWeightSum(double weight_sum);
+
 // Waits for the device once, however many steps there are.
 void PackSteps(std::span<const StepLog> steps, Packer& packer);
 
-// Reads one step from each rank's message, and joins them in replica order. Its losses are on the CPU.
+// Reads one step from each rank's message, and joins them in replica order.
 StepLog JoinSteps(std::span<Unpacker> by_rank);
 
 // Reads the ranks' messages to their ends, and packs each step's totals. The sums are in replica order, so placement

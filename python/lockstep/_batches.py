@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
+
+from lockstep._upload import start_copy
 
 Collate = Callable[[list[Any]], Any]
 Place = tuple[int, list[int]]  # A batch's seed and rows.
@@ -26,12 +27,6 @@ def follow_torch_seed() -> None:
     random.seed(seed)
     if _numpy_random is not None:
         _numpy_random.seed(seed >> 32)  # With the low half it would draw the same bits as torch.
-
-
-def to_device(batch: Any, device: torch.device) -> Any:
-    if device.type == "cpu":
-        return batch
-    return tree_map(lambda part: part.to(device) if hasattr(part, "to") else part, batch)
 
 
 class Batches:
@@ -53,7 +48,7 @@ class Batches:
             return self.collate(rows) if self.collate else torch.tensor(rows)
         if type(self.samples) is TensorDataset and self.collate is None:
             index = torch.tensor(rows)
-            return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.samples.tensors]
+            return [tensor.index_select(0, start_copy(index, tensor.device)) for tensor in self.samples.tensors]
         read_many = getattr(self.samples, "__getitems__", None)
         return (self.collate or default_collate)(read_many(rows) if read_many else [self.samples[i] for i in rows])
 

@@ -1,6 +1,7 @@
 """An nn.Module as the engine needs it: fixed tensors, which change in place."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -77,6 +78,19 @@ class ModuleTensors:
         finally:
             for part, training in modes:
                 part.train(training)
+
+
+def note_slow_dropout(module: nn.Module) -> None:
+    """cuDNN draws an RNN's dropout from a state of its own, which it rebuilds whenever the generator is seeded."""
+    for name, part in module.named_modules():
+        if isinstance(part, nn.RNNBase) and part.dropout > 0 and part.num_layers > 1 and torch.backends.cudnn.enabled:
+            print(
+                f"note: {name or 'the module'} has dropout between its layers, for which cuDNN waits for the GPU and "
+                "sets up its random state in each replica's turn.\n"
+                f"      One-layer {type(part).__name__}s with nn.Dropout between them spare that time.",
+                file=sys.stderr,
+            )
+            return
 
 
 class ExtraState:

@@ -40,6 +40,13 @@ def entries(values: Values) -> "ctypes.Array[Entry]":
     return listed
 
 
+def lazy_number(value: float | torch.Tensor) -> float | torch.Tensor:
+    """A number on a GPU stays there, as reading it would make the host wait."""
+    if not isinstance(value, torch.Tensor):
+        return float(value)
+    return value if value.is_cuda and value.numel() == 1 else float(value.detach())
+
+
 def texts(values: Mapping[str, object]) -> "ctypes.Array[Entry]":
     """Values as a config file spells them."""
     return entries({name: str(one).lower() if isinstance(one, bool) else str(one) for name, one in values.items()})
@@ -87,9 +94,10 @@ run_batch = _declare(
 run_begin_pass = _declare("run_begin_pass", _Handle)
 run_next_replica = _declare("run_next_replica", _Handle, POINTER(c_int64))
 run_reseed_replica = _declare("run_reseed_replica", _Handle)
-run_backward = _declare("run_backward", _Handle, _Tensor, POINTER(c_double), c_bool)
+run_backward = _declare("run_backward", _Handle, _Tensor, Entries, c_bool)
 run_step_loss = _declare("run_step_loss", _Handle, POINTER(c_double))
-run_log = _declare("run_log", _Handle, c_char_p, c_double)
+run_log = _declare("run_log", _Handle, Entries)
+run_disclaim = _declare("run_disclaim", _Handle, c_char_p)
 run_evaluate = _declare("run_evaluate", _Handle, c_int64, c_int64, POINTER(Entries))
 run_finish = _declare("run_finish", _Handle)
 run_destroy = _declare("run_destroy", _Handle, c_char_p)

@@ -104,7 +104,8 @@ class Program:
         return self.tensors.weights()
 
     def on_learning_rate(self, _name: str, _text: str) -> Values:
-        return {"lr": float(self.optimizer.param_groups[0].get("lr") or 0)}
+        rate = self.optimizer.param_groups[0].get("lr")
+        return {"lr": 0 if rate is None else _native.lazy_number(rate)}
 
     def on_describe(self, name: str, _text: str) -> Values:
         optimizer = self.kept[name]

@@ -15,9 +15,11 @@ import torch
 from torch import nn
 
 from lockstep import _native
-from lockstep._batches import Batches, Collate, Place, follow_torch_seed, to_device
+from lockstep._batches import Batches, Collate, Place, follow_torch_seed
+from lockstep._module import note_slow_dropout
 from lockstep._native import Error
 from lockstep._program import Program, name_each
+from lockstep._upload import Uploader
 
 
 def _abandon(handle: c_void_p, _program_that_it_calls: Program, owner: int) -> None:
@@ -109,10 +111,19 @@ class Run:
         self._in_call = False
         self._replica: int | None = None  # Inside the loop over replicas.
         self._hooks: list[Any] = []
+        self._compiler: Any = None
 
         self._call(_native.run_start)
         self._read_placement()
         self.device = program.device
+        self._upload = Uploader(self.device)
+        if deterministic or self.device.type == "cpu":
+            from lockstep import _compiler  # It imports Dynamo, which `import lockstep` should not wait for.
+
+            self._compiler = _compiler.CompilerGuard()
+            weakref.finalize(self, self._compiler.close)
+        if self.device.type == "cuda" and self.rank == 0 and not quiet:
+            note_slow_dropout(model)
         for key, kept in [*program.built_in_state().items(), *name_each(state).items()]:
             self.keep(key, kept)
 
@@ -165,7 +176,7 @@ class Run:
 
     def log(self, name: str, value: float | torch.Tensor) -> None:
         """Logs a figure with the current step: the mean over the replicas that give one, or else rank 0's value."""
-        self._call(_native.run_log, os.fsencode(name), _number(value))
+        self._call(_native.run_log, _native.entries({name: _native.lazy_number(value)}))
 
     def evaluate(
         self,
@@ -184,7 +195,7 @@ class Run:
 
         def test_rows(rows: list[int]) -> Mapping[str, Any]:
             follow_torch_seed()
-            figures = test(to_device(batches.read(rows), self.device))
+            figures = test(self._upload(batches.read(rows)))
             tensors.restore_buffers()
             return figures
 
@@ -201,6 +212,7 @@ class Run:
     def finish(self) -> None:
         """Writes the final weights and leaves the job. The module is then a plain one, with replica 0's buffers."""
         self._check(self._program.tensors.restore_buffers)
+        self._report_doubt()
         self._meet("finish")
         self._call(_native.run_finish)
         self._close(None)
@@ -243,6 +255,8 @@ class Run:
     def _close(self, error: BaseException | None) -> None:
         for hook in self._hooks:
             hook.remove()
+        if self._compiler is not None:
+            self._compiler.close()
         if self._closer.detach():
             _native.run_destroy(self._handle, _native.describe(error) if error else None)
 
@@ -265,7 +279,7 @@ class Run:
             scaler.scale(loss.detach())
             loss = loss.float().clone()
             loss.register_hook(scaler.scale)
-        given = None if weight is None else byref(c_double(_number(weight)))
+        given = None if weight is None else _native.entries({"weight": _native.lazy_number(weight)})
         self._call(_native.run_backward, loss._cdata, given, last_batch)
 
     def _before_update(self, optimizer: torch.optim.Optimizer) -> None:
@@ -276,6 +290,10 @@ class Run:
             for parameter in (one for group in optimizer.param_groups for one in group["params"]):
                 if parameter.grad is not None:
                     parameter.grad = parameter.grad.to_sparse(1)
+
+    def _report_doubt(self) -> None:
+        if self._compiler is not None and (doubt := self._compiler.take_doubt()):
+            self._call(_native.run_disclaim, os.fsencode(doubt))
 
     def _read_placement(self) -> None:
         """In an elastic run it changes as workers come and go, but rank 0 stays."""
@@ -296,6 +314,7 @@ class Run:
     def _next_step(self) -> int:
         index = c_int64()
         self._check(self._program.tensors.restore_buffers)
+        self._report_doubt()
         self._call(_native.run_next_step, byref(index))
         self._read_placement()
         follow_torch_seed()
@@ -333,14 +352,10 @@ class Run:
                 self._call(_native.run_reseed_replica)  # Its random numbers must not depend on who reads its batch.
             follow_torch_seed()
             self._replica = replica.value
-            yield to_device(batch, self.device)
+            yield self._upload(batch)
             self._check(tensors.restore_buffers)
         self._replica = None
         follow_torch_seed()
-
-
-def _number(value: float | torch.Tensor) -> float:
-    return float(value.detach() if isinstance(value, torch.Tensor) else value)
 
 
 class Step:

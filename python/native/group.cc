@@ -96,11 +96,11 @@ const char* lockstep_group_submit(PythonGroup* group, Collective::Kind kind, con
   });
 }
 
-// `received` gets an exchange's rows from each rank.
+// `received` gets an exchange's rows from each rank. With no seconds it only asks whether the work has finished.
 const char* lockstep_group_wait(PythonGroup* group, Work* work, double seconds, bool* done, int64_t* received) {
   return Report([&] {
     const std::optional<absl::Status> result = group->queue->Wait(**work, std::chrono::duration<double>(seconds));
-    *done = result.has_value();
+    *done = result.has_value() && (seconds > 0 || !result->ok() || trainers::CollectiveQueue::HasFinished(**work));
     if (*done) std::ranges::copy((*work)->collective.received, received);
     return result.value_or(absl::OkStatus());
   });

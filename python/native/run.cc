@@ -44,6 +44,8 @@ const char* Call(PythonRun* run, absl::FunctionRef<absl::Status(internal::RunSta
   });
 }
 
+trainers::LazyNumber NumberOf(const Entry& entry) { return {entry.number, TensorOf(entry.tensor)}; }
+
 internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, const Entry* settings) {
   return {.name = texts.at("name"),
           .out = texts.at("out"),
@@ -55,7 +57,7 @@ internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, 
                 return models::Model{.parameters = run.AskForTensors("parameters"),
                                      .buffers = run.AskForTensors("buffers")};
               },
-          .learning_rate = [&run] { return run.Ask("learning_rate")->number; },
+          .learning_rate = [&run] { return NumberOf(*run.Ask("learning_rate")); },
           .weights = [&run] { return run.AskForTensors("weights"); }};
 }
 
@@ -173,9 +175,11 @@ const char* lockstep_run_reseed_replica(PythonRun* run) {
   return Call(run, [](internal::RunState& state) { return state.ReseedReplica(), absl::OkStatus(); });
 }
 
-const char* lockstep_run_backward(PythonRun* run, c10::TensorImpl* loss, const double* weight, bool last_batch) {
+// `weight` may be null.
+const char* lockstep_run_backward(PythonRun* run, c10::TensorImpl* loss, const Entry* weight, bool last_batch) {
   return Call(run, [&](internal::RunState& state) {
-    return state.Backward(TensorOf(loss), weight != nullptr ? std::optional(*weight) : std::nullopt, last_batch);
+    return state.Backward(TensorOf(loss), weight != nullptr ? std::optional(NumberOf(*weight)) : std::nullopt,
+                          last_batch);
   });
 }
 
@@ -186,8 +190,12 @@ const char* lockstep_run_step_loss(PythonRun* run, double* loss) {
   });
 }
 
-const char* lockstep_run_log(PythonRun* run, const char* name, double value) {
-  return Call(run, [&](internal::RunState& state) { return state.Log(name, value); });
+const char* lockstep_run_log(PythonRun* run, const Entry* figure) {
+  return Call(run, [&](internal::RunState& state) { return state.Log(figure->name, NumberOf(*figure)); });
+}
+
+const char* lockstep_run_disclaim(PythonRun* run, const char* why) {
+  return Call(run, [&](internal::RunState& state) { return state.Disclaim(why), absl::OkStatus(); });
 }
 
 const char* lockstep_run_evaluate(PythonRun* run, int64_t count, int64_t batch_size, const Entry** means) {

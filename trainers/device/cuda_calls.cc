@@ -1,7 +1,6 @@
 #include "trainers/device/cuda_calls.h"
 
 #include <ATen/CPUGeneratorImpl.h>
-#include <ATen/Context.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -81,12 +80,8 @@ NativeStream CurrentStream(c10::Device device) {
           c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None};
 }
 
-absl::Status CheckKernelsHadRoom(c10::Device device) {
-  if (!device.is_cuda() || !at::globalContext().deterministicCuDNN()) return absl::OkStatus();
-  if (c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).num_ooms == 0) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      "the GPU had no memory for cuDNN's workspace, so cuDNN took another algorithm, which gives other bits.\nFree the "
-      "GPU's memory or lower --batch-size, or accept other bits with --no-deterministic.");
+int64_t FailedAllocations(c10::Device device) {
+  return device.is_cuda() ? c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).num_ooms : 0;
 }
 
 std::unique_ptr<StepGraph> NewCudaGraph(c10::Device device, int sources) {

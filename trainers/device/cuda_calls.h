@@ -22,9 +22,8 @@ struct NativeStream {
 // This thread's current stream on `device`. Empty for the CPU.
 NativeStream CurrentStream(c10::Device device);
 
-// Short of memory for its workspace, cuDNN takes another algorithm without a word, and that rounds differently. So with
-// deterministic kernels, this fails once any allocation has.
-absl::Status CheckKernelsHadRoom(c10::Device device);
+// How often LibTorch has found this GPU out of memory, whether or not anyone was told. 0 for the CPU.
+int64_t FailedAllocations(c10::Device device);
 
 // Work that is recorded once and then replayed on the same memory. It has several sources of random numbers, each
 // seeded anew before a replay.

@@ -6,7 +6,7 @@ const bool kBuiltWithCuda = false;
 
 NativeStream CurrentStream(c10::Device /*device*/) { return {}; }
 
-absl::Status CheckKernelsHadRoom(c10::Device /*device*/) { return absl::OkStatus(); }
+int64_t FailedAllocations(c10::Device /*device*/) { return 0; }
 
 std::unique_ptr<StepGraph> NewCudaGraph(c10::Device /*device*/, int /*sources*/) { return nullptr; }
 

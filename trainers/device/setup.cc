@@ -90,8 +90,6 @@ void PinArithmetic(const Config& config, c10::Device device) {
   if (!device.is_cuda()) return;
 
   at::Context& context = at::globalContext();
-  context.setAllowTF32CuBLAS(PrecisionOf(config) == Precision::kTf32);
-  context.setAllowTF32CuDNN(PrecisionOf(config) == Precision::kTf32);
   context.setBenchmarkCuDNN(!config.deterministic);
   context.setDeterministicCuDNN(config.deterministic);
   context.setDeterministicAlgorithms(config.deterministic, /*warn_only=*/false);
@@ -103,10 +101,22 @@ void PrepareProcess(const Config& config, c10::Device device) {
   KeepFreedMemory();
   PinArithmetic(config, device);
   if (!device.is_cuda()) return;
+  at::globalContext().setAllowTF32CuBLAS(PrecisionOf(config) == Precision::kTf32);
+  at::globalContext().setAllowTF32CuDNN(PrecisionOf(config) == Precision::kTf32);
   UseDevice(device);
   const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
   // The default stream can't be captured into a graph, and waits for other libraries' streams.
   cuda.exchangeStream(cuda.getStreamFromGlobalPool(device, /*isHighPriority=*/false));
+}
+
+std::string Float32Precisions(c10::Device device) {
+  const auto of = [&](at::Float32Op op) {
+    const at::Float32Precision precision = at::globalContext().float32Precision(
+        device.is_cuda() ? at::Float32Backend::CUDA : at::Float32Backend::MKLDNN, op);
+    return precision == at::Float32Precision::NONE ? "ieee" : at::precision2str(precision);
+  };
+  return absl::StrCat("matmul ", of(at::Float32Op::MATMUL), ", conv ", of(at::Float32Op::CONV), ", rnn ",
+                      of(at::Float32Op::RNN));
 }
 
 bool PrefersChannelsLast(c10::Device device, Precision precision) {

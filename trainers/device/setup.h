@@ -16,15 +16,19 @@ enum class Precision { kFp32, kTf32, kFp16, kBf16 };
 
 Precision PrecisionOf(const Config& config);
 
-// Sets all that the same bits take: the threads, and on a GPU the precision and the choice of kernels.
+// Sets what the same bits take: the threads, and on a GPU the choice of kernels.
 void PinArithmetic(const Config& config, c10::Device device);
 
-// The same, and what makes the command's steps fast. Call once, on the thread that trains, before it makes any tensor.
+// The same for the command, with its precision and what makes its steps fast. Call once, on the thread that trains,
+// before it makes any tensor.
 void PrepareProcess(const Config& config, c10::Device device);
 
 // A step's large tensors are new memory each time, and small pages make faulting that in slow. Unlike PrepareProcess,
 // this keeps no freed memory, so it suits a user's process.
 void PutLargeTensorsOnHugePages();
+
+// What the program lets LibTorch compute float32 in, such as "matmul ieee, conv tf32, rnn tf32".
+std::string Float32Precisions(c10::Device device);
 
 // Whether convolutions are faster on channels-last memory. On a GPU they are where they use its tensor cores.
 bool PrefersChannelsLast(c10::Device device, Precision precision);

@@ -41,6 +41,12 @@ void SideStream::BeginStep() {
 
 SideStream::Mark SideStream::MarkCompute() const { return side_ ? EndOf(*compute_) : nullptr; }
 
+SideStream::Mark SideStream::MarkSide() const { return side_ ? EndOf(*side_) : nullptr; }
+
+void SideStream::Uses(const at::Tensor& tensor) const {
+  if (side_) tensor.record_stream(*side_);
+}
+
 absl::Status SideStream::Run(const Mark& ready, absl::FunctionRef<absl::Status()> enqueue) {
   if (!side_) return enqueue();
   const c10::StreamGuard on_side(*side_);

@@ -1,6 +1,7 @@
 #ifndef TRAINERS_DEVICE_SIDE_STREAM_H_
 #define TRAINERS_DEVICE_SIDE_STREAM_H_
 
+#include <ATen/core/Tensor.h>
 #include <c10/core/Device.h>
 #include <c10/core/Event.h>
 #include <c10/core/Stream.h>
@@ -26,6 +27,10 @@ class SideStream {
   // All that the compute stream has been given so far. This one may be called while another thread is in Run.
   using Mark = std::shared_ptr<c10::Event>;
   Mark MarkCompute() const;
+  // All that this stream has been given so far.
+  Mark MarkSide() const;
+  // Keeps the tensor's memory, once it is freed, from being reused before this stream has done all it was given.
+  void Uses(const at::Tensor& tensor) const;
   // Runs `enqueue` on this stream, after `ready`.
   absl::Status Run(const Mark& ready, absl::FunctionRef<absl::Status()> enqueue);
   // The compute stream waits for all that this stream has been given.

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/version.h"
 #include "comm/plugin_choice.h"
@@ -21,8 +22,18 @@ namespace {
 
 std::atomic<const std::string*> face_in_job = nullptr;
 
+// The engine's advice names the command's flags, for which a program has options and calls.
+absl::Status ForPrograms(const absl::Status& status) {
+  return {status.code(),
+          absl::StrReplaceAll(status.message(),
+                              {{"--no-deterministic", "the option deterministic=False"},
+                               {"Add --deterministic", "Leave the option `deterministic` on"},
+                               {"(--batch-size, --accumulate)", "(the option batch_size, and the call accumulate)"},
+                               {"--batch-size", "batch_size"}})};
+}
+
 void ThrowIfError(const absl::Status& status) {
-  if (!status.ok()) throw Error(std::string(status.message()));
+  if (!status.ok()) throw Error(std::string(ForPrograms(status).message()));
 }
 
 template <typename T>
@@ -148,7 +159,7 @@ absl::Status Client::Attempt(absl::FunctionRef<absl::Status()> body) {
   closed_ = true;
   status = job_->Fail(status);
   engine_.reset();
-  if (on_failure) on_failure(status);
+  if (on_failure) on_failure(ForPrograms(status));
   return status;
 }
 

@@ -3,7 +3,6 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/maximum.h>
 #include <ATen/ops/minimum.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
@@ -71,17 +70,14 @@ bool Collective::IsOrderedSum() const {
   return kind == Kind::kAllReduce && op == Op::kSum && tensor.is_floating_point() && tensor.element_size() > 1;
 }
 
-absl::Status CollectiveRunner::Run(std::span<Collective* const> group, std::span<const SideStream::Mark> ready) {
+absl::StatusOr<SideStream::Mark> CollectiveRunner::Run(std::span<Collective* const> group,
+                                                       std::span<const SideStream::Mark> ready) {
   // The first calls only make the stream wait.
   for (const SideStream::Mark& mark : ready) RETURN_IF_ERROR(stream_.Run(mark, absl::OkStatus));
-  return stream_.Run(ready[0], [&] {
-    RETURN_IF_ERROR(Enqueue(group));
-    const at::Device device = collectives_.device();
-    if (device.is_cpu()) return absl::OkStatus();
-    RETURN_IF_ERROR(collectives_.Drain());  // Unlike the wait for the stream, this ends when a rank is lost.
-    c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
-    return absl::OkStatus();
-  });
+  RETURN_IF_ERROR(stream_.Run(ready[0], [&] { return Enqueue(group); }));
+  RETURN_IF_ERROR(collectives_.Guarantee());
+  for (const Collective* one : group) stream_.Uses(one->tensor);
+  return stream_.MarkSide();
 }
 
 absl::Status CollectiveRunner::Enqueue(std::span<Collective* const> group) {

@@ -41,7 +41,7 @@ struct Collective {
   int64_t RowsFor(int rank) const { return splits.empty() ? tensor.size(0) : splits[rank]; }
 };
 
-// Runs collectives on one device's tensors. Each call returns once its result is written.
+// Runs collectives on one device's tensors. On a GPU they are only enqueued, on a stream of their own.
 class CollectiveRunner {
  public:
   // `collectives` outlives it.
@@ -49,8 +49,9 @@ class CollectiveRunner {
       : collectives_(collectives), sum_(NewOrderedSum(collectives)), stream_(collectives.device()) {}
 
   // One collective, or ordered sums of one type, which then travel as one message. On a GPU they follow all that
-  // comes before the marks in `ready`.
-  absl::Status Run(std::span<Collective* const> group, std::span<const SideStream::Mark> ready);
+  // comes before the marks in `ready`, and the mark that it returns follows them.
+  absl::StatusOr<SideStream::Mark> Run(std::span<Collective* const> group, std::span<const SideStream::Mark> ready);
+  absl::Status Drain() { return collectives_.Drain(); }
 
  private:
   absl::Status Enqueue(std::span<Collective* const> group);

@@ -37,6 +37,10 @@ std::string ByRank(const std::vector<std::string>& texts) {
   return lines;
 }
 
+c10::Stream CurrentStreamOf(const at::Tensor& tensor) {
+  return c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(tensor.device());
+}
+
 bool CanFuse(const Collective& a, const Collective& b) {
   return a.IsOrderedSum() && b.IsOrderedSum() && a.tensor.dtype() == b.tensor.dtype() &&
          a.tensor.device() == b.tensor.device() && std::max(a.tensor.nbytes(), b.tensor.nbytes()) <= kFusionBytes;
@@ -89,9 +93,8 @@ absl::StatusOr<std::shared_ptr<CollectiveQueue::Work>> CollectiveQueue::Submit(C
                      ".\nA process uses one GPU.");
     }
     gpu_ = tensor.device();
-    work->stream = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(*gpu_);
     work->ready = std::make_shared<c10::Event>(c10::kCUDA);
-    work->ready->record(*work->stream);
+    work->ready->record(CurrentStreamOf(tensor));
   }
   if (name.empty()) {
     work->name = absl::StrCat("#", ++unnamed_);
@@ -107,6 +110,12 @@ std::optional<absl::Status> CollectiveQueue::Wait(Work& work, std::chrono::durat
   std::unique_lock lock(mutex_);
   work.awaited |= limit.count() > 0;
   changed_.wait_for(lock, limit, [&] { return work.result.has_value(); });
+  if (work.result && work.done && limit.count() > 0) {
+    const c10::Stream stream = CurrentStreamOf(work.collective.tensor);
+    work.done->block(stream);
+    // The output's memory belongs to the side stream.
+    if (work.collective.output.defined()) work.collective.output.record_stream(stream);
+  }
   return work.result;
 }
 
@@ -207,7 +216,10 @@ absl::Status CollectiveQueue::Run(const Works& group) {
     RETURN_IF_ERROR(client_.job().Leave());
     const std::lock_guard lock(mutex_);
     ended_.Update(Invalid("this process has left the job."));
-  } else if (first.kind != Kind::kBarrier) {  // The negotiation was one.
+  } else if (first.kind == Kind::kBarrier) {
+    // The negotiation was one for the hosts. Like NCCL's own, it also waits for the earlier collectives.
+    if (on_gpu_) RETURN_IF_ERROR(on_gpu_->Drain());
+  } else {
     std::vector<Collective*> collectives;
     std::vector<SideStream::Mark> ready;
     for (const auto& work : group) {
@@ -215,9 +227,8 @@ absl::Status CollectiveQueue::Run(const Works& group) {
       ready.push_back(work->ready);
     }
     ASSIGN_OR_RETURN(CollectiveRunner * runner, RunnerFor(first.tensor.device()));
-    RETURN_IF_ERROR(runner->Run(collectives, ready));
-    // The output's memory belongs to the side stream, and the submitter's will read it.
-    if (first.output.defined() && group[0]->stream) first.output.record_stream(*group[0]->stream);
+    ASSIGN_OR_RETURN(const SideStream::Mark done, runner->Run(collectives, ready));
+    for (const auto& work : group) work->done = done;
   }
   Complete(group, absl::OkStatus());
   return absl::OkStatus();

@@ -27,8 +27,8 @@ class CollectiveQueue {
   struct Work {
     Collective collective;
     std::string name;
-    std::optional<c10::Stream> stream;  // The submitter's, on a GPU.
-    SideStream::Mark ready;
+    SideStream::Mark ready;  // On a GPU, the submitter's stream at the call.
+    SideStream::Mark done;   // On a GPU, set before an OK result.
     // These need the queue's mutex.
     bool awaited = false;
     std::optional<absl::Status> result;
@@ -43,7 +43,11 @@ class CollectiveQueue {
   // Collectives without a name are matched by their order.
   absl::StatusOr<std::shared_ptr<Work>> Submit(Collective collective, const std::string& name);
   // The result, if it comes in time. Ranks that disagree fail only that collective; any other error fails the job.
+  // On a GPU the result comes once all ranks have called the collective and it is enqueued. The caller's current
+  // stream then waits for it, and the host does not.
   std::optional<absl::Status> Wait(Work& work, std::chrono::duration<double> limit);
+  // After a Wait with an OK result, whether the GPU has done the work too.
+  static bool HasFinished(const Work& work) { return work.done == nullptr || work.done->query(); }
 
  private:
   // What a rank says of a work in a cycle.

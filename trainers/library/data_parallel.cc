@@ -63,12 +63,13 @@ class DataParallel::State : public trainers::Client {
   absl::Status Backward(const at::Tensor& loss) {
     RETURN_IF_ERROR(CheckStillFrozen());
     engine().Backward(loss, {}, /*last_batch=*/true);
-    // Ranks tell each other if they have loaded parameters. GPUs don't, as they would have to wait for the answer.
-    std::vector<uint8_t> none_loaded;
-    if (device().is_cpu()) none_loaded.push_back(!ParametersHaveMoved());
-    RETURN_IF_ERROR(engine().FinishStep(none_loaded));
+    // Ranks tell each other if they have loaded parameters.
+    uint8_t none_loaded = !ParametersHaveMoved();
+    RETURN_IF_ERROR(engine().FinishStep({&none_loaded, 1}));
+    // There is no checkpoint to go back to, so the program must be able to save its module after any failure.
+    RETURN_IF_ERROR(group().collectives().Drain());
     engine().PublishGradients();
-    const bool compares = steps_++ % kStepsBetweenComparisons == 0 || std::ranges::count(none_loaded, 0) > 0;
+    const bool compares = steps_++ % kStepsBetweenComparisons == 0 || none_loaded == 0;
     return compares ? CheckSameParameters(engine().layout(), group().collectives()) : absl::OkStatus();
   }
 

@@ -1,5 +1,6 @@
 #include "trainers/library/replica_pass.h"
 
+#include <ATen/ops/full.h>
 #include <ATen/ops/full_like.h>
 
 #include <algorithm>
@@ -30,12 +31,10 @@ absl::StatusOr<bool> ReplicaPass::Next() {
     return Invalid("replica ", replica(), " gave no loss.\n",
                    "Each replica needs one backward pass. With a weight of 0, its loss does not count.");
   }
-  // A vote spares the exchange of weights. On a GPU it would make the host wait, which the exchange does not.
-  std::vector<uint8_t> all_unweighted;
-  if (engine_.device().is_cpu()) all_unweighted.push_back(unweighted_);
-  ASSIGN_OR_RETURN(const bool more, pass_.Next(all_unweighted));
+  Votes votes = votes_;
+  ASSIGN_OR_RETURN(const bool more, pass_.Next(votes));
   if (!more) {
-    RETURN_IF_ERROR(Finish(std::ranges::count(all_unweighted, 1) > 0));
+    RETURN_IF_ERROR(Finish(votes));
     return false;
   }
   own_rows_ = rows_.select(1, replica()).clone(at::MemoryFormat::Contiguous);
@@ -43,8 +42,10 @@ absl::StatusOr<bool> ReplicaPass::Next() {
   return true;
 }
 
-absl::Status ReplicaPass::Backward(const at::Tensor& loss, std::optional<double> given_weight, bool last_batch) {
-  const double weight = given_weight.value_or(rows_.size(0));
+absl::Status ReplicaPass::Backward(const at::Tensor& loss, const std::optional<LazyNumber>& given_weight,
+                                   bool last_batch) {
+  const double rows = rows_.size(0);
+  const auto [weight, unread] = given_weight.value_or(LazyNumber{rows});
   if (!awaits_backward_) {
     return Invalid("replica ", replica(), " has had its backward pass.\n",
                    "Add the losses up, or accumulate all but the last.");
@@ -56,20 +57,28 @@ absl::Status ReplicaPass::Backward(const at::Tensor& loss, std::optional<double>
     return Invalid("the loss must be one number, but has the shape [", absl::StrJoin(loss.sizes(), ", "), "].");
   awaits_backward_ = !last_batch;
   // By the row, so that a loss of the usual weight is not scaled at all.
-  const double scale = weight / rows_.size(0);
-  unweighted_ &= scale == 1 && last_batch;
-  if (weight == 0) {  // A mean of nothing is NaN, and so is 0 times that.
+  const double scale = weight / rows;
+  votes_[kUsual] &= scale == 1 && last_batch;
+  votes_[kKnown] &= !unread.defined();
+  votes_[kWhole] &= weight == std::floor(weight);
+  if (weight == 0 && !unread.defined()) {  // A mean of nothing is NaN, and so is 0 times that.
     engine_.Backward(loss.detach(), {}, last_batch);
     return absl::OkStatus();
   }
-  loop_.log().losses.push_back(
-      {loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true), weight});
+  const at::Tensor value = loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true);
+  loop_.log().losses.push_back({{.unread = value}, {weight, unread}});
   const at::Tensor wide = loss.element_size() < 4 ? loss.to(at::kFloat) : loss;
-  engine_.Backward(wide, scale == 1 ? at::Tensor() : at::full_like(wide, scale), last_batch);
+  if (unread.defined()) {
+    engine_.DiscardIf(unread.eq(0));
+    // A GPU divides exactly only by a tensor.
+    engine_.Backward(wide, unread.div(at::full_like(unread, rows)).to(wide.options()).view_as(wide), last_batch);
+  } else {
+    engine_.Backward(wide, scale == 1 ? at::Tensor() : at::full_like(wide, scale), last_batch);
+  }
   return absl::OkStatus();
 }
 
-absl::Status ReplicaPass::Finish(bool all_unweighted) {
+absl::Status ReplicaPass::Finish(const Votes& of_all_ranks) {
   const std::vector<models::NamedTensor>& parameters = engine_.model().parameters;
   const size_t changed =
       std::ranges::mismatch(parameter_versions_, VersionsOf(parameters)).in1 - parameter_versions_.begin();
@@ -78,34 +87,48 @@ absl::Status ReplicaPass::Finish(bool all_unweighted) {
                    " changed inside the loop over replicas, where all must see the same weights.\n",
                    "Change it before or after that loop.");
   }
-  if (!all_unweighted) {
-    double correction = 1;
-    RETURN_IF_ERROR(loop_.Persist([&] {
-      ASSIGN_OR_RETURN(correction, Correction());
-      return absl::OkStatus();
-    }));
-    for (const at::Tensor& flat : engine_.gradients()) {
-      if (correction != 1) flat.mul_(correction);
-    }
+  if (!of_all_ranks[kUsual]) {
+    // An elastic run has read its weights already.
+    const bool on_device = !of_all_ranks[kKnown] && of_all_ranks[kWhole] && loop_.safeguards().recovery == nullptr;
+    RETURN_IF_ERROR(on_device ? CorrectOnDevice() : CorrectOnHost());
   }
+  RETURN_IF_ERROR(engine_.collectives().Guarantee());
   engine_.PublishGradients();
   return absl::OkStatus();
 }
 
-absl::StatusOr<double> ReplicaPass::Correction() {
-  Packer own;
-  for (const StepLog::Loss& loss : loop_.log().losses) own.Add(loss.weight);
-  ASSIGN_OR_RETURN(const std::string sum, job_.Combine(own.bytes(), [](const std::vector<std::string>& messages) {
+absl::Status ReplicaPass::CorrectOnHost() {
+  const auto add_up = [](const std::vector<std::string>& messages) {
     double total = 0;
     for (const std::string& message : messages) {
       for (Unpacker weights(message); !weights.empty();) total += weights.Take();
     }
     return Packer().Add(total).bytes();
+  };
+  double total = 0;
+  RETURN_IF_ERROR(loop_.Persist([&] {
+    Packer own;
+    for (const StepLog::Loss& loss : loop_.log().losses) own.Add(loss.weight.Read());
+    ASSIGN_OR_RETURN(const std::string sum, job_.Combine(own.bytes(), add_up));
+    total = Unpacker(sum).Take();
+    return total > 0 ? absl::OkStatus() : job_.Agree(CheckWeightSum(total));
   }));
-  const double total = Unpacker(sum).Take();
-  if (total > 0) return rows_.numel() / total;
-  return job_.Agree(
-      Invalid("all of a step's losses have the weight 0, so it has no mean.\nLeave such samples out of the data."));
+  for (const at::Tensor& flat : engine_.gradients()) {
+    if (total != rows_.numel()) flat.mul_(rows_.numel() / total);
+  }
+  return absl::OkStatus();
+}
+
+// Whole numbers add up exactly, in any order. The loop checks them when it reads the step's losses.
+absl::Status ReplicaPass::CorrectOnDevice() {
+  const at::Tensor total = at::full({1}, 0, at::TensorOptions(engine_.device()).dtype(at::kDouble));
+  for (const auto& [value, weight] : loop_.log().losses)
+    weight.unread.defined() ? total.add_(weight.unread) : total.add_(weight.known);
+  RETURN_IF_ERROR(engine_.collectives().AllReduce(total, comm::ReduceOp::kSum, "the sum of the losses' weights"));
+  const at::Tensor correction = at::full_like(total, rows_.numel()).div_(total);
+  for (const at::Tensor& flat : engine_.gradients())
+    flat.mul_(flat.scalar_type() == at::kDouble ? correction : correction.to(at::kFloat));
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep::trainers

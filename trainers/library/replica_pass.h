@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -25,15 +26,21 @@ class ReplicaPass {
 
   // Goes on to the next replica. After the last, it sets the parameters' gradients and returns false.
   absl::StatusOr<bool> Next();
-  absl::Status Backward(const at::Tensor& loss, std::optional<double> given_weight, bool last_batch);
+  // An unread weight is a whole number, as a double on the engine's device.
+  absl::Status Backward(const at::Tensor& loss, const std::optional<LazyNumber>& given_weight, bool last_batch);
 
   int64_t replica() const { return pass_.replica(); }
   const at::Tensor& rows() const { return own_rows_; }
 
  private:
-  absl::Status Finish(bool all_unweighted);
-  // What the mean over replicas is multiplied by to give the weighted mean.
-  absl::StatusOr<double> Correction();
+  // What may hold for all of a step's weights.
+  enum Vote { kUsual, kKnown, kWhole, kVotes };
+  using Votes = std::array<uint8_t, kVotes>;
+
+  absl::Status Finish(const Votes& of_all_ranks);
+  // These turn the mean over replicas into the weighted mean, to the same bits.
+  absl::Status CorrectOnHost();
+  absl::Status CorrectOnDevice();
 
   Engine& engine_;
   comm::Job& job_;
@@ -43,7 +50,7 @@ class ReplicaPass {
   const std::vector<int64_t> parameter_versions_;
   at::Tensor own_rows_;
   bool awaits_backward_ = false;
-  bool unweighted_ = true;
+  Votes votes_ = {1, 1, 1};
 };
 
 // Changes when any of `tensors` is written in place or given new memory.

@@ -73,13 +73,14 @@ Run::Run(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const Ru
   Config config = ConfigOf(options);
   state_ = std::make_unique<internal::RunState>(
       std::move(config),
-      internal::Program{.name = program_invocation_short_name,
-                        .out = options.out,
-                        .quiet = options.quiet,
-                        .settings = options.settings,
-                        .place = trainers::PlacerOf(module),
-                        .learning_rate = [&optimizer] { return trainers::LearningRateOf(optimizer); },
-                        .enter_eval_mode = [&module] { return EnterEvalMode(module); }});
+      internal::Program{
+          .name = program_invocation_short_name,
+          .out = options.out,
+          .quiet = options.quiet,
+          .settings = options.settings,
+          .place = trainers::PlacerOf(module),
+          .learning_rate = [&optimizer] { return trainers::LazyNumber{trainers::LearningRateOf(optimizer)}; },
+          .enter_eval_mode = [&module] { return EnterEvalMode(module); }});
   state_->Call([this] { return state_->Start(); });
   Keep("optimizer", optimizer);
 }
@@ -132,15 +133,15 @@ void Run::Backward(const at::Tensor& loss) {
 }
 
 void Run::Backward(const at::Tensor& loss, double weight) {
-  state_->Call([&] { return state_->Backward(loss, weight, /*last_batch=*/true); });
+  state_->Call([&] { return state_->Backward(loss, trainers::LazyNumber{weight}, /*last_batch=*/true); });
 }
 
 void Run::Accumulate(const at::Tensor& loss, double weight) {
-  state_->Call([&] { return state_->Backward(loss, weight, /*last_batch=*/false); });
+  state_->Call([&] { return state_->Backward(loss, trainers::LazyNumber{weight}, /*last_batch=*/false); });
 }
 
 void Run::Log(const std::string& name, double value) {
-  state_->Call([&] { return state_->Log(name, value); });
+  state_->Call([&] { return state_->Log(name, {value}); });
 }
 
 Figures Run::Evaluate(int64_t count, int64_t batch_size, const std::function<Figures(const at::Tensor& rows)>& test) {

@@ -64,6 +64,7 @@ absl::Status RunState::Start() {
   trainers::PutLargeTensorsOnHugePages();
   RETURN_IF_ERROR(Adopt(program_.place, {}, {.users_module = true}));
   trainers::PinArithmetic(config(), device());
+  failed_allocations_ = trainers::FailedAllocations(device());
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   return absl::OkStatus();
 }
@@ -112,8 +113,28 @@ absl::Status RunState::Begin(int64_t count, const StepOptions& options) {
   RETURN_IF_ERROR(DescribeSettings(count));
   ASSIGN_OR_RETURN(const std::string note, group().Describe(config(), summary_));
   if (group().first() && !note.empty()) PrintNote(note);
+  summary_.environment["float32"] = trainers::Float32Precisions(device());
+  RETURN_IF_ERROR(job().RequireSame({{"the precision of float32", summary_.environment["float32"]}}));
   RETURN_IF_ERROR(engine().BroadcastModel());  // The program may have loaded weights since.
-  return Restore();
+  RETURN_IF_ERROR(Restore());
+  CheckEarlyAllocations();
+  return absl::OkStatus();
+}
+
+// A search for the batch size may come between Start and Begin. LibTorch keeps the algorithms that cuDNN took in it.
+void RunState::CheckEarlyAllocations() {
+  const auto is_filter = [](const models::NamedTensor& parameter) { return parameter.tensor.dim() > 2; };
+  if (trainers::FailedAllocations(device()) > failed_allocations_ &&
+      std::ranges::any_of(model().parameters, is_filter)) {
+    Disclaim(
+        "The GPU ran out of memory before the first step, so cuDNN may have settled on other algorithms than it "
+        "usually takes. Search for a batch size before you make the Run.");
+  }
+}
+
+trainers::LazyNumber RunState::Snapshot(const trainers::LazyNumber& number) {
+  if (!number.unread.defined() || number.unread.device() != device()) return {number.Read()};
+  return {.unread = number.unread.detach().reshape({}).to(at::kDouble, /*non_blocking=*/false, /*copy=*/true)};
 }
 
 absl::Status RunState::Restore() {
@@ -150,7 +171,7 @@ absl::Status RunState::Restore() {
                           ReturnFreedMemory();
                           return Save(kept_);
                         },
-                    .learning_rate = [this](trainers::Position) { return learning_rate_; },
+                    .learning_rate = [this](trainers::Position) { return learning_rate_.Read(); },
                     .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
                     .restore_other_state = load_kept});
   stage_ = Stage::kRestored;
@@ -263,7 +284,7 @@ bool RunState::NextReplica() {
     pass_.reset();
     has_gradients_ = true;
     buffer_versions_ = trainers::VersionsOf(model().buffers);
-    learning_rate_ = program_.learning_rate();
+    learning_rate_ = Snapshot(program_.learning_rate());
     Reseed(kAfterPass);
     return absl::OkStatus();
   });
@@ -277,9 +298,11 @@ int64_t RunState::replica() const {
   return replica_;
 }
 
-absl::Status RunState::Backward(const at::Tensor& loss, std::optional<double> weight, bool last_batch) {
+absl::Status RunState::Backward(const at::Tensor& loss, std::optional<trainers::LazyNumber> weight, bool last_batch) {
   if (!pass_) return Invalid("backward passes belong inside the loop over a step's replicas.");
   RETURN_IF_ERROR(CheckStillFrozen());
+  if (weight && weight->unread.defined())
+    weight = weight->unread.is_floating_point() ? trainers::LazyNumber{weight->Read()} : Snapshot(*weight);
   return pass_->Backward(loss, weight, last_batch);
 }
 
@@ -300,10 +323,11 @@ absl::StatusOr<double> RunState::StepLoss() {
   return UnpackTotals(step).loss();
 }
 
-absl::Status RunState::Log(const std::string& name, double value) {
-  RETURN_IF_ERROR(trainers::CheckFigure(name, value));
+absl::Status RunState::Log(const std::string& name, trainers::LazyNumber value) {
+  value = name == "test_accuracy" ? trainers::LazyNumber{value.Read()} : Snapshot(value);  // That one has a range.
+  RETURN_IF_ERROR(trainers::CheckFigure(name, value.known));
   if (stage_ != Stage::kInStep) {
-    figures_[name] = value;
+    figures_[name] = value.Read();
   } else if (pass_ || group().first()) {
     loop_->log().figures.emplace_back(name, value);
   }
@@ -328,7 +352,7 @@ absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   Reseed(kAfterEvaluation);
   if (loop_) loop_->Exclude(start);
-  for (const auto& [name, value] : means) RETURN_IF_ERROR(Log(name, value));
+  for (const auto& [name, value] : means) RETURN_IF_ERROR(Log(name, {value}));
   return means;
 }
 

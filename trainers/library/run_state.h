@@ -24,7 +24,7 @@ struct Program {
   bool quiet = false;
   trainers::Facts settings;
   trainers::ModulePlacer place;
-  std::function<double()> learning_rate;
+  std::function<trainers::LazyNumber()> learning_rate;
   // What the weights file holds. If this is empty, the parameters and buffers.
   std::function<std::vector<models::NamedTensor>()> weights;
   // Puts the module in eval mode, and returns what undoes that. May be empty.
@@ -49,9 +49,13 @@ class RunState : public trainers::Client {
   bool NextReplica();
   // Gives the current replica its random state again.
   void ReseedReplica();
-  absl::Status Backward(const at::Tensor& loss, std::optional<double> weight, bool last_batch);
+  absl::Status Backward(const at::Tensor& loss, std::optional<trainers::LazyNumber> weight, bool last_batch);
   absl::StatusOr<double> StepLoss();
-  absl::Status Log(const std::string& name, double value);
+  absl::Status Log(const std::string& name, trainers::LazyNumber value);
+  // As Loop::Disclaim. Before the steps there is no promise to take back.
+  void Disclaim(const std::string& why) {
+    if (loop_) loop_->Disclaim(why);
+  }
   absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
                                    const std::function<Figures(const at::Tensor&)>& test);
   // As Loop::Persist, at any stage.
@@ -72,6 +76,9 @@ class RunState : public trainers::Client {
 
   absl::Status DescribeSettings(int64_t count);
   absl::Status Restore();
+  void CheckEarlyAllocations();
+  // Copies an unread number as a double, or reads it now if it is on another device.
+  trainers::LazyNumber Snapshot(const trainers::LazyNumber& number);
   absl::Status Conclude();
   models::StoredCopies WeightsFile() const;
   at::Tensor RowsOf(trainers::Position position);  // With a column for each replica.
@@ -101,7 +108,8 @@ class RunState : public trainers::Client {
   at::Tensor rows_;  // These two outlast a failure.
   int64_t replica_ = 0;
   bool has_gradients_ = false;  // Whether the current step has had a whole pass.
-  double learning_rate_ = 0;
+  trainers::LazyNumber learning_rate_;
+  int64_t failed_allocations_ = 0;  // Before the kernels were made deterministic.
   std::vector<int64_t> buffer_versions_;
 };
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -23,6 +24,8 @@ class Journal {
   virtual absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) = 0;
   virtual absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) = 0;
   virtual absl::Status AddChange(const ChangeRecord& /*change*/) { return absl::OkStatus(); }
+  // Something has tied the run's bits to its placement.
+  virtual absl::Status Disclaim(std::string_view /*why*/) { return absl::OkStatus(); }
   // For a replay: the steps after which it wants a checkpoint, whenever this run would write one.
   virtual std::set<int64_t> stops() const { return {}; }
   // Whether further steps would tell it nothing.

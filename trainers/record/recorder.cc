@@ -70,6 +70,15 @@ absl::Status Recorder::AddChange(const ChangeRecord& change) {
   return folder_->AddChange(change);
 }
 
+absl::Status Recorder::Disclaim(std::string_view why) {
+  if (!summary_.replayable) return absl::OkStatus();
+  Summary disclaimed = summary_;
+  disclaimed.replayable = false;
+  RETURN_IF_ERROR(Update(disclaimed, ""));
+  PrintWarning(absl::StrCat("this run does not promise the same bits on another placement or after a resume.\n", why));
+  return absl::OkStatus();
+}
+
 absl::Status Recorder::AddSteps(const Progress& progress, std::span<const StepRecord> steps) {
   if (display_) display_->ShowSteps(progress);
   return folder_->AddSteps(progress.steps_done, steps);

@@ -31,6 +31,7 @@ class Recorder final : public Journal {
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
   absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
   absl::Status AddChange(const ChangeRecord& change) override;
+  absl::Status Disclaim(std::string_view why) override;
   absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
   absl::Status Interrupt() override;
   void Fail(const absl::Status& error) override;

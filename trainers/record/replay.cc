@@ -33,9 +33,9 @@ absl::StatusOr<std::unique_ptr<Replay>> Replay::Open(const std::filesystem::path
   replay->run_ = run;
   ASSIGN_OR_RETURN(replay->summary_, ReadSummary(run));
   if (!replay->summary_.replayable) {
-    return Invalid(run.string(),
-                   " does not promise the same bits twice.\nIt had the native reduction, GPU kernels that ",
-                   "don't repeat, unlike devices, or a resume on another build or device.");
+    return Invalid(
+        run.string(), " does not promise the same bits twice.\nIt had the native reduction, GPU kernels that ",
+        "don't repeat, a model compiled for dynamic shapes, unlike devices, or a resume on another build or device.");
   }
   ASSIGN_OR_RETURN(replay->losses_, ReadLossesByStep(run));
   replay->checkpoints_ = CheckpointsByStep(run);

@@ -66,6 +66,7 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
     const absl::Cleanup stop = [this] { running_ = false; };
     models::Backpropagate(loss, weight);
   }
+  discard_.reset();
   for (int i = 0; i < layout_.size(); ++i) {
     TORCH_CHECK(!layout_.parameter(i).grad().defined(), layout_.name(i),
                 " has a post-accumulate-grad hook of its own, ",
@@ -102,6 +103,7 @@ void Accumulator::Receive(int i) {
               " got a second gradient in one backward pass, after its first was sent.");
   at::Tensor gradient = std::exchange(layout_.parameter(i).mutable_grad(), {});
   if (gradient.is_sparse()) gradient = gradient.to_dense();
+  if (discard_.defined()) gradient.masked_fill_(discard_, 0);
   Intake& intake = intakes_[intake_of_[i]];
   // One launch can't write a place twice.
   if (std::ranges::count(intake.waiting, i, &std::pair<int, at::Tensor>::first) > 0) Store(intake);

@@ -29,6 +29,8 @@ class Accumulator {
   // Adds the gradient of `loss` times `weight` to the current replica's. After its last batch the next replica is
   // current. A parameter that a replica never used counts as zeros.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
+  // As Engine::DiscardIf.
+  void DiscardIf(at::Tensor condition) { discard_ = std::move(condition); }
 
   // In a trial, which comes before or after a step's replicas, a gradient goes nowhere and the current replica stays.
   void set_trial(bool trial) { trial_ = trial; }
@@ -72,6 +74,7 @@ class Accumulator {
   std::vector<int> intake_of_;
   std::vector<Stage> stages_;
   std::vector<char> used_;
+  at::Tensor discard_;
   size_t replica_ = 0;  // Among this process's.
   int top_ = 0;         // The current replica's level.
   bool running_ = false;

@@ -1,8 +1,6 @@
 #include "trainers/sync/collectives.h"
 
 #include <ATen/ops/empty.h>
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
@@ -123,6 +121,11 @@ absl::Status Collectives::AllGather(const at::Tensor& all, std::string_view labe
 
 absl::Status Collectives::AllToAll(const at::Tensor& send, std::span<const comm::Slice> to, const at::Tensor& receive,
                                    std::span<const comm::Slice> from, std::string_view label) {
+  if (size() == 1) {
+    if (to[0].count > 0)
+      receive.narrow(0, from[0].offset, from[0].count).copy_(send.narrow(0, to[0].offset, to[0].count));
+    return absl::OkStatus();
+  }
   const at::Tensor outgoing = Mirror(send, 0), incoming = Mirror(receive, 1);
   Note(send, to, transit_.sent);
   Copy(send, outgoing, to);
@@ -153,17 +156,6 @@ absl::Status Collectives::IntersectOnHost(std::span<uint8_t> flags, std::string_
   if (blocking()) return communicator_.AllReduce({flags.data(), flags.size()}, comm::ReduceOp::kMin, {.label = label});
   ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, AllGatherOnHost({flags.begin(), flags.end()}, label));
   for (const std::string& theirs : by_rank) std::ranges::transform(flags, theirs, flags.begin(), std::bit_and());
-  return absl::OkStatus();
-}
-
-absl::Status Collectives::Intersect(std::span<uint8_t> flags, std::string_view label) {
-  if (size() == 1 || blocking()) return IntersectOnHost(flags, label);
-  const bool any = std::ranges::count(flags, 0) < std::ssize(flags);
-  const at::Tensor on_host = at::from_blob(flags.data(), {std::ssize(flags)}, at::kByte);
-  const at::Tensor on_device =
-      any ? on_host.to(device_) : at::zeros(on_host.sizes(), on_host.options().device(device_));
-  RETURN_IF_ERROR(AllReduce(on_device, comm::ReduceOp::kMin, label));
-  if (any) on_host.copy_(on_device);
   return absl::OkStatus();
 }
 

@@ -20,7 +20,8 @@ namespace lockstep::trainers {
 at::Tensor AsBytes(const at::Tensor& values);
 
 // Collectives on contiguous tensors of one device, ordered on the calling thread's current stream. A GPU's tensors
-// reach a host-only plugin through pinned memory. Any thread may call, but never two at once.
+// reach a host-only plugin through pinned memory. Any thread may call, but never two at once. One rank alone
+// makes no call of the plugin.
 class Collectives {
  public:
   Collectives(comm::Communicator& communicator, at::Device device)
@@ -52,8 +53,6 @@ class Collectives {
   absl::StatusOr<std::vector<std::string>> AllGatherOnHost(std::string value, std::string_view label);
   // Keeps each flag that all ranks have set, likewise.
   absl::Status IntersectOnHost(std::span<uint8_t> flags, std::string_view label);
-  // The same on the current stream, where a rank that has set no flag need not wait for the answer.
-  absl::Status Intersect(std::span<uint8_t> flags, std::string_view label);
 
   // Sends nothing, but has the watchdog see whether the current stream gets this far.
   absl::Status Watch(std::string_view label);
@@ -67,6 +66,8 @@ class Collectives {
 
   // Blocks until the GPU has finished all collectives, or the job fails.
   absl::Status Drain() { return communicator_.Drain(); }
+  // As Communicator::Guarantee.
+  absl::Status Guarantee() { return communicator_.Guarantee(); }
   void Abort(const absl::Status& why) { communicator_.Abort(why); }
 
  private:

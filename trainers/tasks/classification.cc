@@ -54,7 +54,7 @@ absl::StatusOr<StepLog> Classification::RunStep(Position position, int batches, 
       const data::Batch batch = feed(pass.replica(), index);
       const at::Tensor loss = Loss(batch);
       engine_.Backward(loss, weight, /*last_batch=*/index + 1 == batches);
-      log.losses.push_back({loss.detach(), static_cast<double>(batch.labels.size(0))});
+      log.losses.push_back({{.unread = loss.detach()}, {static_cast<double>(batch.labels.size(0))}});
     }
   }
   const Timeline::Span span(timeline_, "optimizer");
@@ -93,10 +93,10 @@ absl::StatusOr<StepLog> Classification::ReplayStep(Position position, Feed feed)
   // The graph's own collectives run out of the watchdog's sight.
   RETURN_IF_ERROR(collectives_.Watch("the end of a step in the CUDA graph"));
   std::vector<at::Tensor> losses;
-  for (const StepLog::Loss& loss : graph_log_.losses) losses.push_back(loss.value);
+  for (const StepLog::Loss& loss : graph_log_.losses) losses.push_back(loss.value.unread);
   const at::Tensor copies = at::stack(losses);  // The next replay overwrites the graph's own.
   StepLog log = graph_log_;
-  for (int64_t next = 0; StepLog::Loss& loss : log.losses) loss.value = copies[next++];
+  for (int64_t next = 0; StepLog::Loss& loss : log.losses) loss.value.unread = copies[next++];
   return log;
 }
 

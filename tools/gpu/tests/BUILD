@@ -53,12 +53,27 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "saving_program",
+    testonly = True,
+    srcs = ["saving_program.cc"],
+    copts = ["-O0"],
+    data = ["//comm_plugins"],
+    target_compatible_with = only_if(WITH_CUDA),
+    deps = [
+        "//models:layers",
+        "//trainers/library:data_parallel",
+        "@torch",
+    ],
+)
+
 sh_test(
     name = "failures_test",
     size = "large",
     srcs = ["failures_test.sh"],
     data = [
         ":awkward_models",
+        ":saving_program",
         "//experiments:pinned",
         "//tools/gpu/double:run",
     ],

@@ -13,6 +13,7 @@ expect() {
 }
 train=("$lockstep" train "$PWD/experiments/mlp_mnist_4gpu.toml" --dataset=fashion-mnist-sample --model=plain --epochs=1
   --steps-per-epoch=24 --no-eval)
+saving=$PWD/tools/gpu/tests/saving_program
 # Runs name their own folders, below the current one.
 double=$PWD/$double lockstep=$PWD/$lockstep train[0]=$PWD/${train[0]}
 cd "$TEST_TMPDIR" || exit
@@ -28,6 +29,11 @@ for graph in --no-cuda-graph --cuda-graph; do
   expect 1 "doesn't finish|waited for each other" "$double" --gpus=2 --inject=nccl-hang:18 "${train[@]}" --timeout=20 $graph
   expect 1 "#[0-9]{2} [^"$'\n'"]*injected error from the network" "$double" --gpus=2 --inject=nccl-error:18 "${train[@]}" $graph
 done
+
+echo "What a handler can save"
+two=("$lockstep" launch --nproc-per-node=2 --comm=nccl -- "$saving")
+expect 0 "(saved whole steps.*){2}" "$double" --gpus=2 --inject=nccl-error:13 "${two[@]}"
+expect 0 "(saved whole steps.*){2}" "$double" --gpus=2 --inject=slow-abort:6 "${two[@]}" gives-up
 
 echo "Models that a graph or deterministic kernels can't take"
 expect 0 finished "${one[@]}" --model=draws_on_cpu
