@@ -1,5 +1,7 @@
 load(":defs.bzl", "lockstep_experiment", "lockstep_study")
 
+exports_files(glob(["*.toml"]))
+
 filegroup(
     name = "pinned",
     srcs = glob(["*.toml"]),

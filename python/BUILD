@@ -12,6 +12,12 @@ NATIVE_FILES = {
     "//python/native:libbinding.so": "lib/libbinding.so",
     "//tools:lockstep": "bin/lockstep",
 } | {
+    "//experiments:" + name: "share/lockstep/experiments/" + name
+    for name in [
+        "mlp_mnist_4gpu.toml",
+        "resnet50_4gpu.toml",
+    ]
+} | {
     "//comm_plugins/%s:liblockstep_%s.so" % (name, name): "lib/lockstep/liblockstep_%s.so" % name
     for name in ["mpi"] + (["gloo"] if WITH_GLOO else [])
 }
@@ -25,9 +31,16 @@ genrule(
 )
 
 filegroup(
+    name = "checks",
+    srcs = glob(["lockstep_checks/*.py"]),
+    visibility = ["//tools/benchmark:__pkg__"],
+)
+
+filegroup(
     name = "package",
     srcs = glob(["lockstep/**/*.py"]) + [
         "_lockstep_build.py",
+        ":checks",
         ":native_files",
     ],
     visibility = ["//visibility:public"],

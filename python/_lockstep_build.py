@@ -39,13 +39,22 @@ def find_build() -> Path:
     )
 
 
+def library_path() -> str:
+    """The LD_LIBRARY_PATH under which the build's programs find LibTorch."""
+    libraries = (torch_folder() / "lib/libtorch_cpu.so").resolve().parent
+    return ":".join(filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")]))
+
+
 def main() -> None:
     try:
         command = find_build() / "bin/lockstep"
     except ImportError as error:
         sys.exit(f"error: {error}")
-    libraries = (torch_folder() / "lib/libtorch_cpu.so").resolve().parent
-    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [str(libraries), os.environ.get("LD_LIBRARY_PATH")]))
+    if sys.argv[1:2] == ["doctor"] and "--full" in sys.argv:
+        from lockstep_checks import main as checks
+
+        checks.main([word for word in sys.argv[2:] if word != "--full"])
+    os.environ["LD_LIBRARY_PATH"] = library_path()
     _become(command)
 
 

@@ -32,7 +32,7 @@ jobs:
         with:
           persist-credentials: false
       - run: .github/prepare-runner
-      - run: .ci/full gpu-double
+      - run: .ci/full gpu-double gpu-nodes
 
   # The runner needs only an NVIDIA driver: everything else comes from the locks. With no such runner the job would wait
   # in the queue for a day, so it runs only once the repository variable GPU_RUNNER is `true`.

@@ -71,6 +71,7 @@ def make_wheel(out: Path, torches: list[Path], cpu_too: bool) -> Path:
             "_lockstep_build.py": package / "_lockstep_build.py",
             "lockstep/py.typed": "",
             **files_below(package / "lockstep", "lockstep", "*.py"),
+            **files_below(package / "lockstep_checks", "lockstep_checks", "*.py"),
             **files_below(scratch / "builds", "lockstep/builds"),
             **files_below(scratch / "licenses", f"{info}/licenses"),
             f"{info}/METADATA": METADATA.format(version=version) + (CHECKOUT / "README.md").read_text("utf-8"),

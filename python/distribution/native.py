@@ -7,7 +7,13 @@ import subprocess
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-BUILD_FILES = ["bin/lockstep", "lib/libbinding.so", "lib/lockstep/*.so", "share/lockstep/experiments/*"]
+BUILD_FILES = [
+    "bin/lockstep",
+    "bin/lockstep-conformance",
+    "lib/libbinding.so",
+    "lib/lockstep/*.so",
+    "share/lockstep/experiments/*",
+]
 # A process has one MPI, whoever loads it. Every other library gets a name of its own, so that it neither replaces nor
 # is replaced by one that Python has loaded.
 SHARED_NAMES = ("libmpi.", "libpmix.", "libopen-pal.")
@@ -76,7 +82,8 @@ def relink(file: Path, runtime: Path, names: dict[str, str], tools: Path) -> Non
     for needed in needs:
         if needed in names:
             edits += ["--replace-needed", needed, names[needed]]
-        elif needed.startswith(TORCHS_OWN):
+        elif needed.startswith(TORCHS_OWN) and not file.name.startswith("liblockstep_nccl"):
+            # A plugin does not see what LibTorch has loaded, unless it names it.
             edits += ["--remove-needed", needed]
     output_of(tools / "patchelf", *edits, file)
     if "libstdc++.so.6" in needs:

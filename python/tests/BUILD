@@ -15,6 +15,8 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     ],
 ) for name, data in {
     "backend_test": [],
+    "checks_test": [],
+    "compile_test": [],
     "examples_test": [
         "//data/sample",
         "//examples:python",

@@ -6,6 +6,7 @@ sh_binary(
     data = glob(["*.py"]) + [
         ":large_matmul",
         "//experiments:pinned",
+        "//python:checks",
         "//tools:lockstep",
     ] + (["//python:package"] if LOCKED and not WITH_CUDA else []),
 )
@@ -17,16 +18,4 @@ cc_binary(
         "//models/kernels/matmul",
         "@torch",
     ],
-)
-
-# What the GPU acceptance script shares with the benchmark.
-filegroup(
-    name = "peer",
-    srcs = [
-        "datasets.py",
-        "peer.py",
-        "resnet.py",
-        "runs.py",
-    ],
-    visibility = ["//tools/gpu:__pkg__"],
 )

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
-from tools.benchmark import datasets, peer, runs
+from lockstep_checks import datasets, peer, runs
 
 SIZE, TRIES = 2048, 8
 

@@ -7,8 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.benchmark import runs
-from tools.benchmark.datasets import Recipe
+from lockstep_checks import runs
+from lockstep_checks.datasets import Recipe
 
 # A module that is run from Bazel's runfiles keeps their path.
 RUNFILES = Path(__file__).parents[2]
@@ -79,7 +79,7 @@ class Contenders:
             programs = prefix_of("horovod") / "bin"
             launcher = [programs / "mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", processes]
             launcher.append(programs / "python")
-        script = ["-m", "tools.benchmark.peer", framework, recipe.name, f"--data={self.data(recipe)}", *flags]
+        script = ["-m", "lockstep_checks.peer", framework, recipe.name, f"--data={self.data(recipe)}", *flags]
         finished = runs.run([*launcher, *script], PEER_VARIABLES | compiler_variables())
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)
@@ -104,7 +104,7 @@ class Contenders:
             f"--out={out}",
         ]
         command = [*(runs.torchrun(python, 2) if framework == "ddp" else ours), *script, *flags]
-        finished = runs.run(command, PEER_VARIABLES | {"PYTHONPATH": f"{RUNFILES}:{RUNFILES}/python"})
+        finished = runs.run(command, PEER_VARIABLES)
         shutil.rmtree(out, ignore_errors=True)
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tools.benchmark import runs
+from lockstep_checks import runs
 
 
 def _steps_in(out: Path) -> int:

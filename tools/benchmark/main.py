@@ -12,9 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tools.benchmark import runs
+from lockstep_checks import runs
+from lockstep_checks.datasets import RECIPES
 from tools.benchmark.contenders import Contenders
-from tools.benchmark.datasets import RECIPES
 from tools.benchmark.parts import PARTS, Parts
 
 

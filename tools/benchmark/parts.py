@@ -7,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from tools.benchmark import datasets, kills, runs
+from lockstep_checks import datasets, runs
+from lockstep_checks.datasets import MLP
+from tools.benchmark import kills
 from tools.benchmark.contenders import LOCKSTEP, Measurement
-from tools.benchmark.datasets import MLP
 from tools.benchmark.rounds import Ratio, Verdict, at_least, at_most, interleave, middle, take_turns
 from tools.benchmark.speed import Speed
 

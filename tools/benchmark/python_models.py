@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.utils.data import DistributedSampler, TensorDataset
 
-from tools.benchmark import datasets, peer
+from lockstep_checks import datasets, peer
 
 
 @dataclass(frozen=True)

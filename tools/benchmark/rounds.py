@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import median
 
-from tools.benchmark import runs
+from lockstep_checks import runs
 from tools.benchmark.contenders import Measurement
 
 Starts = Mapping[str, Callable[[], Measurement]]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockstep_checks.datasets import MLP, RESNET, Recipe
 from tools.benchmark.contenders import NEWEST_TORCH, Contenders, Measurement
-from tools.benchmark.datasets import MLP, RESNET, Recipe
 from tools.benchmark.rounds import Ratio, Results, Verdict, at_least, at_most, interleave, middle
 
 Start = Callable[[], Measurement]

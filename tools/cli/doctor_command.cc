@@ -148,6 +148,11 @@ absl::Status Work(comm::Job& job, comm::Launcher launcher, const Config& config,
 }
 
 absl::StatusOr<int> Doctor(const Arguments& arguments) {
+  // The Python package's command takes this flag itself.
+  if (arguments.Last("full") == "true") {
+    return Invalid("--full needs Python, so only the `lockstep` that pip installs has it.\n",
+                   "In a checkout, use: tools/bazel run //tools/gpu:acceptance");
+  }
   ASSIGN_OR_RETURN(const Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
   ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
@@ -180,6 +185,7 @@ absl::StatusOr<int> Doctor(const Arguments& arguments) {
 
 Command DoctorCommand() {
   std::vector<Flag> flags = SettingFlags({"comm", "data_dir", "interface", "timeout"});
+  flags.push_back({"full", "", "Run the acceptance checks on this host. `lockstep doctor --full --help` lists them."});
   for (const Flag& flag : ClusterFlags()) flags.push_back(flag);
   return {.name = "doctor",
           .summary = "List the build, GPUs and plugins, and try each plugin",

@@ -20,7 +20,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from tools.benchmark import datasets, resnet
+from lockstep_checks import datasets, resnet
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 

@@ -21,6 +21,10 @@ Command = Sequence[object]
 class RunError(Exception):
     """A command failed, or what it needs is missing."""
 
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output  # All that the command printed.
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -61,7 +65,7 @@ def run(command: Command, variables: Mapping[str, str] | None = None, limit: flo
         output = log.read()
     if process.returncode != 0:
         why = f"took over {limit:.0f} s" if seconds >= limit else f"exited with status {process.returncode}"
-        raise RunError(f"a command {why}:\n{shlex.join(words)}\n{output[-3000:]}")
+        raise RunError(f"a command {why}:\n{shlex.join(words)}\n{output[-3000:]}", output)
     return Finished(output, seconds, usage.ru_maxrss / 1024)
 
 
