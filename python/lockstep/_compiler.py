@@ -34,6 +34,11 @@ class CompilerGuard:
         self._undo.enter_context(dynamo.patch({name: getattr(dynamo, name) + self._most_graphs for name in limits}))
         # Or Inductor chooses paddings and the blocks of reductions by timing them.
         self._undo.enter_context(inductor.patch(deterministic=True))
+        if torch.get_num_threads() > 1 and not torch.are_deterministic_algorithms_enabled():
+            # Or Inductor's threads on the CPU add an embedding's gradients up in the order in which they finish.
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.utils.deterministic.fill_uninitialized_memory = False
+            self._undo.callback(torch.use_deterministic_algorithms, False)
         self._static = self._undo.enter_context(contextlib.ExitStack())
         self._static.enter_context(dynamo.patch(automatic_dynamic_shapes=False))
         self._undo.enter_context(register_bytecode_hook(self._note))

@@ -15,6 +15,7 @@ from programs_for_test import Case, digest, launch, main, program
 def compiler_double(graph, inputs):
     """A test double that needs no C++ compiler. Like Inductor, it rounds a graph for any shape in its own way."""
     assert torch._inductor.config.deterministic, "Inductor would choose its kernels by timing them"
+    assert torch.get_num_threads() == 1 or torch.are_deterministic_algorithms_enabled(), "it would add atomically"
     factor = 1 + 2**-20 * any(isinstance(one, torch.SymInt) for one in inputs)
     return lambda *arguments: [output * factor for output in graph(*arguments)]
 
@@ -29,7 +30,7 @@ class Attention(nn.Module):
         return ((q @ k.mT / 4).softmax(-1) @ v).square().mean()
 
 
-def train(out, lengths=(37, 21), kill_at=None, dynamic=None, warm_up=False, most_graphs=None):
+def train(out, lengths=(37, 21), kill_at=None, dynamic=None, warm_up=False, most_graphs=None, threads=1):
     if most_graphs:
         _compiler.MOST_GRAPHS = torch._dynamo.config.recompile_limit = most_graphs
     torch.manual_seed(0)
@@ -40,7 +41,7 @@ def train(out, lengths=(37, 21), kill_at=None, dynamic=None, warm_up=False, most
         for length in lengths if warm_up else ():
             compiled(texts[:4, :length])
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    with lockstep.Run(compiled, optimizer, replicas=2, out=out, checkpoint_every=1) as run:
+    with lockstep.Run(compiled, optimizer, replicas=2, out=out, checkpoint_every=1, threads=threads) as run:
         for step in run.steps(texts, batch_size=4, epochs=2):
             if step.index == kill_at:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -64,6 +65,9 @@ class Compiled(Case):
         self.fails_with("", program(train, out=str(self.folder / "killed"), kill_at=5))
         self.assertEqual(self.train("killed")[0], expected)
         self.assertEqual(self.train("warm", warm_up=True)[:2], (expected, True))
+
+    def test_several_threads_keep_the_bits(self):
+        self.assertEqual(*(self.train(str(processes), processes, lengths=(37,), threads=2)[:2] for processes in (1, 2)))
 
     def test_dynamic_shapes_end_the_promise_in_the_first_step(self):
         out = self.folder / "dynamic"
