@@ -34,8 +34,21 @@ def _state_of(name: str, kept: Any) -> object:
     )
 
 
+def _restore_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
+    """load_state_dict gives all state its parameter's type, which would round the float32 of bfloat16 weights."""
+    optimizer.load_state_dict(state)
+    for group, saved_group in zip(optimizer.param_groups, state.get("param_groups", ()), strict=False):
+        for parameter, number in zip(group["params"], saved_group["params"], strict=True):
+            for key, saved in state["state"].get(number, {}).items():
+                loaded = optimizer.state[parameter].get(key)
+                if isinstance(saved, torch.Tensor) and isinstance(loaded, torch.Tensor) and loaded.dtype != saved.dtype:
+                    optimizer.state[parameter][key] = saved.to(loaded.device)
+
+
 def _restore(kept: Any, state: Any) -> None:
-    if hasattr(kept, "load_state_dict"):
+    if isinstance(kept, torch.optim.Optimizer):
+        _restore_optimizer(kept, state)
+    elif hasattr(kept, "load_state_dict"):
         kept.load_state_dict(state)
     elif isinstance(kept, torch.Generator):
         kept.set_state(state)

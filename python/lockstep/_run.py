@@ -43,6 +43,8 @@ class Run:
     """
 
     __module__ = "lockstep"
+    # A Run whose loop over steps has ended or was left, as by an error in a notebook's cell. The next Run closes it.
+    _idle: "weakref.WeakSet[Run]" = weakref.WeakSet()
 
     def __init__(
         self,
@@ -103,6 +105,8 @@ class Run:
             "audit": audit,
         }
         about = {"name": script, "out": os.fspath(out or ""), "quiet": bool(quiet)}
+        while Run._idle:
+            Run._idle.pop()._close(None)
         program, handle = Program(model, optimizer), c_void_p()
         lists = [_native.texts(values) for values in (about, options, settings or {})]
         _native.interruptibly(lambda: _native.run_join(*lists, program.callback, byref(handle)))
@@ -333,6 +337,7 @@ class Run:
                 yield Step(self, index, steps_per_epoch, batches, {one: next(ahead) for one in read_ahead_for})
         finally:
             if self._closer.alive:
+                Run._idle.add(self)
                 _native.run_release_signals(self._handle)
 
     def _pass(self, index: int, batches: Batches, ready: dict[int, Any]) -> Iterator[Any]:
@@ -346,7 +351,7 @@ class Run:
             if replica.value < 0:
                 break
             if replica.value in ready:
-                batch = ready[replica.value]
+                batch = ready.pop(replica.value)  # The program may change it, so another pass reads it anew.
             else:
                 batch = batches[self._place(index, replica.value)]
                 self._call(_native.run_reseed_replica)  # Its random numbers must not depend on who reads its batch.

@@ -96,6 +96,37 @@ class Loop(Case):
                 self.assertNotEqual(self.train(optimizer=kind, out=kind.__name__, epochs=1), whole)
                 self.assertEqual(self.train(optimizer=kind, out=kind.__name__), whole)
 
+    def test_float32_state_of_bfloat16_weights_resumes_unrounded(self):
+        data = TensorDataset(*(tensor.bfloat16() for tensor in DATA.tensors))
+        for kind in (torch.optim.NAdam, torch.optim.ASGD):
+            states = []
+            for out, stages in ((f"whole {kind.__name__}", [2]), (kind.__name__, [1, 2])):
+                for epochs in stages:
+                    self.train(data, epochs, model=new_model().bfloat16(), optimizer=kind, out=out)
+                states.append(self.optimizer.state_dict()["state"])
+            torch.testing.assert_close(*states, rtol=0, atol=0)
+
+    def test_a_batch_that_was_changed_in_place_is_not_given_again(self):
+        with self.begin() as run:
+            for step in run.steps(DATA, num_workers=1):
+                seen = []
+                for _ in range(2):
+                    for x, y in step:
+                        x /= 2
+                        seen.append(x.clone())
+                        run.backward(loss_of(self.model, (x, y)))
+                torch.testing.assert_close(*seen, rtol=0, atol=0)
+
+    def test_a_cell_that_failed_in_the_loop_can_be_run_again(self):
+        run = self.begin(replicas=2)
+        with self.assertRaisesRegex(lockstep.Error, "already has a Run"):
+            self.begin(out="second")
+        with self.assertRaises(ZeroDivisionError):
+            for step in run.steps(DATA, batch_size=4, epochs=2):
+                for _ in step:
+                    raise ZeroDivisionError
+        self.assertEqual(self.train(), self.train(out="whole"))
+
     def test_sparse_adam(self):
         embedding = nn.Embedding(22, 2, sparse=True)
         plain = copy.deepcopy(embedding)
