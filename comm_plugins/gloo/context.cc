@@ -177,6 +177,9 @@ Status GlooContext::Connect(const LockstepConfig& config) {
     // Gloo gives a connection five times its time-out.
     setTimeout(milliseconds(MillisecondsUntil(deadline) / 5 + 1));
     ConnectFullMesh(*this, store, MakeDevice(config));
+    // A rank that went on and closed its connections would fail the set-up of a peer that has yet to look at them.
+    store->set("connected_" + std::to_string(rank), {});
+    for (int peer = 0; peer < size; ++peer) store->get("connected_" + std::to_string(peer));
   } catch (const std::exception& exception) {
     PLUGIN_RETURN_IF_ERROR(store->failure());
     return {Clock::now() >= deadline ? LOCKSTEP_TIMED_OUT : LOCKSTEP_FAILED,

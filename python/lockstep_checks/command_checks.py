@@ -73,10 +73,7 @@ def libraries(host: Host) -> str:
 def conformance(host: Host) -> str:
     """NCCL passes the conformance suite, with two ranks on one GPU if there is only one."""
     ranks, plugin = min(4, max(2, host.gpus)), host.build / f"lib/lockstep/liblockstep_{host.plugin}.so"
-    # The suite doesn't load LibTorch, which would bring these.
-    folders = [*map(str, _lockstep_build.torch_folder().parent.glob("nvidia/*/lib")), _lockstep_build.library_path()]
-    command = [host.build / "bin/lockstep-conformance", f"--max-ranks={ranks}", plugin]
-    output = host.run(command, LD_LIBRARY_PATH=":".join(folders)).output
+    output = host.run([host.build / "bin/lockstep-conformance", f"--max-ranks={ranks}", plugin]).output
     return f"{host.plugin}, {len(re.findall('^ok', output, re.MULTILINE))} scenarios, up to {ranks} ranks"
 
 

@@ -80,6 +80,9 @@ class WaysIn(Case):
     def test_horovod(self):
         self.assertNotEqual(*self.check(with_horovod))
 
+    def test_the_nccl_plugin_finds_torchs_nccl(self):
+        self.fails_with("nccl carries only GPU memory", program(with_run), LOCKSTEP_COMM="nccl")
+
     def test_the_command(self):
         self.succeeds(["lockstep", "study", "quickstart", f"--out={self.folder}/study"])
         short = ["--dataset=fashion-mnist", f"--data-dir={Path('data/sample').absolute()}", "--epochs=1"]
