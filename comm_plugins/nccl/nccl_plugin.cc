@@ -93,7 +93,7 @@ class NcclComm final : public LockstepComm {
       return status.code != LOCKSTEP_PENDING;
     };
     if (status.ok()) Poll(deadline, has_arrived);
-    cudaStreamDestroy(stream);
+    if (status.ok()) cudaStreamDestroy(stream);  // After a failure, a thread of NCCL may still be using it.
     if (status.code != LOCKSTEP_PENDING) return status;
     return channel_.Break({LOCKSTEP_TIMED_OUT,
                            "NCCL connected, but its first message never arrived.\n"

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 import torch._dynamo.config as dynamo
-import torch._inductor.config as inductor
 from torch._dynamo.convert_frame import register_bytecode_hook
 from torch._dynamo.utils import counters
 from torch._guards import CompileContext
@@ -32,13 +31,15 @@ class CompilerGuard:
         # At these limits a function silently runs uncompiled, which rounds differently again.
         limits = ("recompile_limit", "accumulated_recompile_limit")
         self._undo.enter_context(dynamo.patch({name: getattr(dynamo, name) + self._most_graphs for name in limits}))
-        # Or Inductor chooses paddings and the blocks of reductions by timing them.
-        self._undo.enter_context(inductor.patch(deterministic=True))
-        if torch.get_num_threads() > 1 and not torch.are_deterministic_algorithms_enabled():
-            # Or Inductor's threads on the CPU add an embedding's gradients up in the order in which they finish.
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            torch.utils.deterministic.fill_uninitialized_memory = False
-            self._undo.callback(torch.use_deterministic_algorithms, False)
+        # Or Inductor chooses kernels by timing them, and its threads on the CPU add in the order in which they finish.
+        # Its own switch won't do, as Dynamo resets that to this one in each compilation.
+        enabled, lenient = (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        self._undo.callback(torch.use_deterministic_algorithms, enabled, warn_only=lenient)
+        torch.use_deterministic_algorithms(True, warn_only=lenient or not enabled)
+        torch.utils.deterministic.fill_uninitialized_memory = False
         self._static = self._undo.enter_context(contextlib.ExitStack())
         self._static.enter_context(dynamo.patch(automatic_dynamic_shapes=False))
         self._undo.enter_context(register_bytecode_hook(self._note))

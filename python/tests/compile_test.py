@@ -15,7 +15,7 @@ from programs_for_test import Case, digest, launch, main, program
 def compiler_double(graph, inputs):
     """A test double that needs no C++ compiler. Like Inductor, it rounds a graph for any shape in its own way."""
     assert torch._inductor.config.deterministic, "Inductor would choose its kernels by timing them"
-    assert torch.get_num_threads() == 1 or torch.are_deterministic_algorithms_enabled(), "it would add atomically"
+    assert torch.are_deterministic_algorithms_enabled(), "it would add atomically"
     factor = 1 + 2**-20 * any(isinstance(one, torch.SymInt) for one in inputs)
     return lambda *arguments: [output * factor for output in graph(*arguments)]
 
@@ -37,9 +37,9 @@ def train(out, lengths=(37, 21), kill_at=None, dynamic=None, warm_up=False, most
     model, texts = Attention(), torch.randint(50, (26, max(lengths)))  # The last batch is short.
     backend = os.environ.get("TEST_COMPILER", compiler_double)
     compiled = torch.compile(model, backend=backend, dynamic=dynamic)
-    with torch._inductor.config.patch(deterministic=True):
-        for length in lengths if warm_up else ():
-            compiled(texts[:4, :length])
+    torch.use_deterministic_algorithms(warm_up, warn_only=warm_up)  # So that the run could use what this compiles.
+    for length in lengths if warm_up else ():
+        compiled(texts[:4, :length].contiguous())
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with lockstep.Run(compiled, optimizer, replicas=2, out=out, checkpoint_every=1, threads=threads) as run:
         for step in run.steps(texts, batch_size=4, epochs=2):
