@@ -93,3 +93,19 @@ cc_library(
     srcs = ["stop_signals.cc"],
     hdrs = ["stop_signals.h"],
 )
+
+cc_library(
+    name = "blob",
+    srcs = ["blob.cc"],
+    hdrs = ["blob.h"],
+    deps = [
+        ":files",
+        ":status",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "openmp_marker",
+    hdrs = ["openmp_marker.h"],
+)

@@ -144,7 +144,6 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   ASSIGN_OR_RETURN(const double grace, GraceSeconds(options.grace));
   // A Unix socket admits only its user.
   ASSIGN_OR_RETURN(const std::string secret, place.one_host ? "" : options.secret ? *options.secret : ReadSecret());
-  if (secret.empty()) NoteTrustInNetwork(place);
   Hello hello = HelloOf(place);
   hello.marks = std::move(options.marks);
 

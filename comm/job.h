@@ -34,8 +34,8 @@ struct JobOptions {
   std::function<void(const std::string&)> warn;
   // How long a busy process has to notice that the job has failed. LOCKSTEP_GRACE, in seconds, overrides it.
   std::chrono::duration<double> grace = std::chrono::seconds(3);
-  // What ranks that meet over the network prove that they know. Nothing means LOCKSTEP_SECRET or LOCKSTEP_SECRET_FILE,
-  // and empty that anyone may join.
+  // What ranks that meet over the network prove that they know. Nothing means what ReadSecret gives, and empty that
+  // anyone may join.
   std::optional<std::string> secret;
   // What tells this job from others, such as an experiment's name and its settings. Rank 0 turns away a process that
   // has marks, but none of its own.

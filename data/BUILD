@@ -59,6 +59,7 @@ cc_library(
     srcs = ["sampler.cc"],
     hdrs = ["sampler.h"],
     visibility = USERS,
+    deps = ["@deps//:absl"],
 )
 
 cc_library(
@@ -140,6 +141,7 @@ cc_test(
         "//data/testdata",
     ],
     deps = [
+        ":digest",
         ":image_source",
         ":load",
         ":size_limit",

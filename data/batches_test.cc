@@ -76,6 +76,32 @@ TEST(EpochOrder, IsPyTorchsPermutation) {
   }
 }
 
+TEST(LazyOrder, IsTheSameOrderFromAnyPositionOn) {
+  for (const int64_t count : {1, 2, 7, 1000}) {
+    const Indices order = EpochOrder(count, 16, count);
+    for (const int64_t first : {int64_t{0}, count / 2, count - 1}) {
+      LazyOrder lazy(count, count);
+      for (int64_t position = first; position < std::ssize(order); ++position) {
+        if (position < count) lazy.ForgetBefore(position);
+        lazy.At(position + 3);  // As a loader reads ahead.
+        ASSERT_EQ(lazy.At(position), order[position]) << count << " " << position;
+      }
+    }
+  }
+}
+
+TEST(LazyOrder, SpreadsAHugeCountEvenlyAndRepeatsNoSample) {
+  constexpr int64_t kCount = 1'000'000'007, kDrawn = 200'000;
+  LazyOrder order(kCount, 0);
+  Indices samples, tenths(10);
+  for (int64_t position = 0; position < kDrawn; ++position)
+    ++tenths.at(samples.emplace_back(order.At(position)) * 10 / kCount);
+  for (const int64_t drawn : tenths) EXPECT_NEAR(drawn, kDrawn / 10.0, 600);
+  std::ranges::sort(samples);
+  EXPECT_EQ(std::ranges::adjacent_find(samples), samples.end());
+  EXPECT_NE(LazyOrder(kCount, 1).At(0), order.At(0));
+}
+
 TEST(EpochOrder, IsPaddedAsDistributedSamplersIs) {
   EXPECT_EQ(EpochOrder(10, 4, 3), Indices({6, 0, 3, 7, 8, 5, 1, 9, 2, 4, 6, 0}));
   EXPECT_EQ(EpochOrder(3, 8, 0), Indices({2, 0, 1, 2, 0, 1, 2, 0}));

@@ -1,4 +1,5 @@
 #include "base/testing.h"
+#include "data/digest.h"
 #include "data/formats/image.h"
 #include "data/formats/resize.h"
 #include "data/formats/unpack.h"
@@ -318,6 +319,29 @@ TEST(SizeLimit, HonoursControlGroups) {
   Put(root / "proc/self/cgroup", "5:cpu:/job\n4:memory:/job\n");
   Put(root / "sys/fs/cgroup/memory/job/memory.limit_in_bytes", "7000\n");
   EXPECT_EQ(MachineMemory(root), 7000);
+}
+
+// A test double of a folder that is too large to read.
+struct HugeSource : ImageSource {
+  explicit HugeSource(uint8_t shade) : shade(shade) {}
+  absl::StatusOr<Split> Read(int64_t /*image*/) const override {
+    Split one = {.count = 1, .height = 1, .width = 1, .channels = 1};
+    one.pixels = {shade};
+    return one;
+  }
+  std::string outline() const override { return "the sizes of its files"; }
+  uint8_t shade;
+};
+
+TEST(ContentDigest, FollowsThePixelsOfAHugeFolderAndStillStartsAsStoredOnesDo) {
+  const auto digest = [](uint8_t shade) {
+    Dataset dataset;
+    dataset.train = {.count = 1'000'000, .height = 1, .width = 1, .channels = 1};
+    dataset.train.source = std::make_shared<HugeSource>(shade);
+    return ContentDigest(dataset).value();
+  };
+  EXPECT_NE(digest(1), digest(2));
+  EXPECT_EQ(digest(1).substr(0, 32), digest(2).substr(0, 32));
 }
 
 }  // namespace

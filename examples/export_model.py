@@ -19,5 +19,7 @@ def make_model() -> nn.Module:
 
 
 if __name__ == "__main__":
+    if not hasattr(torch.jit, "script"):
+        sys.exit(f"error: torch {torch.__version__} has no TorchScript. Export with 2.11, or train with lockstep.Run.")
     torch.manual_seed(0)
     torch.jit.script(make_model()).save(sys.argv[1] if len(sys.argv) > 1 else "model.pt")

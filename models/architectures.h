@@ -18,6 +18,9 @@ Model MakeResNet(int depth, const ModelOptions& options);
 // Runs the code in the file.
 absl::StatusOr<Model> LoadTorchScript(const std::filesystem::path& file, at::Device device);
 
+// For a new run of a file that LoadTorchScript has taken. It may throw.
+absl::Status CheckNotTracedInEvalMode(const std::filesystem::path& file);
+
 }  // namespace lockstep::models
 
 #endif  // MODELS_ARCHITECTURES_H_

@@ -22,7 +22,8 @@ absl::Status Describe(std::string_view message) {
     return OutOfMemory("This machine", message.substr(message.find("can't allocate memory")));
   }
   if (absl::StrContains(message, "out of memory") || absl::StrContains(message, "_STATUS_ALLOC_FAILED")) {
-    return OutOfMemory("The GPU",
+    const bool of_gpu = absl::StrContains(message, "CUDA") || absl::StrContains(message, "_STATUS_ALLOC_FAILED");
+    return OutOfMemory(of_gpu ? "The GPU" : "This machine",
                        message.substr(0, std::min(message.find(" Including non-PyTorch"), message.find('\n'))));
   }
   if (const size_t end = message.find(" does not have a deterministic implementation"); end != message.npos) {

@@ -14,26 +14,30 @@
 namespace lockstep::models {
 namespace {
 
-bool IsAlwaysTrue(const torch::jit::Value* value) { return torch::jit::constant_as<bool>(value).value_or(false); }
-
-// Whether the node trains whatever the module's mode is, as after tracing in training mode.
-bool AlwaysTrains(const torch::jit::Node& node) {
+// Whether BatchNorm or dropout trains, if that doesn't follow the module's mode, as after tracing.
+std::optional<bool> FixedModeOf(const torch::jit::Node& node) {
   const std::string_view kind = node.kind().toQualString();
-  if (kind == "aten::batch_norm") return !node.input(3)->mustBeNone() && IsAlwaysTrue(node.input(5));
-  return kind.starts_with("aten::") && kind.find("dropout") != kind.npos && node.inputs().size() == 3 &&
-         torch::jit::constant_as<double>(node.input(1)) != 0.0 && IsAlwaysTrue(node.input(2));
+  if (kind == "aten::batch_norm")
+    return node.input(3)->mustBeNone() ? std::nullopt : torch::jit::constant_as<bool>(node.input(5));
+  const bool drops = kind.starts_with("aten::") && kind.find("dropout") != kind.npos && node.inputs().size() == 3 &&
+                     torch::jit::constant_as<double>(node.input(1)) != 0.0;
+  return drops ? torch::jit::constant_as<bool>(node.input(2)) : std::nullopt;
+}
+
+std::shared_ptr<torch::jit::Graph> InlinedForward(const torch::jit::Module& module) {
+  std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
+  torch::jit::Inline(*graph);
+  return graph;
 }
 
 // Refuses what would make the result depend on which process evaluates which batch, or runs which replica.
 absl::Status CheckForward(const torch::jit::Module& module) {
-  std::shared_ptr<torch::jit::Graph> graph = module.get_method("forward").graph()->copy();
-  torch::jit::Inline(*graph);
+  std::shared_ptr<torch::jit::Graph> graph = InlinedForward(module);
   torch::jit::DepthFirstGraphNodeIterator nodes(graph);
   while (const torch::jit::Node* node = nodes.next()) {
-    if (AlwaysTrains(*node)) {
-      return Invalid(
-          "its ", node->kind().toUnqualString(), " is fixed in training mode, so it can't be evaluated.\n",
-          "Export it with torch.jit.script, with any dropout following self.training, or trace it after eval().");
+    if (FixedModeOf(*node) == true) {
+      return Invalid("its ", node->kind().toUnqualString(), " is fixed in training mode, so it can't be evaluated.\n",
+                     "Export it with torch.jit.script, with any dropout following self.training.");
     }
     if (node->kind() == c10::prim::SetAttr && !node->input(1)->type()->cast<c10::TensorType>()) {
       return Invalid("its forward changes `", node->s(c10::attr::name), "`, which no checkpoint would hold.\n",
@@ -53,6 +57,20 @@ void CheckBuffersKept(const torch::jit::Module& module, const std::vector<NamedT
 }
 
 }  // namespace
+
+absl::Status CheckNotTracedInEvalMode(const std::filesystem::path& file) {
+  const torch::jit::Module module = torch::jit::load(file.string(), at::kCPU);
+  std::shared_ptr<torch::jit::Graph> graph = InlinedForward(module);
+  torch::jit::DepthFirstGraphNodeIterator nodes(graph);
+  while (const torch::jit::Node* node = nodes.next()) {
+    if (module.is_training() || FixedModeOf(*node) != false) continue;
+    return Invalid("can't train ", file.string(), ": it was traced in evaluation mode, which has frozen its ",
+                   node->kind().toUnqualString(),
+                   ".\nExport it with torch.jit.script. To freeze such layers on purpose, ",
+                   "call eval() on them alone, and trace that.");
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<Model> LoadTorchScript(const std::filesystem::path& file, at::Device device) {
   ASSIGN_OR_RETURN(std::string bytes, ReadFile(file));

@@ -91,6 +91,11 @@ TEST_F(OwnData, EvalUsesTheRunsClassesAndNormalization) {
       AllOf(HasSubstr("32 test images"), HasSubstr("accuracy 100.00%"), HasSubstr("0         -  dark"));
   EXPECT_THAT(Says({"eval", "run", "--data-dir=two"}), all_right);
   EXPECT_THAT(Says({"eval", "small.toml", "--weights=run/model.safetensors", "--data-dir=two"}), all_right);
+  // Loose weights go by the data that the experiment's file names.
+  fs::copy_file(folder_ / "run/model.safetensors", folder_ / "loose.safetensors");
+  const Words loose = {"--weights=loose.safetensors", "--data-dir=two"};
+  EXPECT_THAT(Says(Words{"eval", "run/config.toml"} + loose), all_right);
+  EXPECT_THAT(Says(Words{"eval", "small.toml"} + loose, 2), HasSubstr("Name the training data in that file"));
   EXPECT_THAT(Says({"eval", "run", "--data-dir=two/test"}), all_right) << "Class folders alone.";
   PutImages("one/test", {"mid"});
   EXPECT_THAT(Says({"eval", "run", "--data-dir=one"}), HasSubstr("accuracy 100.00%"));

@@ -48,6 +48,7 @@ cc_library(
         "//trainers/safeguards:audit",
         "//trainers/safeguards:recovery",
         "//trainers/safeguards:roll_call",
+        "//trainers/safeguards:self_test",
         "@deps//:absl",
         "@torch",
     ],
@@ -99,7 +100,6 @@ cc_library(
     deps = [
         ":packing",
         "//trainers/record",
-        "@deps//:absl",
         "@torch",
     ],
 )
@@ -136,6 +136,7 @@ cc_library(
         "//base:status",
         "//trainers/safeguards:audit",
         "//trainers/safeguards:recovery",
+        "//trainers/safeguards:self_test",
         "@deps//:absl",
     ],
 )

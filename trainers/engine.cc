@@ -72,10 +72,11 @@ void Engine::set_checksummed(bool checksummed) {
   sync_->accumulator().set_checksummed(checksummed);
 }
 
-uint32_t Engine::ReplicaChecksum() {
+uint32_t Engine::ReplicaChecksum() { return std::exchange(loss_checksum_, 0) ^ sync_->accumulator().checksum(); }
+
+const at::Tensor& Engine::CurrentBuffers() {
   buffers_.Store();
-  return Checksum(buffers_.bytes(buffers_.in_use()), std::exchange(loss_checksum_, 0)) ^
-         sync_->accumulator().checksum();
+  return buffers_.bytes(buffers_.in_use());
 }
 
 void Engine::Detach() {
@@ -194,7 +195,8 @@ uint64_t Engine::SeedOf(Position position, int64_t replica) const {
     x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
     return x ^ (x >> 31);
   };
-  return scramble(scramble(scramble(scramble(config_.seed) + position.epoch) + position.step) + replica);
+  const uint64_t seed = scramble(scramble(scramble(scramble(config_.seed) + position.epoch) + position.step) + replica);
+  return position.draw == 0 ? seed : scramble(seed + position.draw);
 }
 
 }  // namespace lockstep::trainers

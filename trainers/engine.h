@@ -19,10 +19,12 @@
 
 namespace lockstep::trainers {
 
-// Where in a run a step lies. Both count from 0.
+// Where in a run a step lies. All count from 0.
 struct Position {
   int64_t epoch = 0;
   int64_t step = 0;  // Within the epoch.
+  int pass = 0;      // A program may loop over a step's replicas several times.
+  int draw = 0;      // Which of the step's sets of random numbers the pass has. A line search repeats one.
 };
 
 struct EngineOptions {
@@ -68,8 +70,10 @@ class Engine {
   // `buffers` are GatherBuffers' from the start of the step.
   void BeginTrial(int replica, const at::Tensor& buffers);
   void set_checksummed(bool checksummed);
-  // Of the losses, the gradient and the buffers of the replica or trial that has just had its last batch.
+  // Of the losses and the gradient of the replica or trial that has just had its last batch.
   uint32_t ReplicaChecksum();
+  // That replica's or trial's buffers, as a row.
+  const at::Tensor& CurrentBuffers();
 
   // Detach once the communicator is closed, and Attach when `collectives` stands for the next. In between there is no
   // step. Only the first replica keeps its buffers.
@@ -108,6 +112,7 @@ class Engine {
   const models::Model& model() const { return model_; }
   const FlatLayout& layout() const { return layout_; }
   ReplicaRange ReplicasOf(int rank) const { return ReplicasOfRank(rank, collectives_.size(), config_.replicas); }
+  bool shares_buffers() const { return shares_buffers_; }
   ReplicaRange replicas() const { return replicas_; }
   Collectives& collectives() { return collectives_; }
   at::Device device() const { return collectives_.device(); }

@@ -106,6 +106,7 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
                          {"device", device_kind_},
                          {"threads", absl::StrCat(config.threads)}};
   summary.plugin = absl::StrCat(plugin().name, " (", plugin().library_version, ")");
+  summary.strategy = config.strategy;
   summary.interface = job_.interface();
   summary.hosts = job_.hosts();
   const comm::LaunchEnvironment& place = job_.environment();

@@ -5,7 +5,6 @@
 
 #include "base/status.h"
 #include "base/stop_signals.h"
-#include "trainers/checkpoint/state.h"
 #include "trainers/safeguards/roll_call.h"
 
 namespace lockstep::trainers {
@@ -46,9 +45,42 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
   }
   const bool elastic = group.job().environment().elasticity != comm::Elasticity::kNone;
   if (config.audit > 0) {
-    audit_.emplace(config.audit, options_.plan.steps(), engine, group,
+    audit_.emplace(config.audit, options_.plan.steps(), engine, group, journal,
                    elastic ? Audit::Expel(std::bind_front(&Loop::Expel, this)) : nullptr);
   }
+  if (options_.tests_itself) {
+    self_test_.emplace(
+        options_.plan.steps(), config.sync_batchnorm, engine, group.job(),
+        SelfTest::Hooks{std::bind_front(&Loop::Disclaim, this),
+                        [this] { return journal_ != nullptr ? journal_->TieToStrategy() : absl::OkStatus(); },
+                        options_.suspects});
+  }
+}
+
+Safeguards Loop::safeguards() {
+  if (rehearsing_) return {recovery()};
+  return {recovery(), audit_ ? &*audit_ : nullptr, self_test_ ? &*self_test_ : nullptr};
+}
+
+void Loop::Disclaim(std::string why) {
+  if (disclaimer_.empty()) disclaimer_ = std::move(why);
+  SkipSelfTest();
+}
+
+void Loop::SkipSelfTest() {
+  if (self_test_) self_test_->Skip();
+}
+
+void Loop::BeginRehearsal() {
+  rehearsing_ = true;
+  burst_.emplace_back();
+}
+
+void Loop::EndRehearsal(const Progress& progress) {
+  rehearsing_ = false;
+  burst_.clear();
+  progress_ = progress;
+  steps_saved_ = progress.steps_done;
 }
 
 absl::StatusOr<bool> Loop::Next() {
@@ -81,8 +113,10 @@ absl::Status Loop::Begin() {
 
 bool Loop::BurstIsOver() const {
   const int64_t steps = std::ssize(burst_);
-  return steps == 0 || steps >= burst_length_ || progress_.epoch_steps + steps == options_.plan.steps() ||
-         CheckpointIsDue(progress_.steps_done + steps);
+  const bool follows_checkpoint = options_.leaves_evidence && progress_.steps_done == steps_saved_;
+  return steps == 0 || steps >= burst_length_ || follows_checkpoint ||
+         progress_.epoch_steps + steps == options_.plan.steps() || CheckpointIsDue(progress_.steps_done + steps) ||
+         IsBeforeLastStep(progress_.steps_done + steps);
 }
 
 absl::Status Loop::SettleBurst() {
@@ -96,6 +130,8 @@ absl::Status Loop::SettleBurst() {
   } else if ((has_steps && CheckpointIsDue(progress_.steps_done)) || signal_ != 0) {
     RETURN_IF_ERROR(CheckAndSave());
   }
+  if (IsBeforeLastStep(progress_.steps_done) && progress_.steps_done > 0)
+    RETURN_IF_ERROR(Save(&Journal::AddStateBeforeLastStep));
   return AskIfSettled();
 }
 
@@ -128,6 +164,11 @@ bool Loop::CheckpointIsDue(int64_t steps_done) const {
   return config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0;
 }
 
+bool Loop::IsBeforeLastStep(int64_t steps_done) const {
+  const int64_t steps = options_.plan.steps();
+  return options_.leaves_evidence && steps_done / steps == config_.epochs - 1 && steps_done % steps == steps - 1;
+}
+
 absl::Status Loop::EndBurst() {
   constexpr double kBurstSeconds = 0.2;
   const auto seconds = [this] { return std::chrono::duration<double>(Clock::now() - burst_start_).count(); };
@@ -158,8 +199,8 @@ absl::Status Loop::EndBurst() {
   std::vector<StepRecord> steps;
   while (steps.size() < burst.size() && (steps.empty() || std::isfinite(steps.back().loss))) {
     const StepTotals totals = UnpackTotals(told);
-    if (const absl::Status weights = CheckWeightSum(totals.weight_sum); !weights.ok())
-      return Persist([&] { return job.Agree(weights); });
+    if (std::isnan(totals.weight_sum))
+      return Persist([&] { return job.Agree(Invalid("a loss's weight must be at least 0.")); });
     steps.push_back({totals.loss(), totals.figures});
     for (const BatchRange& batch : options_.plan.BatchesOf(progress_.epoch_steps))
       progress_.samples += batch.count * config_.replicas;
@@ -188,6 +229,12 @@ absl::Status Loop::AskIfSettled() {
 }
 
 absl::Status Loop::RecordEpoch() {
+  if (progress_.weight_sum == 0 && progress_.epoch_steps == options_.plan.steps()) {
+    return Persist([this] {
+      return group_.job().Agree(Invalid(
+          "all of an epoch's losses have the weight 0, so it has trained nothing.\nCheck the labels and their mask."));
+    });
+  }
   RETURN_IF_ERROR(CheckWeights());
   if (options_.evaluate) {
     RETURN_IF_ERROR(Persist([this] {
@@ -228,15 +275,19 @@ absl::Status Loop::CheckAndSave() {
 }
 
 absl::Status Loop::SaveCheckpoint() {
+  RETURN_IF_ERROR(Save(&Journal::AddCheckpoint));
+  if (std::exchange(steps_saved_, progress_.steps_done) != progress_.steps_done) group_.job().NoteCheckpoint();
+  return absl::OkStatus();
+}
+
+absl::Status Loop::Save(absl::Status (Journal::*add)(const Progress&, std::vector<models::StoredTensor>)) {
   ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
-  const auto write = [this](std::vector<models::StoredTensor> tensors) {
-    return journal_->AddCheckpoint(progress_, std::move(tensors));
+  const auto write = [&](std::vector<models::StoredTensor> tensors) {
+    return (journal_->*add)(progress_, std::move(tensors));
   };
   // The others wait here, and not in a step that is being timed.
   comm::Job& job = group_.job();
-  RETURN_IF_ERROR(Persist([&] { return job.Agree(SaveState(engine_, other_state, job, write)); }));
-  if (std::exchange(steps_saved_, progress_.steps_done) != progress_.steps_done) job.NoteCheckpoint();
-  return absl::OkStatus();
+  return Persist([&] { return job.Agree(SaveState(engine_, other_state, job, write)); });
 }
 
 absl::StatusOr<std::string> Loop::SaveForNewcomers() {
@@ -250,12 +301,13 @@ absl::StatusOr<std::string> Loop::SaveForNewcomers() {
 }
 
 absl::Status Loop::LoadAsNewcomer(const std::string& state) {
-  const absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(state);
+  const absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint({.bytes = state});
   RETURN_IF_ERROR(Prefixed(checkpoint.status(), "the state that rank 0 sent "));
   progress_ = checkpoint->progress;
   steps_saved_ = progress_.steps_done;
-  RETURN_IF_ERROR(RestoreTensors(*checkpoint, WithPrefix("model/", engine_.model().parameters)));
-  return options_.restore_other_state(*checkpoint);
+  const CheckpointReader reader(*checkpoint);
+  RETURN_IF_ERROR(reader.Fill("model/", WithPrefix("model/", engine_.model().parameters)));
+  return options_.restore_other_state(reader);
 }
 
 absl::Status Loop::Regrouped(const std::vector<comm::Change>& changes, bool admitted, Clock::time_point since) {
@@ -264,8 +316,8 @@ absl::Status Loop::Regrouped(const std::vector<comm::Change>& changes, bool admi
   burst_length_ = 1;
   roll_call_due_ = true;
   if (admitted && audit_) audit_->Insist();
-  if (journal_ == nullptr) return absl::OkStatus();
   for (const auto& [event, who, why] : changes) {
+    if (journal_ == nullptr) break;
     RETURN_IF_ERROR(journal_->AddChange({.step = progress_.steps_done + std::max<int64_t>(1, std::ssize(burst_)),
                                          .event = event,
                                          .who = who,
@@ -273,7 +325,9 @@ absl::Status Loop::Regrouped(const std::vector<comm::Change>& changes, bool admi
                                          .processes = group_.job().size(),
                                          .seconds = seconds / changes.size()}));
   }
-  return absl::OkStatus();
+  if (!audit_ || !audit_->goes_back()) return absl::OkStatus();
+  // The launcher restarts a job that ends with this code.
+  return group_.job().Agree(absl::UnavailableError("an audit has cast doubt on the steps since the last one."));
 }
 
 // It throws nothing, as the program might save what it has computed.

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "models/io/weights.h"
-#include "trainers/checkpoint/checkpoint.h"
+#include "trainers/checkpoint/state.h"
 #include "trainers/engine.h"
 #include "trainers/group.h"
 #include "trainers/optim/schedule.h"
@@ -19,6 +19,7 @@
 #include "trainers/record/journal.h"
 #include "trainers/safeguards/audit.h"
 #include "trainers/safeguards/recovery.h"
+#include "trainers/safeguards/self_test.h"
 #include "trainers/step_log.h"
 
 namespace lockstep::trainers {
@@ -34,7 +35,12 @@ struct LoopOptions {
   // What to try when training diverges.
   std::string advice;
   // Gives a newcomer what `other_state` gave.
-  std::function<absl::Status(const Checkpoint&)> restore_other_state;
+  StateRestorer restore_other_state;
+  bool tests_itself = false;
+  std::function<std::string()> suspects;  // As in SelfTest::Hooks.
+  // Whether to leave a later start a step to compare its own with: one is logged right after each checkpoint, and the
+  // state before the run's last step is saved.
+  bool leaves_evidence = false;
 };
 
 // All that happens between a run's steps: logs, checks, checkpoints, stop signals, and ranks that come and go. All
@@ -61,10 +67,17 @@ class Loop {
   // After the loop: has rank 0 tell the journal how the run ended. `weights` is called only for a run that is finished.
   absl::Status Conclude(absl::FunctionRef<models::StoredCopies()> weights, const Figures& figures);
 
+  // Before the first Next or after the last: begins the step that would come next, but it counts for nothing.
+  void BeginRehearsal();
+  // The run then stands at `progress`.
+  void EndRehearsal(const Progress& progress);
+
   // For all other work between the ranks, outside a Pass. An elastic run may do it again, with other ranks.
-  absl::Status Persist(absl::FunctionRef<absl::Status()> work) { return recovery_ ? recovery_->Persist(work) : work(); }
-  absl::Status ShareBuffers() { return recovery_ ? recovery_->ShareBuffers() : engine_.ShareBuffers(); }
-  Safeguards safeguards() { return {recovery_ ? &*recovery_ : nullptr, audit_ ? &*audit_ : nullptr}; }
+  absl::Status Persist(absl::FunctionRef<absl::Status()> work) {
+    return recovery() ? recovery()->Persist(work) : work();
+  }
+  absl::Status ShareBuffers() { return recovery() ? recovery()->ShareBuffers() : engine_.ShareBuffers(); }
+  Safeguards safeguards();
 
   // Of the step under way.
   Position position() const { return {progress_.epochs_done, progress_.epoch_steps + std::ssize(burst_) - 1}; }
@@ -75,8 +88,10 @@ class Loop {
 
   // Has the run say, within a step or a fraction of a second, that it does not promise the same bits. Any rank may call
   // it alone. `why` is whole sentences.
-  void Disclaim(std::string why) { disclaimer_ = std::move(why); }
+  void Disclaim(std::string why);
+  void SkipSelfTest();
 
+  const Progress& progress() const { return progress_; }
   // The one that ended the loop, or 0.
   int signal() const { return signal_; }
   bool replaying() const { return !replay_stops_.empty(); }
@@ -86,6 +101,7 @@ class Loop {
  private:
   using Clock = std::chrono::steady_clock;
 
+  Recovery* recovery() { return recovery_ && begun_ ? &*recovery_ : nullptr; }
   absl::Status Begin();
   bool BurstIsOver() const;
   absl::Status SettleBurst();
@@ -98,6 +114,8 @@ class Loop {
   absl::Status CheckWeights();
   absl::Status CheckAndSave();
   absl::Status SaveCheckpoint();
+  bool IsBeforeLastStep(int64_t steps_done) const;
+  absl::Status Save(absl::Status (Journal::*add)(const Progress&, std::vector<models::StoredTensor>));
   absl::Status Diverged(std::string_view what) const;
 
   absl::StatusOr<std::string> SaveForNewcomers();
@@ -112,7 +130,9 @@ class Loop {
   LoopOptions options_;
   std::optional<Recovery> recovery_;
   std::optional<Audit> audit_;
+  std::optional<SelfTest> self_test_;
   bool begun_ = false;
+  bool rehearsing_ = false;
   bool roll_call_due_ = false;
   std::set<int64_t> replay_stops_;  // The steps after which a replay checkpoints, in place of `checkpoint_every`.
   Progress progress_;               // Before the burst.

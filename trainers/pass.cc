@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "trainers/safeguards/audit.h"
 #include "trainers/safeguards/recovery.h"
+#include "trainers/safeguards/self_test.h"
 
 namespace lockstep::trainers {
 
@@ -17,18 +18,17 @@ absl::StatusOr<bool> Pass::Next(std::span<uint8_t> votes) {
 }
 
 absl::StatusOr<bool> Pass::Advance(std::span<uint8_t> votes) {
-  Audit* const audit = safeguards_.audit;
   if (stage_ == Stage::kNew) {
     RETURN_IF_ERROR(Begin());
   } else {
-    if (audited_) audit->Note(replica());
-    if (stage_ == Stage::kArbitrating) return audit->Judge(replica());
+    if (check_ != nullptr) check_->Note(replica());
+    if (stage_ == Stage::kArbitrating) return safeguards_.audit->Judge(replica());
     ++turns_.begin;
   }
   if (turns_.size() == 0 && stage_ == Stage::kRepeating) BeginOwn();
   if (turns_.size() == 0) {
     RETURN_IF_ERROR(engine_.FinishStep(votes));
-    ASSIGN_OR_RETURN(const std::optional<int> disputed, audited_ ? audit->Compare() : std::nullopt);
+    ASSIGN_OR_RETURN(const std::optional<int> disputed, check_ != nullptr ? check_->Compare() : std::nullopt);
     if (!disputed) {
       if (safeguards_.recovery != nullptr) RETURN_IF_ERROR(safeguards_.recovery->CommitStep(log_));
       return false;
@@ -36,7 +36,7 @@ absl::StatusOr<bool> Pass::Advance(std::span<uint8_t> votes) {
     stage_ = Stage::kArbitrating;
     turns_ = {*disputed, *disputed + 1};
   }
-  stage_ == Stage::kOwn ? engine_.BeginReplica(replica() - engine_.replicas().begin) : audit->BeginTrial(replica());
+  stage_ == Stage::kOwn ? engine_.BeginReplica(replica() - engine_.replicas().begin) : check_->BeginTrial(replica());
   return true;
 }
 
@@ -44,10 +44,12 @@ absl::Status Pass::Begin() {
   engine_.BeginStep(position_, recording_);
   if (safeguards_.recovery != nullptr) safeguards_.recovery->BeginStep();
   std::optional<ReplicaRange> repeated;
-  if (safeguards_.audit != nullptr) {
-    ASSIGN_OR_RETURN(repeated, safeguards_.audit->BeginStep(position_));
+  check_ = nullptr;
+  for (StepCheck* check : std::initializer_list<StepCheck*>{safeguards_.audit, safeguards_.self_test}) {
+    if (check == nullptr || repeated) continue;
+    ASSIGN_OR_RETURN(repeated, check->BeginStep(position_));
+    if (repeated) check_ = check;
   }
-  audited_ = repeated.has_value();
   stage_ = Stage::kRepeating;
   turns_ = repeated.value_or(ReplicaRange());
   return absl::OkStatus();
@@ -56,7 +58,7 @@ absl::Status Pass::Begin() {
 void Pass::BeginOwn() {
   stage_ = Stage::kOwn;
   turns_ = engine_.replicas();
-  log_.losses.clear();
+  std::erase_if(log_.losses, [this](const StepLog::Loss& loss) { return loss.pass == position_.pass; });
   log_.figures.resize(earlier_figures_);
 }
 

@@ -12,11 +12,14 @@ namespace lockstep::trainers {
 
 class Audit;
 class Recovery;
+class SelfTest;
+class StepCheck;
 
-// Either may be null.
+// Any may be null.
 struct Safeguards {
   Recovery* recovery = nullptr;
   Audit* audit = nullptr;
+  SelfTest* self_test = nullptr;
 };
 
 // Leads the engine through one step, and says which replica its caller is to compute next:
@@ -27,10 +30,11 @@ struct Safeguards {
 //     engine.Backward(LossOf(pass.replica()), {}, /*last_batch=*/true);
 //   }
 //
-// Those are this process's own in turn. In an audit others come first, and when ranks are lost it starts over.
+// Those are this process's own in turn. In an audit or a self-test others come first, and when ranks are lost it starts
+// over.
 class Pass {
  public:
-  // The references outlive it. `log` loses its earlier losses, and whatever is added for a replica that doesn't count.
+  // The references outlive it. `log` loses whatever is added for a replica that doesn't count.
   Pass(Engine& engine, Position position, StepLog& log, Safeguards safeguards, StepGraph* recording = nullptr)
       : engine_(engine), position_(position), log_(log), safeguards_(safeguards), recording_(recording) {}
 
@@ -53,8 +57,8 @@ class Pass {
   const Safeguards safeguards_;
   StepGraph* const recording_;
   Stage stage_ = Stage::kNew;
-  ReplicaRange turns_;  // What is left of the stage, from the current replica on.
-  bool audited_ = false;
+  ReplicaRange turns_;          // What is left of the stage, from the current replica on.
+  StepCheck* check_ = nullptr;  // The one that is under way.
 };
 
 }  // namespace lockstep::trainers

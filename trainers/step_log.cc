@@ -11,8 +11,8 @@ namespace {
 void ReadStep(std::span<Unpacker> by_rank, const auto& take_loss, const auto& take_figure) {
   for (Unpacker& message : by_rank) {
     for (int64_t left = message.Take(); left > 0; --left) {
-      const double loss = message.Take();
-      take_loss(loss, message.Take());
+      const double loss = message.Take(), weight = message.Take();
+      take_loss(loss, weight, message.Take());
     }
     for (int64_t left = message.Take(); left > 0; --left) {
       const std::string name(message.TakeText());
@@ -22,29 +22,26 @@ void ReadStep(std::span<Unpacker> by_rank, const auto& take_loss, const auto& ta
 }
 
 StepTotals TotalStep(std::span<Unpacker> by_rank) {
-  StepTotals totals;
+  std::map<int, StepTotals> passes;
+  Figures figures;
   std::map<std::string, int> counts;
-  const auto add_loss = [&](double loss, double weight) {
-    if (weight != 0) totals.loss_sum += loss * weight;  // A mean of nothing is NaN, and so is 0 times that.
-    totals.weight_sum += weight >= 0 ? weight : NAN;
+  const auto add_loss = [&](double loss, double weight, int pass) {
+    if (weight != 0) passes[pass].loss_sum += loss * weight;  // A mean of nothing is NaN, and so is 0 times that.
+    passes[pass].weight_sum += weight >= 0 ? weight : NAN;
   };
   ReadStep(by_rank, add_loss, [&](const std::string& name, double value) {
-    totals.figures[name] += value;
+    figures[name] += value;
     ++counts[name];
   });
-  for (auto& [name, value] : totals.figures) value /= counts[name];
-  return totals;
+  for (auto& [name, value] : figures) value /= counts[name];
+  for (const auto& [pass, totals] : passes) {
+    if (passes.size() > 1) figures[LossOfPass(pass)] = totals.loss();
+  }
+  const StepTotals last = passes.empty() ? StepTotals() : passes.rbegin()->second;
+  return {last.loss_sum, last.weight_sum, std::move(figures)};
 }
 
 }  // namespace
-
-absl::Status CheckWeightSum(double weight_sum) {
-  if (weight_sum > 0) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      weight_sum == 0
-          ? "all of a step's losses have the weight 0, so it has no mean.\nLeave such samples out of the data."
-          : "a loss's weight must be at least 0.");
-}
 
 void PackSteps(std::span<const StepLog> steps, Packer& packer) {
   std::vector<at::Tensor> unread;
@@ -62,7 +59,7 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer) {
   };
   for (const StepLog& step : steps) {
     packer.Add(step.losses.size());
-    for (const StepLog::Loss& loss : step.losses) add(loss.value), add(loss.weight);
+    for (const StepLog::Loss& loss : step.losses) add(loss.value), add(loss.weight), packer.Add(loss.pass);
     packer.Add(step.figures.size());
     for (const auto& [name, value] : step.figures) packer.AddText(name), add(value);
   }
@@ -71,7 +68,7 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer) {
 StepLog JoinSteps(std::span<Unpacker> by_rank) {
   StepLog log;
   ReadStep(
-      by_rank, [&](double loss, double weight) { log.losses.push_back({{loss}, {weight}}); },
+      by_rank, [&](double loss, double weight, int pass) { log.losses.push_back({{loss}, {weight}, pass}); },
       [&](const std::string& name, double value) { log.figures.emplace_back(name, LazyNumber{value}); });
   return log;
 }

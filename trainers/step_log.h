@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "trainers/packing.h"
 #include "trainers/record/record.h"
 
@@ -26,22 +25,20 @@ struct LazyNumber {
 struct StepLog {
   struct Loss {
     LazyNumber value, weight;
+    int pass = 0;
   };
   std::vector<Loss> losses;
   std::vector<std::pair<std::string, LazyNumber>> figures;
 };
 
-// What all replicas gave.
+// What all replicas gave. The sums are those of the step's last pass.
 struct StepTotals {
   double loss_sum = 0;    // Of the losses times their weights.
   double weight_sum = 0;  // NaN if a weight is negative.
-  Figures figures;        // The mean of the values under each name.
+  Figures figures;        // The mean of the values under each name, and each loss of several passes.
 
-  double loss() const { return loss_sum / weight_sum; }
+  double loss() const { return weight_sum == 0 ? 0 : loss_sum / weight_sum; }
 };
-
-// Fails unless a step with this sum of weights has a mean.
-absl::Status CheckWeightSum(double weight_sum);
 
 // Waits for the device once, however many steps there are.
 void PackSteps(std::span<const StepLog> steps, Packer& packer);

@@ -161,6 +161,7 @@ cc_library(
         ":meeting_point",
         ":network",
         ":protocol",
+        ":secret",
         ":timing",
         "//base:status",
         "//base:version",
@@ -175,6 +176,7 @@ cc_library(
     hdrs = ["secret.h"],
     deps = [
         ":network",
+        ":signer",
         "//base:files",
         "//base:status",
         "//base:text",

@@ -170,7 +170,7 @@ void Hub::HandleStranger(Peer& peer, const Message& message) {
   if (connection.authenticating()) return connection.Close();
   if (message.kind == Kind::kHello) {
     TurnAway(peer, Invalid("a process came with no secret, and rank 0 has one.\n",
-                           "Set LOCKSTEP_SECRET or LOCKSTEP_SECRET_FILE on all nodes, or check --master-port."));
+                           "Set LOCKSTEP_TRUST_NETWORK=1 on all nodes or on none, or check --master-port."));
   } else if (message.kind == Kind::kChallenge && secret_.empty()) {
     TurnAway(peer, Invalid("a process came with a secret, and rank 0 has none."));
   } else if (message.kind == Kind::kChallenge && message.fields.size() == 1) {

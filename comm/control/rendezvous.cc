@@ -11,6 +11,7 @@
 #include "comm/control/forks.h"
 #include "comm/control/launcher_door.h"
 #include "comm/control/network.h"
+#include "comm/control/secret.h"
 
 namespace lockstep::comm {
 namespace {
@@ -64,11 +65,10 @@ class Applicant {
                                       timing_.timeout, " s: ", cause.message(), ".\n", way_out));
   }
 
-  absl::Status Impostor(std::string_view fault) {
+  absl::Status Impostor(std::string_view fault, std::string_view way_out) {
     answered_ = true;
-    return OnceANode(Invalid("what listens at ", point_.where, " ", fault,
-                             ".\nGive all nodes the same LOCKSTEP_SECRET ",
-                             "or LOCKSTEP_SECRET_FILE, and each job its own --master-port."));
+    return OnceANode(Invalid("what listens at ", point_.where, " ", fault, ".\n", way_out,
+                             "\nIf it is another job, give each its own --master-port."));
   }
 
   absl::StatusOr<Membership> Await(Connection connection) {
@@ -85,7 +85,8 @@ class Applicant {
       for (auto message = inbox.begin(); message != inbox.end(); ++message) {
         if (!secret_.empty() && !message->verified) {
           if (message->kind != Kind::kChallenge || message->fields.size() != 1 || connection.authenticating()) {
-            return Impostor("has no secret, and this process has one");
+            return Impostor("has no secret, and this process has one",
+                            "Set LOCKSTEP_TRUST_NETWORK=1 on all nodes or on none.");
           }
           connection.Authenticate(secret_, challenge, message->fields[0], /*as_hub=*/false);
           connection.Send(hello);
@@ -102,7 +103,8 @@ class Applicant {
         return admitted ? Muted(verdict.error, !verdict.speaker) : OnceANode(verdict.error);
       }
     }
-    if (connection.forged()) return Impostor("has another secret than this process");
+    if (connection.forged())
+      return Impostor("has another secret than this process", HowToShareSecret(environment_.master_addr));
     if (connection.garbled()) {
       answered_ = true;
       return OnceANode(Invalid("what listens at ", point_.where, " is not Lockstep.\nChoose another --master-port."));

@@ -11,12 +11,12 @@ namespace lockstep::comm {
 
 inline constexpr char kSecretVariable[] = "LOCKSTEP_SECRET";
 
-// LOCKSTEP_SECRET, or the content of LOCKSTEP_SECRET_FILE, without white space around it. Empty if neither is set.
+// LOCKSTEP_SECRET, or the content of LOCKSTEP_SECRET_FILE, without white space around it. If neither is set, it is the
+// user's own, which is made on first use. It is empty only under LOCKSTEP_TRUST_NETWORK=1.
 absl::StatusOr<std::string> ReadSecret(const Variables& variables = ProcessVariables());
 
-// For a job with no secret: on its first rank, says that anyone may join, unless the meeting point is out of the
-// network's reach. It then sets LOCKSTEP_TRUST_NETWORK, which keeps this process and its children from saying it again.
-void NoteTrustInNetwork(const LaunchEnvironment& environment);
+// What to do on this node if rank 0, on `first_host`, has another secret.
+std::string HowToShareSecret(const std::string& first_host, const Variables& variables = ProcessVariables());
 
 }  // namespace lockstep::comm
 

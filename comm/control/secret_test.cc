@@ -14,8 +14,22 @@ TEST(ReadSecret, TakesAVariableOrAFileAsAnEditorSavesIt) {
   ASSERT_OK(WriteFileAtomically(file, absl::StrCat(kSecret, "\r\n")));
   EXPECT_EQ(ReadSecret({{"LOCKSTEP_SECRET_FILE", file}}).value(), kSecret);
   EXPECT_EQ(ReadSecret({{"LOCKSTEP_SECRET", kSecret}}).value(), kSecret);
-  EXPECT_EQ(ReadSecret({}).value(), "");
   EXPECT_THAT(ReadSecret({{"LOCKSTEP_SECRET_FILE", file}, {"LOCKSTEP_SECRET", kSecret}}), FailsWith("both set"));
+}
+
+TEST(ReadSecret, MakesOneForTheUserAlone) {
+  namespace fs = std::filesystem;
+  const fs::path home = ScratchFolder() / "home", other_home = ScratchFolder() / "other";
+  EXPECT_THAT(ReadSecret({{"HOME", home}}), FailsWith("A run across nodes needs a secret"));
+  for (const fs::path& folder : {home, other_home}) ASSERT_OK(MakeFolders(folder));
+  const std::string secret = ReadSecret({{"HOME", home}}).value();
+  EXPECT_GE(secret.size(), 32);
+  EXPECT_EQ(ReadSecret({{"HOME", home}, {"LOCKSTEP_TRUST_NETWORK", "0"}}).value(), secret);
+  EXPECT_NE(ReadSecret({{"HOME", other_home}}).value(), secret);
+  EXPECT_EQ(ReadSecret({{"HOME", home}, {"LOCKSTEP_TRUST_NETWORK", "1"}}).value(), "");
+  EXPECT_EQ(fs::status(home / ".lockstep-secret").permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  fs::permissions(home / ".lockstep-secret", fs::perms::group_read, fs::perm_options::add);
+  EXPECT_THAT(ReadSecret({{"HOME", home}}), FailsWith("chmod 600"));
 }
 
 TEST(ReadSecret, NeverTakesAMistakeForNoSecret) {

@@ -78,7 +78,7 @@ cc_library(
     srcs = ["unpack.cc"],
     hdrs = ["unpack.h"],
     deps = [
-        "//base:files",
+        "//base:blob",
         "//base:status",
         "//data:size_limit",
         "@deps//:absl",

@@ -2,10 +2,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -13,7 +9,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
-#include "base/files.h"
 #include "base/status.h"
 
 namespace lockstep::data {
@@ -103,11 +98,6 @@ absl::StatusOr<Blob> BorrowEntry(archive* reader, const Blob& packed, std::strin
 
 }  // namespace
 
-void Blob::Evict() const {
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
-  if (mapped) madvise(const_cast<char*>(bytes.data()) - lead, lead + bytes.size(), MADV_DONTNEED);
-}
-
 std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part) {
   std::vector<uint8_t> copy;
   copy.reserve(part.size());
@@ -117,30 +107,6 @@ std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part) {
     blob.Evict();
   }
   return copy;
-}
-
-Blob OwnedBlob(std::string name, std::string bytes) {
-  const auto owner = std::make_shared<const std::string>(std::move(bytes));
-  return {.name = std::move(name), .bytes = *owner, .owner = owner};
-}
-
-absl::StatusOr<Blob> MapFile(const std::filesystem::path& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return FileError("read", path);
-  const absl::Cleanup closer = [file] { close(file); };
-  struct stat info = {};
-  if (fstat(file, &info) != 0) return FileError("read", path);
-  if (!S_ISREG(info.st_mode)) return Invalid(path.string(), " is not an ordinary file.");
-  const size_t size = info.st_size;
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  if (start == MAP_FAILED) {  // An empty file, or a file system that can't map.
-    ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
-    return OwnedBlob(path, std::move(bytes));
-  }
-  return Blob{.name = path,
-              .bytes = {static_cast<const char*>(start), size},
-              .owner = std::shared_ptr<void>(start, [size](void* mapping) { munmap(mapping, size); }),
-              .mapped = true};
 }
 
 absl::StatusOr<Blob> Decompress(Blob blob, const SizeLimit& limit) {

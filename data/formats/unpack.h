@@ -13,31 +13,16 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/blob.h"
 #include "data/size_limit.h"
 
 namespace lockstep::data {
 
-// Bytes that don't change, and what errors call them. Copies share the bytes.
-struct Blob {
-  std::string name;
-  std::string_view bytes;
-  std::shared_ptr<const void> owner;  // Empty if the bytes are borrowed.
-  bool mapped = false;                // Whether they lie in a file that is mapped into memory.
-
-  // Takes a mapped file's pages out of this process's memory, until they are read again. A reader calls it each time
-  // it has copied about kEvictionBytes, so that the data is never held twice.
-  void Evict() const;
-};
-inline constexpr size_t kEvictionBytes = size_t{4} << 20;
 // From this size on, a mapped array is used where it lies, so that the processes of a host share one copy.
 inline constexpr size_t kLeastSharedBytes = size_t{64} << 20;
 
 // A copy of `part`, which lies within `blob`.
 std::vector<uint8_t> CopyOut(const Blob& blob, std::span<const uint8_t> part);
-
-Blob OwnedBlob(std::string name, std::string bytes);
-
-absl::StatusOr<Blob> MapFile(const std::filesystem::path& path);
 
 // Undoes gzip, xz, bzip2 or Zstandard compression, which is told by content. Anything else is returned as it is.
 absl::StatusOr<Blob> Decompress(Blob blob, const SizeLimit& limit);

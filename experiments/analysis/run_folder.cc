@@ -13,7 +13,8 @@ Run FromRunFolder(const experiments::RunRecord& record) {
   Provenance provenance = {
       .environment = summary.environment,
       .weights_sha256 = summary.weights_sha256,
-      .data_digest = summary.data_digest,
+      // A program's is of a few batches, so it depends on their size.
+      .data_digest = summary.program.empty() ? summary.data_digest : "",
       .global_batch = config.replicas * config.batch_size * config.accumulate,
       .processes = static_cast<int>(config.processes),
       .replayable = summary.replayable,

@@ -11,6 +11,33 @@ using testing::HasSubstr;
 using testing::StartsWith;
 
 // NOLINTBEGIN(bugprone-suspicious-missing-comma): long logs take several lines.
+TEST(Console, TakesANumberAfterItsNameAndAComma) {
+  EXPECT_EQ(Curves("epoch 1, phase train, step 10, loss_train, 0.9\nepoch 1, phase train, step 20, loss_train, 0.7\n"
+                   "epoch 1 | val_loss: 0.75\n"
+                   "epoch 2, phase train, step 30, loss_train, 0.5\nepoch 2, phase train, step 40, loss_train, 0.3\n"
+                   "epoch 2 | val_loss: 0.45\n"),
+            "1:0.8/t0.75 2:0.4/t0.45");
+}
+
+TEST(Console, ReadsATableBehindTimeStampsWhoseNamesHaveSpaces) {
+  for (const std::string stamp : {"[2024/03/01 09:00:00] - ", "2024-03-01 09:00:00,123 | ", ""}) {
+    EXPECT_EQ(Curves(absl::StrCat(stamp, "Epoch  Seconds    Train Loss  Train Acc    Test Loss  Test Acc\n",  //
+                                  stamp, "    0     60.1        1.9000    30.0000       1.7000   40.0000\n",  //
+                                  stamp, "    1     60.2        1.4000    50.0000       1.3000   55.0000\n")),
+              "1:1.9/a0.4/t1.7/s60.1 2:1.4/a0.55/t1.3/s60.2")
+        << stamp;
+  }
+}
+
+TEST(Console, ShowsALineThatItHasUsed) {
+  LogOptions options;
+  options.rows = RowRule::kLast;
+  const absl::StatusOr<ImportedLog> log =
+      ImportLog("log", "Epoch 1 loss 0.9\nEpoch 2 loss 0.7\nEpoch 1 loss 0.4\nEpoch 2 loss 0.3\n", options);
+  ASSERT_OK(log.status());
+  EXPECT_EQ(log->variants[0].runs[0].origins[0].line, 3);
+}
+
 TEST(Console, KnowsATestByWhereItStands) {
   for (const char* text : {
            // A heading, which lasts until training goes on.

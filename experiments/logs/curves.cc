@@ -65,7 +65,7 @@ class CurveBuilder {
                       : rule_ == RowRule::kUnstated ? " (a running mean: each epoch's last row)"
                                                     : " (each epoch's last row)";
     if (index_.ranks > 1) absl::StrAppend(&how, " (mean of ", index_.ranks, " ranks)");
-    NoteSource(*source, tallies.curves, how);
+    NoteSource(*source, tallies.curves, how, takes_last);
     if (source->kind == RowKind::kProgressBar && !has_several) {
       sheet_.WarnAt(source->first_row,
                     "the loss is a progress bar's, which may be one batch's and not the epoch's mean.");
@@ -156,19 +156,23 @@ class CurveBuilder {
         if (value != values[i].end()) epoch.*field = value->second;
       }
     }
-    if (role != Role::kSteps) NoteSource(*source, tallies.curves, how);
+    if (role != Role::kSteps) NoteSource(*source, tallies.curves, how, TakesLast(*source));
     return absl::OkStatus();
   }
 
   // Of several tests in an epoch, the last counts.
+  bool TakesLast(const Source& source) const {
+    const bool may_be_parts = source.kind == RowKind::kTestBatch || source.kind == RowKind::kEpoch;
+    return source.column->meaning.is_test_figure() ? rule_ != RowRule::kMean || !may_be_parts : rule_ == RowRule::kLast;
+  }
+
   absl::StatusOr<Values> ValuesOf(const Source& source, const Curve& curve, const Run& run, std::string& how) const {
     const bool is_test = source.column->meaning.is_test_figure();
     if (is_test && !index_.epochs_are_whole && curve.size() == 1 && HasSeveralRows(curve) && run.epochs.size() > 1) {
       return sheet_.ErrorAt(source.first_row, "every '", source.column->name, "' falls into one epoch, so its steps ",
                             "may not be the loss's.\nLog both at the same steps.");
     }
-    const bool may_be_parts = source.kind == RowKind::kTestBatch || source.kind == RowKind::kEpoch;
-    const bool takes_last = is_test ? rule_ != RowRule::kMean || !may_be_parts : rule_ == RowRule::kLast;
+    const bool takes_last = TakesLast(source);
     if (is_test && HasSeveralRows(curve)) how = takes_last ? " (each epoch's last)" : " (mean of each epoch's rows)";
     Values values;
     for (const auto& [number, tally] : curve) values[number] = takes_last ? tally.last : tally.mean;
@@ -206,14 +210,15 @@ class CurveBuilder {
     return absl::OkStatus();
   }
 
-  void NoteSource(const Source& source, const std::vector<Curve>& curves, std::string_view how) {
+  void NoteSource(const Source& source, const std::vector<Curve>& curves, std::string_view how, bool takes_last) {
     const std::string figure(NameOf(source.column->meaning.role));
     taken_.push_back(absl::StrCat(figure, " from '", source.column->name, "'", how));
     for (size_t i = 0; i < runs_.size(); ++i) {
       const auto used =
           std::ranges::find_if(runs_[i].epochs, [&](const Epoch& e) { return curves[i].contains(e.number); });
       if (used == runs_[i].epochs.end()) continue;
-      const Row& row = curves[i].at(static_cast<int>(used->number)).first_row;
+      const Tally& tally = curves[i].at(static_cast<int>(used->number));
+      const Row& row = takes_last ? tally.last_row : tally.first_row;
       runs_[i].origins.push_back({figure, row.line, sheet_.Quote(row)});
     }
   }

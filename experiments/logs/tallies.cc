@@ -61,7 +61,7 @@ absl::StatusOr<Tallies> TallyEpochs(const Sheet& sheet, const NumberReader& numb
     }
     reached = std::max(reached, place.epoch);
     if (tally.rows == 0) tally.first_row = row;
-    tally.sum += value, tally.last = value, ++tally.rows;
+    tally.sum += value, tally.last = value, tally.last_row = row, ++tally.rows;
     settling.Add(value);
   }
 
@@ -75,8 +75,12 @@ absl::StatusOr<Tallies> TallyEpochs(const Sheet& sheet, const NumberReader& numb
       return ranks == 1 ? next : std::lerp(so_far, next, 1.0 / ranks);
     };
     const Tally& tally = own.tally;
-    all = {blend(all.mean, tally.sum / tally.rows), blend(all.last, tally.last), blend(all.sum, tally.sum),
-           std::max(all.rows, tally.rows), ranks == 1 ? tally.first_row : all.first_row};
+    all = {blend(all.mean, tally.sum / tally.rows),
+           blend(all.last, tally.last),
+           blend(all.sum, tally.sum),
+           std::max(all.rows, tally.rows),
+           ranks == 1 ? tally.first_row : all.first_row,
+           ranks == 1 ? tally.last_row : all.last_row};
   }
   tallies.settling = SettlingOf(places, tallies.curves);
   return tallies;

@@ -19,6 +19,7 @@ struct Tally {
   double sum = 0;
   int rows = 0;  // Of the rank with the most.
   Row first_row;
+  Row last_row;
 };
 
 using Curve = std::map<int, Tally>;

@@ -110,6 +110,7 @@ cc_library(
         "//comm:job",
         "//comm:plugin",
         "//experiments/config:config_file",
+        "//models:architectures",
         "//models:make_model",
         "//models:torch_errors",
         "//models/io:weights",

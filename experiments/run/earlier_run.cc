@@ -49,7 +49,7 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
   run.finished = has_weights && run.config.epochs == epochs_done;
   if (run.finished) return run;
   ASSIGN_OR_RETURN(run.checkpoint, run.folder->ReadCheckpoint(summary.run_id));
-  if (!was_finished || !run.checkpoint.empty()) return run;
+  if (!was_finished || run.checkpoint) return run;
   return Invalid(path->string(), " is finished, and has no checkpoint to ",
                  has_weights ? "go on from.\nStart a new run from its weights, with --init="
                              : "restore its missing or damaged weights from.\nTrain a new run with lockstep train ",
@@ -66,7 +66,8 @@ absl::StatusOr<std::optional<EarlierRun>> ReadReplayedRun(const trainers::Replay
 
 absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, const std::string& data_location) {
   const Summary& then = earlier.record.summary;
-  if (then.data_digest != now.data_digest) {
+  // A stored digest may lack the digits for a sample of the pixels.
+  if (then.data_digest != now.data_digest && then.data_digest != now.data_digest.substr(0, 32)) {
     return Invalid("can't resume: the data in ", data_location, " is not what the run trained on (digest ",
                    now.data_digest, ", not ", then.data_digest, ").\nName the run's data with --data-dir.");
   }

@@ -17,9 +17,9 @@ namespace lockstep::experiments {
 struct EarlierRun {
   std::unique_ptr<trainers::RunFolder> folder;
   RunRecord record;
-  Config config;           // To go on with.
-  bool finished = false;   // It has all that is asked for.
-  std::string checkpoint;  // Empty if it is finished, or starts from the first step.
+  Config config;                                   // To go on with.
+  bool finished = false;                           // It has all that is asked for.
+  std::optional<trainers::Checkpoint> checkpoint;  // None if it is finished, or starts from the first step.
 };
 
 // Nothing if the request starts a new run. Locks the folder and changes nothing in it. `placed` is as in ResumedConfig.

@@ -84,8 +84,10 @@ absl::Status UseClassesOf(const RunRecord& run, const Config& config, data::Data
     return absl::OkStatus();
   }
   return Invalid(dataset.location, " has the class '", *unknown, "', which ", run.folder.string(),
-                 " was not trained on.", DidYouMean(*unknown, names), "\nRename or remove it. ",
-                 (run.folder / trainers::kSummaryFile).string(), " lists the run's class_names.");
+                 " was not trained on.", DidYouMean(*unknown, names), "\nRename or remove it.",
+                 trainers::IsRunFolder(run.folder) ? absl::StrCat(" ", (run.folder / trainers::kSummaryFile).string(),
+                                                                  " lists the run's class_names.")
+                                                   : "");
 }
 
 // Leaves only test images in `dataset`: those of its one split, if it has no other.
@@ -186,18 +188,16 @@ absl::StatusOr<data::Dataset> LoadTestData(Config config, std::optional<RunRecor
   const Summary trained = run ? run->summary : Summary();
   config.classes = std::max(config.classes, std::ssize(trained.class_names));
   ASSIGN_OR_RETURN(data::Dataset dataset, Load(config, /*processes=*/1, /*for_testing=*/true));
-  if (config.normalize) RETURN_IF_ERROR(SetStatistics(trained, dataset));
-  if (config.normalize && trained.channel_means.empty()) {
-    dataset.notes.push_back(absl::StrCat("no run says how the weights' images were normalized, so the statistics of ",
-                                         dataset.location, " are used.\nThat is right only if they trained on it."));
+  if (config.normalize && run && trained.channel_means.empty() && dataset.digest != trained.data_digest) {
+    return Invalid(run->folder.string(), " did not normalize its images, so it has no statistics for those of ",
+                   dataset.location, ".\nLeave out --normalize.");
   }
+  if (config.normalize) RETURN_IF_ERROR(SetStatistics(trained, dataset));
   KeepTestImages(run, dataset);
   if (!trained.class_names.empty()) {
     RETURN_IF_ERROR(UseClassesOf(*run, config, dataset));
   } else if (config.dataset == "image-folder") {
-    dataset.notes.emplace_back(
-        "no run names the weights' classes, so the folders are numbered in the order shown.\nThat is right only if "
-        "they trained on the same folders.");
+    dataset.notes.emplace_back("the folders are numbered in the order shown, as training on them numbers them.");
   }
   return dataset;
 }

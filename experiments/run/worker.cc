@@ -14,6 +14,7 @@
 #include "experiments/run/assembly.h"
 #include "experiments/run/earlier_run.h"
 #include "experiments/run/inputs.h"
+#include "models/architectures.h"
 #include "models/io/weights.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
@@ -173,8 +174,12 @@ class Worker {
       return CheckBatches(config_, trainers::PlanOf(config_, dataset_.train.count), model_);
     }));
     RETURN_IF_ERROR(CompareInputs());
+    RETURN_IF_ERROR(group_.OnFirst([this] {
+      return !earlier_ && models::IsModelFile(config_.model) ? models::CheckNotTracedInEvalMode(config_.model)
+                                                             : absl::OkStatus();
+    }));
     RETURN_IF_ERROR(group_.OnFirst(
-        [this] { return checkpoint_.empty() && !config_.init.empty() ? LoadInitialWeights() : absl::OkStatus(); }));
+        [this] { return !checkpoint_ && !config_.init.empty() ? LoadInitialWeights() : absl::OkStatus(); }));
 
     RETURN_IF_ERROR(group_.Connect());
     if (!request_.trace.empty()) timeline_.emplace();
@@ -208,7 +213,7 @@ class Worker {
     return absl::OkStatus();
   }
 
-  std::function<absl::Status(const trainers::Checkpoint&)> OptimizerRestorer() {
+  trainers::StateRestorer OptimizerRestorer() {
     return std::bind_front(&trainers::Classification::RestoreOptimizer, &*task_);
   }
 
@@ -216,8 +221,8 @@ class Worker {
     summary_.run_id = trainers::NewRunId();
     if (earlier_ && !replay_) CarryOver(earlier_->record.summary, summary_);
     RETURN_IF_ERROR(task_->BroadcastState());
-    ASSIGN_OR_RETURN(
-        progress_, RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), group_, OptimizerRestorer()));
+    ASSIGN_OR_RETURN(progress_,
+                     RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), job_, OptimizerRestorer()));
     static const StopSignals until_the_process_ends;
     std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
     return group_.OnFirst(
@@ -227,11 +232,6 @@ class Worker {
   absl::Status BeginFolder() {
     for (const std::string& note : dataset_.notes) PrintNote(note);
     if (config_.eval && dataset_.test.count == 0) PrintNote("the data has no test images, so there is no evaluation.");
-    if (HasBuffersBesidesBatchNorm(model_)) {
-      PrintNote(
-          "the model has buffers besides BatchNorm's. If training changes and reads them, ddp and horovod give other "
-          "bits.");
-    }
     // Found out now, and not after hours of training.
     if (!request_.trace.empty()) RETURN_IF_ERROR(AppendToFile(request_.trace, ""));
     if (folder_ == nullptr) {
@@ -249,7 +249,9 @@ class Worker {
     summary_.startup_seconds =
         std::chrono::duration<double>(std::chrono::system_clock::now() - options_.started).count();
     recorder_ = std::make_unique<trainers::Recorder>(std::move(folder_), summary_);
-    return recorder_->Begin(config_, progress_, task_->plan().steps(), earlier_.has_value(), request_.restarted);
+    RETURN_IF_ERROR(recorder_->Begin(config_, progress_, task_->plan().steps(), earlier_ && request_.restarted));
+    recorder_->Announce(progress_.steps_done, earlier_.has_value());
+    return absl::OkStatus();
   }
 
   absl::StatusOr<trainers::Figures> Evaluate() {
@@ -258,14 +260,23 @@ class Worker {
   }
 
   absl::Status Train() {
+    const bool has_other_buffers = HasBuffersBesidesBatchNorm(model_);
     trainers::LoopOptions options{
         .plan = task_->plan(),
         .other_state = [this] { return task_->GatherOptimizerState(); },
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
         .advice = "Lower --lr, or try --warmup-epochs or --clip-norm.",
-        .restore_other_state = OptimizerRestorer()};
+        .restore_other_state = OptimizerRestorer(),
+        .tests_itself = has_other_buffers && !config_.cuda_graph};
     if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
     trainers::Loop loop(config_, task_->engine(), group_, journal(), progress_, std::move(options));
+    if (!summary_.replayable) loop.SkipSelfTest();
+    if (has_other_buffers && config_.cuda_graph && config_.replicas > 1) {
+      loop.Disclaim(
+          "The model has buffers besides BatchNorm's, and a graph can't be tested for whether they make ddp and "
+          "horovod "
+          "give other bits.");
+    }
     while (true) {
       ASSIGN_OR_RETURN(const bool more, loop.Next());
       if (!more) break;
@@ -306,7 +317,7 @@ class Worker {
   // The first rank's.
   std::unique_ptr<trainers::RunFolder> folder_;
   std::optional<EarlierRun> earlier_;
-  std::string checkpoint_;
+  std::optional<trainers::Checkpoint> checkpoint_;
   Summary summary_;
   std::unique_ptr<trainers::Recorder> recorder_;  // Takes over the folder.
   std::unique_ptr<trainers::Replay> replay_;      // In its place, under `lockstep verify`.

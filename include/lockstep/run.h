@@ -84,8 +84,9 @@ class Cursor {
 
 // One step of a Run. A loop over it takes this process's replicas in turn, and gives the row numbers of each one's
 // batch as an int64 tensor on the CPU. In its body the module has that replica's buffers and random state. When it
-// ends, the parameters have the gradients of the mean loss. It may be run again, as LBFGS does. An audit adds other
-// processes' replicas to the loop, and it starts over when an elastic run loses a worker.
+// ends, the parameters have the gradients of the mean loss. It may be run again, and then draws new random numbers,
+// unless the run has an LBFGS optimizer. An audit and the run's test of itself add replicas to the loop that don't
+// count, and it starts over when an elastic run loses a worker.
 class Step {
  public:
   internal::Cursor<Step> begin();
@@ -185,6 +186,9 @@ class Run {
   // gradients. `test` returns its batch's means. They are averaged by the rows, or by the figure "weight" if there is
   // one, and then logged and returned on all ranks.
   Figures Evaluate(int64_t count, int64_t batch_size, const std::function<Figures(const at::Tensor& rows)>& test);
+  // The same for a function that returns a row for each sample. All ranks get all rows, in order and on the CPU.
+  at::Tensor Predict(int64_t count, int64_t batch_size,
+                     const std::function<at::Tensor(const at::Tensor& rows)>& predict);
 
   // Writes the final weights and leaves the job. The module is then a plain one again, with replica 0's buffers.
   void Finish();

@@ -36,7 +36,7 @@ absl::StatusOr<StoredTensor> ParseTensor(const std::string& name, const Json& en
     return Invalid("is cut short: ", name, " ends at byte ", end, " of its data, which has ", data.size(), ".");
   bool overflow = false;
   for (const uint64_t extent : shape) {
-    overflow |= extent > INT32_MAX || __builtin_mul_overflow(size, extent, &size);
+    overflow |= extent > std::max<uint64_t>(INT32_MAX, data.size()) || __builtin_mul_overflow(size, extent, &size);
     tensor.shape.push_back(extent);
   }
   if (overflow || begin > end || size != end - begin)

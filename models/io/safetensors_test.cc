@@ -1,5 +1,7 @@
 #include "models/io/safetensors.h"
 
+#include <sys/mman.h>
+
 #include "absl/strings/str_cat.h"
 #include "base/testing.h"
 
@@ -25,6 +27,19 @@ TEST(Safetensors, BadFilesGetTheirCause) {
   EXPECT_THAT(ParseSafetensors(file(entry("a", "[8]", "[0,8]", "F8_E4M3"))), FailsWith("F8_E4M3"));
   EXPECT_THAT(ParseSafetensors(file(entry("a", "[2]", "[0,8]") + "," + entry("b", "[1]", "[4,8]"))),
               FailsWith("overlap"));
+}
+
+TEST(Safetensors, HasNoLimitOfTwoGibibytes) {
+  constexpr int64_t kSize = int64_t{3} << 30;
+  // Memory that is never touched takes no room.
+  char* const file = static_cast<char*>(
+      mmap(nullptr, kSize + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  ASSERT_NE(file, MAP_FAILED);
+  std::string header;
+  PiecesOf({.tensors = {{"state", "U8", {kSize}, {file, kSize}}}}, header);
+  header.copy(file, header.size());
+  EXPECT_OK(ParseSafetensors({file, header.size() + kSize}).status());
+  munmap(file, kSize + 4096);
 }
 
 }  // namespace

@@ -19,10 +19,6 @@ constexpr DtypeName kDtypes[] = {{at::kBool, "BOOL"}, {at::kByte, "U8"},   {at::
                                  {at::kInt, "I32"},   {at::kLong, "I64"},  {at::kBFloat16, "BF16"}, {at::kHalf, "F16"},
                                  {at::kFloat, "F32"}, {at::kDouble, "F64"}};
 
-at::ScalarType TypeOf(const StoredTensor& stored) {
-  return std::ranges::find(kDtypes, stored.dtype, &DtypeName::second)->first;
-}
-
 std::string ShapeText(const at::Tensor& tensor) { return absl::StrCat("[", absl::StrJoin(tensor.sizes(), ", "), "]"); }
 
 std::string_view LayerOf(std::string_view name) { return name.substr(0, name.rfind('.') + 1); }
@@ -38,6 +34,10 @@ std::string Listed(std::string_view heading, std::span<const std::string> items)
 }
 
 }  // namespace
+
+at::ScalarType TypeOf(const StoredTensor& stored) {
+  return std::ranges::find(kDtypes, stored.dtype, &DtypeName::second)->first;
+}
 
 std::string_view BytesOf(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};

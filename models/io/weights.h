@@ -23,6 +23,7 @@ struct StoredCopies {
 };
 StoredCopies ToStored(std::span<const NamedTensor> tensors);
 
+at::ScalarType TypeOf(const StoredTensor& stored);
 at::Tensor ToTensor(const StoredTensor& stored);
 
 // A weights file as PyTorch's `load_state_dict` takes it. It holds nothing but the tensors.

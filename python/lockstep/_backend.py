@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -55,6 +55,11 @@ class _Work(dist.Work):
         return future
 
 
+def _all_of(parts: Iterable[_Work]) -> _Work:
+    listed = list(parts)
+    return _Work([work for part in listed for work in part._works], [one for part in listed for one in part._outputs])
+
+
 def _flatten(tensors: Sequence[Tensor]) -> Tensor:
     parts = [tensor.detach().reshape(-1) for tensor in tensors]
     return parts[0] if len(parts) == 1 else torch.cat(parts)
@@ -80,9 +85,9 @@ def _lacking(call: str) -> Callable[..., NoReturn]:
 class ProcessGroup(dist.ProcessGroup):
     """Each method is what torch.distributed calls for the function that it names in errors."""
 
-    def __init__(self, group: Group, is_default: bool) -> None:
+    def __init__(self, group: Group, owns_job: bool) -> None:
         super().__init__(group.rank, group.size)
-        self._group, self._is_default = group, is_default
+        self._group, self._owns_job = group, owns_job
         self._name = self._description = ""
 
     def allreduce(self, tensors: Sequence[Tensor], opts: Any = None) -> _Work:
@@ -141,16 +146,26 @@ class ProcessGroup(dist.ProcessGroup):
         splits, expected = counts(tensor, input_rows), counts(output, output_rows)
         return self._exchange("all_to_all_single", [tensor], splits, [output], expected)
 
+    def all_gather_single_coalesced(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
+    ) -> _Work:
+        return _all_of(self.all_gather_single(*pair, opts) for pair in zip(outputs, inputs, strict=True))
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
+    ) -> _Work:
+        return _all_of(self.reduce_scatter_single(*pair, opts) for pair in zip(outputs, inputs, strict=True))
+
     def barrier(self, opts: Any = None) -> _Work:
         return _Work([self._group.barrier("barrier")], [])
 
     def shutdown(self) -> None:
-        if not self._is_default:
+        if not self._owns_job:
             return
         # In a `finally`, the other ranks may be anywhere.
         error = sys.exc_info()[1]
         if error is None or (isinstance(error, SystemExit) and not error.code):
-            self._group.leave()
+            return self._group.leave()
         self._group.close(error)
 
     def abort(self) -> None:
@@ -158,19 +173,23 @@ class ProcessGroup(dist.ProcessGroup):
 
     # Earlier versions of torch use these names.
     _allgather_base, _reduce_scatter_base, alltoall_base = all_gather_single, reduce_scatter_single, all_to_all_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     allreduce_coalesced = allreduce
 
     send = _lacking("send or isend")
     recv = recv_anysource = _lacking("recv or irecv")
     gather_single = _lacking("gather_single")
     allgather_coalesced = _lacking("all_gather_coalesced")
-    allgather_into_tensor_coalesced = all_gather_single_coalesced = _lacking("coalesced all_gather_into_tensor")
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced = _lacking("coalesced reduce_scatter_tensor")
     _start_coalescing = _lacking("batch_isend_irecv or other coalescing")
 
     # torch keeps these in a C++ back end, which a group in Python does not have.
     def _get_backend(self, device: torch.device) -> SimpleNamespace:
         return SimpleNamespace(supports_splitting=False, supports_coalescing=False)
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
 
     def getBackendName(self) -> str:
         return _rendezvous.BACKEND
@@ -213,19 +232,19 @@ class ProcessGroup(dist.ProcessGroup):
 
 
 def _create(options: Any, _backend_options: object) -> ProcessGroup:
-    ranks = list(options.global_ranks_in_group)
-    if not ranks:
-        group = _rendezvous.join(options.store, options.group_rank, options.group_size, options.timeout)
-        return ProcessGroup(group, is_default=True)
-    world = dist.group.WORLD
-    if not isinstance(world, ProcessGroup) or ranks != list(range(world.size())):
-        raise NotImplementedError(
-            "the back end lockstep has new_group only for all ranks of its own default group.\n"
-            "Give new_group backend='gloo' or 'nccl'."
-        )
-    return ProcessGroup(world._group, is_default=False)
+    ranks, world = list(options.global_ranks_in_group), dist.group.WORLD
+    if isinstance(world, ProcessGroup) and ranks == list(range(world.size())):
+        return ProcessGroup(world._group, owns_job=False)
+    group = _rendezvous.join(
+        options.store, options.group_rank, options.group_size, options.timeout, is_part=bool(ranks)
+    )
+    return ProcessGroup(group, owns_job=True)
 
 
 def register() -> None:
+    # Under torch.compile(DistributedDataParallel(...)), Dynamo would follow the reducer into these.
+    for kind, names in ((ProcessGroup, ("allreduce", "broadcast")), (_Work, ("wait", "result"))):
+        for name in names:
+            setattr(kind, name, torch._disable_dynamo(getattr(kind, name)))
     dist.Backend.register_backend(_rendezvous.BACKEND, _create, extended_api=True, devices=["cpu", "cuda"])
     _rendezvous.take_over_env_rendezvous()

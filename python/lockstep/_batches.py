@@ -1,38 +1,28 @@
 """Reads the batches that the engine names, with random numbers that depend on the batch's place in the run alone."""
 
-import importlib
-import importlib.util
 import multiprocessing
 import os
-import random
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset, default_collate
 
+from lockstep._seed import Generators
 from lockstep._upload import start_copy
+from lockstep._watch import SettingsWatch
 
 Collate = Callable[[list[Any]], Any]
 Place = tuple[int, list[int]]  # A batch's seed and rows.
-
-_numpy_random = importlib.import_module("numpy.random") if importlib.util.find_spec("numpy") else None
-
-
-def follow_torch_seed() -> None:
-    """Seeds `random` and NumPy from the seed that torch has just been given."""
-    seed = torch.default_generator.initial_seed()
-    random.seed(seed)
-    if _numpy_random is not None:
-        _numpy_random.seed(seed >> 32)  # With the low half it would draw the same bits as torch.
 
 
 class Batches:
     """A data set of whole batches, by their place. A number in place of `samples` stands for the rows themselves."""
 
-    def __init__(self, samples: Any, collate: Collate | None) -> None:
+    def __init__(self, samples: Any, collate: Collate | None, spared: Iterable[object]) -> None:
+        """Generators that the data set or `collate` owns are seeded too, unless they are `spared`."""
         is_map = hasattr(samples, "__len__") and hasattr(samples, "__getitem__")
         if not isinstance(samples, int) and (not is_map or isinstance(samples, IterableDataset)):
             raise TypeError(
@@ -42,6 +32,8 @@ class Batches:
         self.samples: Any = samples
         self.collate = collate
         self.count = samples if isinstance(samples, int) else len(samples)
+        self.owners = {"the data set": samples, "collate_fn": collate}
+        self.generators = Generators(self.owners, spared)
 
     def read(self, rows: list[int]) -> Any:
         if isinstance(self.samples, int):
@@ -55,8 +47,15 @@ class Batches:
     def __getitem__(self, place: Place) -> Any:
         seed, rows = place
         torch.default_generator.manual_seed(seed)
-        follow_torch_seed()
-        return self.read(rows)
+        self.generators.follow_torch_seed()
+        threads = torch.get_num_threads()
+        if threads == 1 or (self.collate is None and type(self.samples) in (int, TensorDataset, torch.Tensor)):
+            return self.read(rows)
+        torch.set_num_threads(1)  # As in a loader's worker, since a transform's rounding may depend on it.
+        try:
+            return self.read(rows)
+        finally:
+            torch.set_num_threads(threads)
 
     def read_ahead(self, places: Iterator[Place], workers: int) -> Iterator[Any]:
         dataset: Any = self
@@ -70,6 +69,27 @@ class Batches:
             generator=torch.Generator(),
         )
         return iter(loader)
+
+
+class ReadAhead:
+    """The batches of a process's replicas from workers. `places` gives them from a step on."""
+
+    def __init__(self, batches: Batches, workers: int, places: Callable[[int, range], Iterator[Place]]) -> None:
+        self._batches, self._workers, self._places = batches, workers, places
+        self._coming: Iterator[Any] = iter(())
+        self._next: tuple[int, range] | None = None
+        self._settings: SettingsWatch | None = None
+
+    def take(self, step: int, replicas: range) -> dict[int, Any]:
+        # Workers have copies of the data set, which don't follow a call such as set_epoch.
+        if self._settings is None or self._next != (step, replicas) or self._settings.changed():
+            self._coming = self._batches.read_ahead(self._places(step, replicas), self._workers)
+            self._settings = SettingsWatch(self._batches.owners)
+        self._next = step + 1, replicas
+        return {replica: next(self._coming) for replica in replicas}
+
+    def close(self) -> None:
+        self._coming = iter(())
 
 
 def _unchanged(batch: Any) -> Any:

@@ -39,7 +39,9 @@ class CompilerGuard:
         )
         self._undo.callback(torch.use_deterministic_algorithms, enabled, warn_only=lenient)
         torch.use_deterministic_algorithms(True, warn_only=lenient or not enabled)
-        torch.utils.deterministic.fill_uninitialized_memory = False
+        filling: Any = torch.utils.deterministic
+        self._undo.callback(setattr, filling, "fill_uninitialized_memory", filling.fill_uninitialized_memory)
+        filling.fill_uninitialized_memory = False
         self._static = self._undo.enter_context(contextlib.ExitStack())
         self._static.enter_context(dynamo.patch(automatic_dynamic_shapes=False))
         self._undo.enter_context(register_bytecode_hook(self._note))
@@ -59,8 +61,8 @@ class CompilerGuard:
                 )
             elif context.compile_id.frame_compile_id + 1 >= most_graphs:
                 doubt = (
-                    f"torch.compile has made {most_graphs} graphs of {where}, and makes none for further shapes or "
-                    "values. To keep the bits, pad the batches to fewer lengths, or raise "
+                    f"torch.compile has made {most_graphs} graphs of {where}, and further shapes or values share "
+                    "one. To keep the bits, pad the batches to fewer lengths, or raise "
                     "torch._dynamo.config.recompile_limit before you make the Run."
                 )
             else:

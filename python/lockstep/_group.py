@@ -8,16 +8,23 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_bool, c_char_p, c_int64, c_void_p
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from lockstep import _native
+from lockstep import _native, _seed
 from lockstep._native import Error
+
+Variables = Mapping[str, object]
 
 # As in trainers/library/collective.h.
 Kind = enum.IntEnum("Kind", "ALL_REDUCE BROADCAST EXCHANGE BARRIER LEAVE", start=0)
 Op = enum.IntEnum("Op", "SUM PRODUCT MIN MAX BAND BOR BXOR", start=0)
+
+
+class ArgumentError(Error, ValueError):
+    """A call is wrong whatever the other ranks do. The job goes on."""
 
 
 def _free_with(owner: object, destroy: Callable[..., None], handle: c_void_p) -> None:
@@ -57,11 +64,27 @@ class Work:
 
 
 class Group:
-    def __init__(self, face: str, timeout: float | None = None, variables: Mapping[str, object] | None = None) -> None:
+    _of_all_ranks: "Group | None" = None
+
+    @classmethod
+    def of_all_ranks(cls, face: str, timeout: float | None = None, variables: Variables | None = None) -> "Group":
+        """torch.distributed and Horovod's interface share it, and it lasts until both have left."""
+        if cls._of_all_ranks is not None and cls._of_all_ranks.open:
+            cls._of_all_ranks._users += 1
+        else:
+            _seed.unseed()
+            cls._of_all_ranks = Group(face, timeout, variables)
+        return cls._of_all_ranks
+
+    def __init__(self, face: str, timeout: float | None, variables: Variables | None, is_part: bool = False) -> None:
         """Blocks until all ranks have come. `variables` stand for those of a launcher."""
+        options: dict[str, object] = {"timeout": timeout} if timeout else {}
+        if is_part and "mpi" in Path(os.environ.get("LOCKSTEP_COMM", "")).name:
+            options["comm"] = "gloo"  # The MPI plugin spans all of a launcher's processes. The bits are the same.
+        self._users = 1
         handle, listed, address = c_void_p(), _native.Entries(), c_char_p()
-        lists = [_native.texts(values) for values in ({"timeout": timeout} if timeout else {}, variables or {})]
-        _native.interruptibly(lambda: _native.group_join(face.encode(), *lists, byref(handle)))
+        lists = [_native.texts(values) for values in (options, variables or {})]
+        _native.interruptibly(lambda: _native.group_join(face.encode(), *lists, is_part, byref(handle)))
         self._handle, self._owner, self.open = handle, os.getpid(), True
         _free_with(self, _native.group_destroy, handle)
         atexit.register(self._at_exit)
@@ -91,12 +114,13 @@ class Group:
 
     def even_splits(self, call: str, tensor: torch.Tensor) -> list[int]:
         if len(tensor) % self.size:
-            raise Error(f"{call} can't share {len(tensor)} rows evenly among {self.size} ranks.")
+            raise ArgumentError(f"{call} can't share {len(tensor)} rows evenly among {self.size} ranks.")
         return [len(tensor) // self.size] * self.size
 
     def leave(self) -> None:
         """Waits until all ranks leave."""
-        if not self.open:
+        self._users -= 1
+        if not self.open or self._users > 0:
             return
         try:
             self._submit(Kind.LEAVE, "the end of the program's collectives").result()
@@ -129,7 +153,11 @@ class Group:
         handle, counts = c_void_p(), (c_int64 * len(splits))(*splits)
         source, target = (None if one is None else one._cdata for one in (tensor, output))
         described = (kind, call.encode(), os.fsencode(name), source, op, root, counts, len(counts), target)
-        _native.group_submit(self._handle, *described, byref(handle))
+        refused = c_bool()
+        try:
+            _native.group_submit(self._handle, *described, byref(handle), byref(refused))
+        except Error as error:
+            raise (ArgumentError(*error.args) if refused else error) from None
         return Work(self, handle, tensor if output is None else output)
 
     def _at_exit(self) -> None:
@@ -138,6 +166,7 @@ class Group:
         if error := _native.fatal_exception():
             return self.close(error)
         _native.flush_output()
+        self._users = 1
         try:
             self.leave()
         except (Error, KeyboardInterrupt) as failure:

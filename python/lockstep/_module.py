@@ -30,6 +30,19 @@ class ModuleTensors:
         self._parameter_slots = [(prefix, part._parameters, dict(part._parameters.items())) for prefix, part in parts]
         self._child_slots = [(prefix, part._modules, dict(part._modules.items())) for prefix, part in parts]
         self._buffer_slots = [(prefix, part._buffers, dict(part._buffers.items())) for prefix, part in parts]
+        # A compiled part takes the place of its wrapper.
+        self.parts = {prefix.replace("_orig_mod.", "")[:-1]: part for prefix, part in parts}
+        self._owners = dict(parts)
+        self._caches: set[tuple[str, str]] = set()  # Buffers that have grown, and are left to their modules.
+        self._beside_caches = {prefix: self._plain_attributes(part) for prefix, part in parts if self._unsaved(part)}
+
+    @staticmethod
+    def _unsaved(part: nn.Module) -> set[str]:
+        return getattr(part, "_non_persistent_buffers_set", set())
+
+    @staticmethod
+    def _plain_attributes(part: nn.Module) -> dict[str, Any]:
+        return {key: value for key, value in vars(part).items() if key[0] != "_" and key != "training"}
 
     def weights(self) -> Tensors:
         return _named(self.module.state_dict().items())
@@ -50,23 +63,36 @@ class ModuleTensors:
                         "Build the whole module before you make the Run."
                     )
 
-    def restore_buffers(self) -> None:
-        """Turns `self.buffer = value` into a copy, which reaches the replica's own buffer."""
-        replaced = []
+    def restore_buffers(self) -> str | None:
+        """Turns `self.buffer = value` into a copy, which reaches the replica's own buffer.
+
+        Returns the name of a plain attribute that has changed along with one, as dynamic RoPE's length does.
+        """
+        replaced, companion = [], None
         for prefix, slots, known in self._buffer_slots:
             for key, value in slots.items():
                 buffer = known.get(key)
-                if value is buffer:
+                if value is buffer or (prefix, key) in self._caches:
                     continue
                 if buffer is None or value is None or (value.shape, value.dtype) != (buffer.shape, buffer.dtype):
+                    if key in self._unsaved(self._owners[prefix]):
+                        self._caches.add((prefix, key))
+                        continue
                     raise Error(
                         f"the buffer {prefix}{key} has changed its shape or type since Run was given the module.\n"
-                        "Give it its final ones before."
+                        "Give it its final ones before, or if it is a cache, register it with persistent=False."
                     )
                 replaced.append((slots, key, buffer, value.detach().clone()))  # The value may be another buffer.
+                if prefix in self._beside_caches:
+                    before, now = self._beside_caches[prefix], self._plain_attributes(self._owners[prefix])
+                    changed = [name for name in now if now[name] is not before.get(name)]
+                    companion = prefix + changed[0] if changed and not value.equal(buffer) else companion
         for slots, key, buffer, value in replaced:
             slots[key] = buffer
             buffer.detach().copy_(value)
+        for prefix in self._beside_caches:
+            self._beside_caches[prefix] = self._plain_attributes(self._owners[prefix])
+        return companion
 
     @contextlib.contextmanager
     def eval_mode(self) -> Iterator[None]:

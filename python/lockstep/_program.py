@@ -1,75 +1,19 @@
 """Answers what the engine asks of a Python program: its tensors, its state, and its tests of batches."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
-from lockstep import _native, _state
+from lockstep import _description, _evaluation, _kept, _native, _state
+from lockstep._found import Found
 from lockstep._module import ExtraState, ModuleTensors
 from lockstep._native import Error, Values
+from lockstep._updates import check_parameters_are_of
 
-
-def name_each(state: object) -> dict[str, Any]:
-    """The option `state`, as names and what to keep under them."""
-    if isinstance(state, Mapping):
-        return dict(state)
-    several = isinstance(state, Iterable) and not hasattr(state, "state_dict") and not isinstance(state, torch.Tensor)
-    listed: Any = state if several else [] if state is None else [state]
-    return {f"state{index}": kept for index, kept in enumerate(listed)}
-
-
-def _state_of(name: str, kept: Any) -> object:
-    if hasattr(kept, "state_dict") and hasattr(kept, "load_state_dict"):
-        return kept.state_dict()
-    if isinstance(kept, torch.Generator):
-        return kept.get_state()
-    if isinstance(kept, torch.Tensor | dict | list):
-        return kept
-    raise TypeError(
-        f"can't keep '{name}', of type {type(kept).__name__}, as it can't be restored in place.\n"
-        "Give it state_dict and load_state_dict, or put it in a dict: state={'best': {'loss': ...}}."
-    )
-
-
-def _restore_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
-    """load_state_dict gives all state its parameter's type, which would round the float32 of bfloat16 weights."""
-    optimizer.load_state_dict(state)
-    for group, saved_group in zip(optimizer.param_groups, state.get("param_groups", ()), strict=False):
-        for parameter, number in zip(group["params"], saved_group["params"], strict=True):
-            for key, saved in state["state"].get(number, {}).items():
-                loaded = optimizer.state[parameter].get(key)
-                if isinstance(saved, torch.Tensor) and isinstance(loaded, torch.Tensor) and loaded.dtype != saved.dtype:
-                    optimizer.state[parameter][key] = saved.to(loaded.device)
-
-
-def _restore(kept: Any, state: Any) -> None:
-    if isinstance(kept, torch.optim.Optimizer):
-        _restore_optimizer(kept, state)
-    elif hasattr(kept, "load_state_dict"):
-        kept.load_state_dict(state)
-    elif isinstance(kept, torch.Generator):
-        kept.set_state(state)
-    elif isinstance(kept, torch.Tensor):
-        kept.detach().copy_(state)
-    elif isinstance(kept, list):
-        kept[:] = state
-    else:
-        kept.clear()
-        kept.update(state)
-
-
-def _option_text(value: object) -> str | None:
-    if isinstance(value, torch.Tensor):
-        value = value.tolist()
-    if isinstance(value, tuple | list):
-        return ", ".join(str(_option_text(part)) for part in value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    # Anything else may print with its address.
-    return str(value) if isinstance(value, str | int | float) else None
+FOUND = ".found"
 
 
 class Program:
@@ -81,7 +25,10 @@ class Program:
         self.model, self.optimizer = model, optimizer
         self.device = torch.device("cpu")
         self.kept: dict[str, Any] = {}
-        self.test: Callable[[list[int]], Mapping[str, Any]] | None = None
+        self.suspects: list[str] = []  # What has changed during a replica's turn.
+        # During an evaluation or a prediction:
+        self.work: Callable[[list[int]], Any] | None = None
+        self.needs_all_batches: Callable[[], bool] = bool
         self.raised: BaseException | None = None
         self.callback = _native.Callback(self._answer)
         self._answer_in_use: object = None
@@ -124,39 +71,60 @@ class Program:
         optimizer = self.kept[name]
         if not isinstance(optimizer, torch.optim.Optimizer):
             return {}
-        known = set(map(id, self.tensors.parameters.values()))
-        facts = {name: type(optimizer).__name__}
-        for index, group in enumerate(optimizer.param_groups):
-            for parameter in group["params"]:
-                if id(parameter) not in known:
-                    raise Error(
-                        f"'{name}' updates a tensor of shape {list(parameter.shape)} that is no parameter of the "
-                        "module.\nRegister it there before you make the Run."
-                    )
-            prefix = f"{name}.group{index}" if index else name
-            options = {key: _option_text(value) for key, value in group.items() if key not in ("params", "param_names")}
-            facts |= {f"{prefix}.{key}": text for key, text in options.items() if text is not None}
+        check_parameters_are_of(self.tensors, name, optimizer)
+        return _description.describe_optimizer(name, optimizer)
+
+    def on_description(self, _name: str, _text: str) -> Values:
+        found: Found = self.kept[FOUND]
+        facts = _description.describe_parts(self.tensors.parts)
+        for name, optimizer in found.optimizers.items():
+            if name not in self.kept:
+                facts |= _description.describe_optimizer(f"the optimizer {name}", optimizer)
+        for name, one in (self.kept | found.schedules()).items():
+            if isinstance(one, torch.optim.lr_scheduler.LRScheduler):
+                facts |= _description.describe_schedule(name, one)
         return facts
 
+    def on_suspects(self, _name: str, _text: str) -> Values:
+        names = ", ".join(f"`{name}`" for name in self.suspects[:4])
+        advice = "Keep such state in a registered buffer, and draw from a global generator."
+        return {
+            "text": f"A replica's turn changes {names}, which the replicas of a process share. {advice}" * bool(names)
+        }
+
     def on_save(self, name: str, _text: str) -> Values:
-        text, self._in_transit = _state.encode(name, _state_of(name, self.kept[name]))
+        text, self._in_transit = _state.encode(name, _kept.state_of(name, self.kept[name]))
         return {"text": text}
 
     def on_tensors_to_save(self, _name: str, _text: str) -> Values:
         tensors, self._in_transit = self._in_transit, None
         return tensors
 
-    def on_tensors_to_load(self, _name: str, text: str) -> Values:
+    def on_tensors_to_load(self, name: str, text: str) -> Values:
+        if isinstance(optimizer := self.kept[name], torch.optim.Optimizer):
+            optimizer.state.clear()  # It makes room.
         self._in_transit, tensors = _state.decode(text, self.device)
         return tensors
 
     def on_load(self, name: str, _text: str) -> None:
         state, self._in_transit = self._in_transit, None
-        _restore(self.kept[name], state)
+        _kept.restore(self.kept[name], state)
+
+    def on_needs_all_batches(self, _name: str, _text: str) -> Values:
+        return {"answer": self.needs_all_batches()}
+
+    def _work_on(self, first: str, count: str) -> Any:
+        assert self.work is not None
+        return self.work(list(range(int(first), int(first) + int(count))))
+
+    def on_predict(self, first: str, count: str) -> Values:
+        return {"outputs": _evaluation.pack_outputs(self._work_on(first, count), int(count))}
 
     def on_test(self, first: str, count: str) -> Values:
-        assert self.test is not None
-        figures = self.test(list(range(int(first), int(first) + int(count))))
+        figures = self._work_on(first, count)
         if not isinstance(figures, Mapping) or "" in figures:
             raise TypeError("the test of a batch must return named figures, such as {'test_loss': loss}.")
+        for name, value in figures.items():
+            if getattr(value, "ndim", 0) > 0 and len(value) > 1:
+                raise TypeError(f"the figure {name} is not one number.\nFor each sample's outputs, use run.predict.")
         return {name: float(value) for name, value in figures.items()}

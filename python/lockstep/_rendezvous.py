@@ -83,7 +83,7 @@ def take_over_env_rendezvous() -> None:
             rank = int(asked.get("rank", os.environ.get("RANK", place["rank"])))
             size = int(asked.get("world_size", os.environ.get("WORLD_SIZE", place["size"])))
             if (rank, size) == (place["rank"], place["size"]):
-                _joined[:] = [Group(_FACE, _seconds(timeout))]
+                _joined[:] = [Group.of_all_ranks(_FACE, _seconds(timeout))]
                 return iter([(_start_store(_joined[0], timeout), rank, size)])
         return stock(url, timeout=timeout, **options)
 
@@ -95,8 +95,8 @@ def _free_port() -> int:
         return probe.getsockname()[1]
 
 
-def join(store: Any, rank: int, size: int, timeout: timedelta) -> Group:
-    """Where no launcher numbered the ranks, as under mp.spawn, they meet through torch's store."""
+def join(store: Any, rank: int, size: int, timeout: timedelta, is_part: bool = False) -> Group:
+    """Where no launcher numbered the ranks, as under mp.spawn or in a subgroup, they meet through torch's store."""
     if _joined:
         return _joined.pop()
     store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
@@ -112,4 +112,6 @@ def join(store: Any, rank: int, size: int, timeout: timedelta) -> Group:
         while isinstance(store, dist.PrefixStore):
             store = store.underlying_store
         variables |= {"LOCKSTEP_MASTER_ADDR": getattr(store, "host", first_host), "LOCKSTEP_MASTER_PORT": port}
-    return Group(_FACE, _seconds(timeout), variables)
+    if is_part:
+        return Group(_FACE, _seconds(timeout), variables, is_part=True)
+    return Group.of_all_ranks(_FACE, _seconds(timeout), variables)

@@ -1,5 +1,6 @@
 """lockstep.Run: a program's own loop, led by the C++ engine."""
 
+import contextlib
 import ctypes
 import operator
 import os
@@ -14,12 +15,17 @@ from typing import Any, Literal, NoReturn
 import torch
 from torch import nn
 
-from lockstep import _native
-from lockstep._batches import Batches, Collate, Place, follow_torch_seed
+from lockstep import _evaluation, _native, _seed, _sync_batchnorm
+from lockstep._batches import Batches, Collate, Place, ReadAhead
+from lockstep._description import digest_of_data
+from lockstep._found import Found
+from lockstep._kept import name_each
 from lockstep._module import note_slow_dropout
 from lockstep._native import Error
-from lockstep._program import Program, name_each
+from lockstep._program import FOUND, Program
+from lockstep._updates import Updates
 from lockstep._upload import Uploader
+from lockstep._watch import TurnWatch
 
 
 def _abandon(handle: c_void_p, _program_that_it_calls: Program, owner: int) -> None:
@@ -76,7 +82,8 @@ class Run:
     ) -> None:
         """Blocks until all ranks have come, gives them rank 0's module, and sets torch's thread count.
 
-        `state` is what else checkpoints hold: one thing that `keep` takes, a list of them, or a dict of them by name.
+        Checkpoints hold the module with its optimizers, schedulers, gradient scalers and copies, such as a moving
+        average. `state` is what else they hold: one thing that `keep` takes, a list of them, or a dict of them by name.
         `settings` names whatever else defines the experiment; a run doesn't go on with other values. Without `device`,
         the run takes the module's kind. The rest mean what the settings of the same names mean to `lockstep train`.
         """
@@ -104,7 +111,8 @@ class Run:
             "timeout": timeout,
             "audit": audit,
         }
-        about = {"name": script, "out": os.fspath(out or ""), "quiet": bool(quiet)}
+        syncs = replicas > 1 and _sync_batchnorm.is_in(model)
+        about = {"name": script, "out": os.fspath(out or ""), "quiet": bool(quiet), "sync_batchnorm": syncs}
         while Run._idle:
             Run._idle.pop()._close(None)
         program, handle = Program(model, optimizer), c_void_p()
@@ -114,8 +122,14 @@ class Run:
         self._closer = weakref.finalize(self, _abandon, handle, program, os.getpid())
         self._in_call = False
         self._replica: int | None = None  # Inside the loop over replicas.
-        self._hooks: list[Any] = []
+        self._quiet = quiet
+        self._notes: set[str] = set()
+        self._doubts: list[str] = []
         self._compiler: Any = None
+        self._updates: Updates | None = None
+        self._turn_was_watched = False
+        self._undo = contextlib.ExitStack()  # Of what the run has changed in torch.
+        weakref.finalize(self, self._undo.close)
 
         self._call(_native.run_start)
         self._read_placement()
@@ -125,11 +139,20 @@ class Run:
             from lockstep import _compiler  # It imports Dynamo, which `import lockstep` should not wait for.
 
             self._compiler = _compiler.CompilerGuard()
-            weakref.finalize(self, self._compiler.close)
+            self._undo.callback(self._compiler.close)
+        if syncs:
+            this = weakref.proxy(self)
+            stack, in_turn = (lambda value: this._stack(value)), (lambda: this._replica is not None)
+            self._undo.callback(_sync_batchnorm.take_over(stack, self.rank, in_turn))
+        if seed != 0 and torch.initial_seed() == _seed.DEFAULT_SEED:
+            self._note(
+                f"`seed` came too late for the first weights. To vary them, call torch.manual_seed({seed}) first."
+            )
         if self.device.type == "cuda" and self.rank == 0 and not quiet:
             note_slow_dropout(model)
         for key, kept in [*program.built_in_state().items(), *name_each(state).items()]:
             self.keep(key, kept)
+        self._generators = _seed.Generators({})
 
     def keep(self, name: str, kept: object) -> None:
         """Adds to the checkpoints anything with a state_dict, or a tensor, a torch.Generator, a dict or a list.
@@ -138,10 +161,6 @@ class Run:
         """
         self._call(_native.run_keep, os.fsencode(name))
         self._program.kept[name] = kept
-        if isinstance(kept, torch.optim.Optimizer):
-            this = weakref.proxy(self)
-            self._hooks.append(kept.register_step_pre_hook(lambda optimizer, *_: Run._before_update(this, optimizer)))
-            weakref.finalize(self, self._hooks[-1].remove)
 
     def steps(
         self,
@@ -160,10 +179,19 @@ class Run:
         replica. Call it once. Until the loop ends, SIGTERM, SIGINT, SIGUSR1 and SIGUSR2 write a checkpoint and then
         take their usual course.
         """
-        batches, planned = Batches(dataset, collate_fn), c_int64()
+        batches, planned = self._batches(dataset, collate_fn), c_int64()
         lengths = [operator.index(length) for length in (batches.count, batch_size, epochs, steps_per_epoch)]
+        digest = digest_of_data(batches, batch_size)
+        if digest != digest_of_data(batches, batch_size):
+            digest = ""
+            self._doubts.append(
+                "The data set gives other samples each time it is asked for the same ones, so it has a counter, a "
+                "stream or a generator that Lockstep can't seed."
+            )
+        if self._updates is None:
+            self._check(self._find_state)
         self._meet("steps")
-        self._call(_native.run_begin, *lengths, reshuffle, byref(planned))
+        self._call(_native.run_begin, *lengths, reshuffle, digest.encode(), byref(planned))
         return self._loop(batches, planned.value, epochs, num_workers)
 
     def backward(self, loss: torch.Tensor, weight: float | torch.Tensor | None = None, *, scaler: Any = None) -> None:
@@ -195,23 +223,22 @@ class Run:
         `test` returns its batch's means. They are averaged by the rows, or by the figure "weight" if there is one, and
         then logged and returned on all ranks.
         """
-        batches, means, tensors = Batches(dataset, collate_fn), _native.Entries(), self._program.tensors
-
-        def test_rows(rows: list[int]) -> Mapping[str, Any]:
-            follow_torch_seed()
-            figures = test(self._upload(batches.read(rows)))
-            tensors.restore_buffers()
-            return figures
-
-        self._check(tensors.restore_buffers)
-        self._program.test = test_rows
-        try:
-            with tensors.eval_mode():
-                self._call(_native.run_evaluate, batches.count, operator.index(batch_size), byref(means))
-        finally:
-            self._program.test = None
-        follow_torch_seed()
+        means = _native.Entries()
+        self._map(_native.run_evaluate, self._batches(dataset, collate_fn), test, batch_size, byref(means))
         return _native.numbers(means)
+
+    def predict(
+        self, dataset: Any, function: Callable[[Any], Any], *, batch_size: int = 256, collate_fn: Collate | None = None
+    ) -> Any:
+        """Gives all ranks the outputs of `function` for each sample, in the data set's order and on the CPU.
+
+        It is called as `evaluate` calls its test. It returns a tensor, an array or a list with a row for each sample of
+        its batch, or a tuple or dict of those.
+        """
+        start, size = c_void_p(), c_int64()
+        batches = self._batches(dataset, collate_fn)
+        self._map(_native.run_predict, batches, function, batch_size, byref(start), byref(size))
+        return _evaluation.join_outputs(bytes((ctypes.c_char * size.value).from_address(start.value or 0)))
 
     def finish(self) -> None:
         """Writes the final weights and leaves the job. The module is then a plain one, with replica 0's buffers."""
@@ -246,7 +273,7 @@ class Run:
         finally:
             self._in_call = False
 
-    def _check(self, check: Callable[[], None]) -> None:
+    def _check(self, check: Callable[[], object]) -> None:
         try:
             check()
         except Error as error:
@@ -257,10 +284,7 @@ class Run:
         raise error from error.__cause__
 
     def _close(self, error: BaseException | None) -> None:
-        for hook in self._hooks:
-            hook.remove()
-        if self._compiler is not None:
-            self._compiler.close()
+        self._undo.close()
         if self._closer.detach():
             _native.run_destroy(self._handle, _native.describe(error) if error else None)
 
@@ -286,18 +310,75 @@ class Run:
         given = None if weight is None else _native.entries({"weight": _native.lazy_number(weight)})
         self._call(_native.run_backward, loss._cdata, given, last_batch)
 
-    def _before_update(self, optimizer: torch.optim.Optimizer) -> None:
-        if self._replica is not None:
-            mistake = "optimizer.step() was called inside the loop over a step's replicas, which have no mean yet."
-            self._fail(Error(mistake + "\nCall it after that loop."))
-        if isinstance(optimizer, torch.optim.SparseAdam):  # The mean is dense.
-            for parameter in (one for group in optimizer.param_groups for one in group["params"]):
-                if parameter.grad is not None:
-                    parameter.grad = parameter.grad.to_sparse(1)
+    def _batches(self, dataset: Any, collate_fn: Collate | None) -> Batches:
+        return Batches(dataset, collate_fn, spared=self._program.kept.values())
+
+    def _find_state(self) -> None:
+        program, this = self._program, weakref.proxy(self)
+        found = Found(program.tensors, program.kept, self._doubts.append)
+        self._generators = _seed.Generators({"the module": program.model}, spared=program.kept.values())
+        self._updates = Updates(program.tensors, found, lambda error: this._fail(error), self._doubts.append)
+        self._undo.callback(self._updates.close)
+        self.keep(FOUND, found)
+
+    def _map(
+        self, call: Callable[..., None], batches: Batches, function: Callable[[Any], Any], batch_size: int, *out: object
+    ) -> None:
+        def work(rows: list[int]) -> Any:
+            batches.generators.follow_torch_seed()
+            batch = self._upload(batches.read(rows))
+            self._generators.follow_own_seeds()
+            result = function(batch)
+            self._end_turn()
+            return result
+
+        program, tallies = self._program, _evaluation.Tallies(function) if self.size > 1 else None
+        self._check(program.tensors.restore_buffers)
+        program.work, program.needs_all_batches = work, tallies.need_all_batches if tallies else bool
+        try:
+            with program.tensors.eval_mode():
+                self._call(call, batches.count, operator.index(batch_size), *out)
+        finally:
+            program.work, program.needs_all_batches = None, bool
+        self._generators.follow_torch_seed()
+        if tallies is not None:
+            self._check(tallies.check_at_end)
+            if tallies.needed_by:
+                self._note(
+                    f"every rank tests all batches, so that `{tallies.needed_by}` gets them. run.predict is faster."
+                )
+
+    def _stack(self, value: torch.Tensor) -> torch.Tensor:
+        value, stacked = value.detach(), value.new_empty((self.size, *value.shape))
+        _native.run_stack(self._handle, value._cdata, stacked._cdata)
+        return stacked
+
+    def _note(self, text: str) -> None:
+        if self.rank == 0 and not self._quiet and text not in self._notes:
+            self._notes.add(text)
+            print(f"note: {text}", file=sys.stderr)
+
+    def _end_turn(self) -> None:
+        if companion := self._program.tensors.restore_buffers():
+            self._doubts.append(
+                f"The attribute {companion} changes along with a buffer. Each replica has its own buffers, but those "
+                "of a process share plain attributes. Make it a buffer too, or give both their final values at first."
+            )
+
+    def _end_watched_turn(self, watch: TurnWatch) -> None:
+        self._program.suspects = watch.changes()
+        if stream := watch.read_stream():
+            self._doubts.append(
+                f"The loop over replicas reads from {stream}, of which each process has its own, and which no "
+                "checkpoint holds. Give the data set to run.steps."
+            )
 
     def _report_doubt(self) -> None:
         if self._compiler is not None and (doubt := self._compiler.take_doubt()):
-            self._call(_native.run_disclaim, os.fsencode(doubt))
+            self._doubts.append(doubt)
+        if self._doubts:
+            self._call(_native.run_disclaim, os.fsencode(self._doubts[0]))
+            self._doubts.clear()
 
     def _read_placement(self) -> None:
         """In an elastic run it changes as workers come and go, but rank 0 stays."""
@@ -312,75 +393,80 @@ class Run:
         self._call(_native.run_batch, index, replica, byref(rows), byref(count), byref(seed))
         return seed.value, rows[: count.value]
 
-    def _places(self, steps: range, replicas: range) -> Iterator[Place]:
-        return (self._place(index, replica) for index in steps for replica in replicas)
-
     def _next_step(self) -> int:
         index = c_int64()
         self._check(self._program.tensors.restore_buffers)
         self._report_doubt()
         self._call(_native.run_next_step, byref(index))
         self._read_placement()
-        follow_torch_seed()
+        self._generators.follow_torch_seed()
         return index.value
 
     def _loop(self, batches: Batches, steps_per_epoch: int, epochs: int, workers: int) -> Iterator["Step"]:
+        def places(first: int, replicas: range) -> Iterator[Place]:
+            return (self._place(index, one) for index in range(first, epochs * steps_per_epoch) for one in replicas)
+
+        ahead = ReadAhead(batches, workers, places) if workers else None
         try:
-            ahead: Iterator[Any] = iter(())
-            read_ahead_for = range(0)
             while (index := self._next_step()) >= 0:
-                if workers and read_ahead_for != self._replicas:
-                    read_ahead_for = self._replicas
-                    to_come = range(index, epochs * steps_per_epoch)
-                    ahead = batches.read_ahead(self._places(to_come, read_ahead_for), workers)
-                    follow_torch_seed()  # Starting processes draws from `random`.
-                yield Step(self, index, steps_per_epoch, batches, {one: next(ahead) for one in read_ahead_for})
+                yield Step(self, index, steps_per_epoch, batches, ahead)
         finally:
+            if ahead is not None:
+                ahead.close()
             if self._closer.alive:
                 Run._idle.add(self)
                 _native.run_release_signals(self._handle)
 
-    def _pass(self, index: int, batches: Batches, ready: dict[int, Any]) -> Iterator[Any]:
-        tensors = self._program.tensors
+    def _pass(self, index: int, batches: Batches, ahead: ReadAhead | None) -> Iterator[Any]:
+        tensors, updates = self._program.tensors, self._updates
+        assert updates is not None
         self._check(tensors.check_parameters)
         self._check(tensors.restore_buffers)
-        self._call(_native.run_begin_pass)
+        ready = ahead.take(index, self._replicas) if ahead else {}
+        self._call(_native.run_begin_pass, updates.begin_pass())
         replica = c_int64()
         while True:
             self._call(_native.run_next_replica, byref(replica))
             if replica.value < 0:
                 break
             if replica.value in ready:
-                batch = ready.pop(replica.value)  # The program may change it, so another pass reads it anew.
+                batch = ready.pop(replica.value)  # The program may change it, so another turn reads it anew.
             else:
                 batch = batches[self._place(index, replica.value)]
                 self._call(_native.run_reseed_replica)  # Its random numbers must not depend on who reads its batch.
-            follow_torch_seed()
-            self._replica = replica.value
-            yield self._upload(batch)
-            self._check(tensors.restore_buffers)
-        self._replica = None
-        follow_torch_seed()
+            self._generators.follow_torch_seed()
+            self._replica, updates.in_turn = replica.value, True
+            batch = self._upload(batch)
+            watch = TurnWatch(tensors.module) if index == 0 and not self._turn_was_watched else None
+            yield batch
+            if watch is not None:
+                self._turn_was_watched = True
+                self._end_watched_turn(watch)
+            self._check(self._end_turn)
+        self._replica, updates.in_turn = None, False
+        self._generators.follow_torch_seed()
 
 
 class Step:
     """One step of a Run. A loop over it takes this process's replicas in turn, and gives each one's batch.
 
     In its body the module has that replica's buffers and random state. When it ends, the parameters have the gradients
-    of the mean loss. It may be run again, as LBFGS does. An audit adds other processes' replicas to the loop, and it
-    starts over when an elastic run loses a worker.
+    of the mean loss. It may be run again, and then draws new random numbers, except within one step of an optimizer
+    such as LBFGS. An audit and the run's test of itself add replicas to the loop that don't count, and it starts over
+    when an elastic run loses a worker.
     """
 
     __module__ = "lockstep"
 
-    def __init__(self, run: Run, index: int, steps_per_epoch: int, batches: Batches, ready: dict[int, Any]) -> None:
+    def __init__(self, run: Run, index: int, steps_per_epoch: int, batches: Batches, ahead: ReadAhead | None) -> None:
         self.index = index  # From 0, through all epochs.
         self.epoch = index // steps_per_epoch  # From 0.
         self.ends_epoch = (index + 1) % steps_per_epoch == 0
-        self._run, self._batches, self._ready = run, batches, ready
+        self._run, self._batches, self._ahead = run, batches, ahead
 
     def __iter__(self) -> Iterator[Any]:
-        return self._run._pass(self.index, self._batches, self._ready)
+        ahead, self._ahead = self._ahead, None  # A later pass reads its batches itself.
+        return self._run._pass(self.index, self._batches, ahead)
 
     @property
     def replica(self) -> int:

@@ -50,6 +50,14 @@ def encode(name: str, state: object) -> tuple[str, Tensors]:
     return json.dumps(visit(state, name)), tensors
 
 
+def can_encode(state: object) -> bool:
+    try:
+        encode("", state)
+    except Error:
+        return False
+    return True
+
+
 def decode(text: str, gpu: torch.device) -> tuple[Any, Tensors]:
     """The state, and its tensors, which are yet to be filled."""
     tensors: Tensors = {}

@@ -36,15 +36,17 @@ const char* lockstep_launcher(const Entry** facts) {
   });
 }
 
-// `variables`, unless empty, stand for those of a launcher.
-const char* lockstep_group_join(const char* face, const Entry* options, const Entry* variables, PythonGroup** joined) {
+// `variables`, unless empty, stand for those of a launcher. A job that `is_part` is one of some of another's ranks.
+const char* lockstep_group_join(const char* face, const Entry* options, const Entry* variables, bool is_part,
+                                PythonGroup** joined) {
   return Report([&] {
     Config config;
     trainers::SetOptions(config, TextsOf(options));
     ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> place,
                      comm::DetectLauncher(Listed(variables).empty() ? comm::ProcessVariables() : TextsOf(variables)));
     auto group = std::make_unique<PythonGroup>();
-    group->client.emplace(face, config, place).connect = std::bind_front(&OwnMpi::Connect, &group->mpi.emplace());
+    group->client.emplace(face, config, place, is_part).connect =
+        std::bind_front(&OwnMpi::Connect, &group->mpi.emplace());
     *joined = group.release();
     return absl::OkStatus();
   });
@@ -72,27 +74,29 @@ const char* lockstep_group_start(PythonGroup* group, const Entry** facts, const 
                         {"local_size", job.local_size()},
                         {"cross_rank", std::distance(across.begin(), across.lower_bound(nodes[job.rank()]))},
                         {"cross_size", across.size()},
-                        {"homogeneous", homogeneous}});
+                        {"homogeneous", homogeneous},
+                        {"over_mpi", client.group().plugin().name == "mpi"}});
     *address = job.address().c_str();
     return absl::OkStatus();
   });
 }
 
-// `splits` is null or has `split_count` numbers.
+// `splits` is null or has `split_count` numbers. `refused` says that the error is in the arguments.
 const char* lockstep_group_submit(PythonGroup* group, Collective::Kind kind, const char* call, const char* name,
                                   c10::TensorImpl* tensor, Collective::Op op, int root, const int64_t* splits,
-                                  int64_t split_count, c10::TensorImpl* output, Work** work) {
+                                  int64_t split_count, c10::TensorImpl* output, Work** work, bool* refused) {
   return Report([&] {
-    ASSIGN_OR_RETURN(Work submitted, group->queue->Submit({.kind = kind,
+    absl::StatusOr<Work> submitted = group->queue->Submit({.kind = kind,
                                                            .call = call,
                                                            .tensor = TensorOf(tensor),
                                                            .op = op,
                                                            .root = root,
                                                            .splits = {splits, splits + split_count},
                                                            .output = TensorOf(output)},
-                                                          name));
-    *work = new Work(std::move(submitted));
-    return absl::OkStatus();
+                                                          name);
+    *refused = absl::IsInvalidArgument(submitted.status());
+    if (submitted.ok()) *work = new Work(*submitted);
+    return submitted.status();
   });
 }
 

@@ -34,7 +34,8 @@ struct PythonRun {
   Callback callback;
   OwnMpi mpi;
   std::optional<internal::RunState> state;
-  at::Tensor rows;  // Those that Python was last given.
+  at::Tensor rows;          // Those that Python was last given.
+  std::string predictions;  // Likewise.
 };
 
 const char* Call(PythonRun* run, absl::FunctionRef<absl::Status(internal::RunState&)> body) {
@@ -58,7 +59,9 @@ internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, 
                                      .buffers = run.AskForTensors("buffers")};
               },
           .learning_rate = [&run] { return NumberOf(*run.Ask("learning_rate")); },
-          .weights = [&run] { return run.AskForTensors("weights"); }};
+          .weights = [&run] { return run.AskForTensors("weights"); },
+          .describe = [&run] { return TextsOf(run.Ask("description")); },
+          .suspects = [&run] { return std::string(run.Ask("suspects")->text); }};
 }
 
 trainers::Keeper KeeperOf(const PythonRun& run, const std::string& name) {
@@ -69,17 +72,29 @@ trainers::Keeper KeeperOf(const PythonRun& run, const std::string& name) {
       .tensors_to_load = [&run, name](const auto& text) { return run.AskForTensors("tensors_to_load", name, text); }};
 }
 
+const Entry* AskAboutBatch(const PythonRun& run, const char* request, const at::Tensor& rows) {
+  return run.Ask(request, absl::StrCat(rows[0].item<int64_t>()), absl::StrCat(rows.numel()));
+}
+
+// One process has all batches anyway.
+std::function<bool()> NeedsAllBatches(PythonRun& run) {
+  if (run.state->job().size() == 1) return {};
+  return [&run] { return run.Ask("needs_all_batches")->number != 0; };
+}
+
 }  // namespace
 
 extern "C" {
 
-// `program` has the name, `out` and `quiet`; `options` are settings of any run, and `settings` the user's own.
+// `program` has the name, `out`, `quiet` and `sync_batchnorm`; `options` are settings of any run, and `settings` the
+// user's own.
 const char* lockstep_run_join(const Entry* program, const Entry* options, const Entry* settings, Callback callback,
                               PythonRun** joined) {
   return Report([&] {
     auto run = std::make_unique<PythonRun>(callback);
     Config config;
     trainers::SetOptions(config, TextsOf(options));
+    config.sync_batchnorm = TextsOf(program).at("sync_batchnorm") == "true" && config.replicas > 1;
     run->state.emplace(config, ProgramOf(*run, TextsOf(program), settings));
     run->state->connect = std::bind_front(&OwnMpi::Connect, &run->mpi);
     *joined = run.release();
@@ -101,6 +116,8 @@ const char* lockstep_run_placement(PythonRun* run, int64_t* numbers) {
 const char* lockstep_run_keep(PythonRun* run, const char* name) {
   return Call(run, [&](internal::RunState& state) {
     trainers::Keeper keeper = KeeperOf(*run, name);
+    // What Lockstep has found may differ between the ranks.
+    if (*name == '.') return state.Keep(name, std::move(keeper));
     keeper.start = [run, name = std::string(name)]() -> absl::StatusOr<trainers::Facts> {
       trainers::Facts facts = TextsOf(run->Ask("describe", name));
       RETURN_IF_ERROR(trainers::Broadcast({{name, KeeperOf(*run, name)}}, run->state->job()));
@@ -124,11 +141,12 @@ const char* lockstep_run_interrupt(PythonRun* run, const char* why) {
 }
 
 const char* lockstep_run_begin(PythonRun* run, int64_t count, int64_t batch_size, int64_t epochs,
-                               int64_t steps_per_epoch, bool reshuffle, int64_t* planned_steps) {
+                               int64_t steps_per_epoch, bool reshuffle, const char* data_digest,
+                               int64_t* planned_steps) {
   return Call(run, [&](internal::RunState& state) {
     RETURN_IF_ERROR(state.Begin(
-        count,
-        {.batch_size = batch_size, .epochs = epochs, .steps_per_epoch = steps_per_epoch, .reshuffle = reshuffle}));
+        count, {.batch_size = batch_size, .epochs = epochs, .steps_per_epoch = steps_per_epoch, .reshuffle = reshuffle},
+        data_digest));
     *planned_steps = state.steps_per_epoch();
     return absl::OkStatus();
   });
@@ -161,7 +179,19 @@ const char* lockstep_run_batch(PythonRun* run, int64_t index, int64_t replica, c
   });
 }
 
-const char* lockstep_run_begin_pass(PythonRun* run) { return Call(run, &internal::RunState::BeginPass); }
+const char* lockstep_run_begin_pass(PythonRun* run, bool repeats) {
+  return Call(run, [&](internal::RunState& state) { return state.BeginPass(repeats); });
+}
+
+// Fills `all` with every rank's `value`. Autograd may call it during lockstep_run_backward, on any thread.
+const char* lockstep_run_stack(PythonRun* run, c10::TensorImpl* value, c10::TensorImpl* all) {
+  return Report([&] {
+    ASSIGN_OR_RETURN(const at::Tensor stacked,
+                     run->state->group().collectives().Stack(TensorOf(value), "BatchNorm's statistics"));
+    TensorOf(all).copy_(stacked);
+    return absl::OkStatus();
+  });
+}
 
 // Gives its number among all, or -1 after the last.
 const char* lockstep_run_next_replica(PythonRun* run, int64_t* replica) {
@@ -201,14 +231,29 @@ const char* lockstep_run_disclaim(PythonRun* run, const char* why) {
 const char* lockstep_run_evaluate(PythonRun* run, int64_t count, int64_t batch_size, const Entry** means) {
   const auto test = [run](const at::Tensor& rows) {
     Figures figures;
-    for (const Entry& entry :
-         Listed(run->Ask("test", absl::StrCat(rows[0].item<int64_t>()), absl::StrCat(rows.numel()))))
-      figures[entry.name] = entry.number;
+    for (const Entry& entry : Listed(AskAboutBatch(*run, "test", rows))) figures[entry.name] = entry.number;
     return figures;
   };
   return Call(run, [&](internal::RunState& state) {
-    ASSIGN_OR_RETURN(const Figures figures, state.Evaluate(count, batch_size, test));
+    ASSIGN_OR_RETURN(const Figures figures, state.Evaluate(count, batch_size, test, NeedsAllBatches(*run)));
     *means = EntriesOf(figures);
+    return absl::OkStatus();
+  });
+}
+
+// Gives each batch's bytes after their number, as a double. They last until the next call.
+const char* lockstep_run_predict(PythonRun* run, int64_t count, int64_t batch_size, const char** bytes, int64_t* size) {
+  const auto predict = [run](const at::Tensor& rows) {
+    return std::string(models::BytesOf(TensorOf(AskAboutBatch(*run, "predict", rows)->tensor)));
+  };
+  return Call(run, [&](internal::RunState& state) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> batches,
+                     state.MapBatches(count, batch_size, predict, NeedsAllBatches(*run)));
+    trainers::Packer packer;
+    for (const std::string& batch : batches) packer.AddText(batch);
+    run->predictions = packer.bytes();
+    *bytes = run->predictions.data();
+    *size = std::ssize(run->predictions);
     return absl::OkStatus();
   });
 }

@@ -24,5 +24,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     ],
     "horovod_test": [],
     "loop_test": glob(["run_v1/**"]),
+    "promise_test": ["//:README.md"],
+    "resume_test": [],
     "run_test": [],
 }.items()]

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import unittest
+import warnings
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_
 from torch.nn.parallel import DistributedDataParallel
 
 import lockstep
+import lockstep.horovod.torch as hvd
 from programs_for_test import Case, free_port, launch, main, program, say, torchrun
 
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
@@ -102,8 +104,12 @@ def refusals(rank):
     for backend in ("lockstep", "gloo"):
         dist.all_reduce(count := torch.ones(1), group=dist.new_group(backend=backend))
         equal(count, torch.tensor([3.0]))
-    with check.assertRaisesRegex(NotImplementedError, "new_group"):
-        dist.new_group([rank])
+    pair, alone = dist.new_group([0, 2]), dist.new_group([1])
+    dist.all_reduce(count := torch.tensor([rank + 1.0]), group=alone if rank == 1 else pair)
+    equal(count, torch.tensor([2.0 if rank == 1 else 4.0]))
+    hvd.init()
+    check.assertEqual((hvd.local_rank(), hvd.allreduce(torch.ones(1), op=hvd.Sum).item()), (rank, 3))
+    hvd.shutdown()
 
 
 def train(hook=None, accumulates=False, **options):
@@ -137,6 +143,25 @@ def everything():
         torch.testing.assert_close(train((low_rank, powerSGD_hook.powerSGD_hook)), weights, rtol=0, atol=0.1)
     torch.testing.assert_close(train((None, default_hooks.fp16_compress_hook)), weights, rtol=0, atol=1e-3)
     say("digest " + hashlib.sha256(bytes(train(accumulates=True).view(torch.uint8).tolist())).hexdigest())
+    dist.destroy_process_group()
+
+
+def build_on_it(folder):
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor, init_device_mesh
+
+    dist.init_process_group("lockstep")
+    whole = torch.arange(16.0).view(4, 4)
+    sharded = distribute_tensor(whole, init_device_mesh("cpu", (2, 2)), [Shard(0), Shard(1)])
+    check.assertTrue(sharded.full_tensor().equal(whole))
+    sums = type(sharded).from_local(whole, sharded.device_mesh, [Partial(), Replicate()])
+    check.assertTrue(sums.redistribute(placements=[Shard(0), Replicate()]).full_tensor().equal(2 * whole))
+    dcp.async_save({"sharded": sharded}, checkpoint_id=folder).result()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Dynamo does not know how to trace")
+        model = torch.compile(DistributedDataParallel(nn.Linear(4, 4)), backend="aot_eager")
+        for _ in range(3):
+            model(whole).sum().backward()
     dist.destroy_process_group()
 
 
@@ -185,6 +210,9 @@ class Backend(Case):
         output += self.succeeds(torchrun(3) + program(everything), LOCKSTEP_COMM=other)
         digests = re.findall("digest ([0-9a-f]{64})", output)
         self.assertEqual((len(digests), len(set(digests))), (6, 1), output)
+
+    def test_meshes_checkpoints_and_the_compiler_work_over_it(self):
+        self.succeeds(launch(4, "mpi") + program(build_on_it, folder=str(self.folder)))
 
     def test_alone_and_again(self):
         self.assertEqual(self.succeeds(program(count_twice)).count("counted 1"), 2)

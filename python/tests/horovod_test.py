@@ -140,9 +140,17 @@ def everything():
     optimizer.synchronize()
     with check.assertRaisesRegex(AttributeError, "has no SyncBatchNorm"):
         hvd.SyncBatchNorm(2)
+    check.assertTrue(hvd.gloo_built() and hvd.mpi_enabled() != hvd.gloo_enabled() and not hvd.rocm_built())
+    hvd.nccl_built()
+    if hvd.rank() == 0:  # The others have not come yet, so the first is still under way.
+        first = hvd.allreduce_async(torch.ones(1), name="twice")
+        with check.assertRaisesRegex(ValueError, "still under way"):
+            hvd.allreduce_async(torch.ones(1), name="twice")
+    hvd.barrier()
+    hvd.synchronize(first if hvd.rank() == 0 else hvd.allreduce_async(torch.ones(1), name="twice"))
     with check.assertRaisesRegex(NotImplementedError, "Adasum"):
         hvd.allreduce(torch.ones(1), op=hvd.Adasum)
-    with check.assertRaisesRegex(RuntimeError, "don't share 6 rows"):
+    with check.assertRaisesRegex(ValueError, "don't share 6 rows"):
         hvd.alltoall(values(0), [1, 1, 1])
     hvd.shutdown()
 

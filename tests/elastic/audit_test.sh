@@ -23,11 +23,13 @@ expect_equal "$(find stopped/checkpoints -type f | sort | tail -n 1)" stopped/ch
 says "verified: steps 1 to 6" restless verify stopped --processes=1
 
 # Every tenth step is audited, and the fault begins in between.
-TEST_FAULTS=wrong:2:6 fails_with "rank 2 .* of step 11 wrongly.*verify --steps=2:10" "${audited[@]}" --audit=0.1 --out=late
-fails_with "differs: step 5 " restless verify late --steps=2:10 --processes=1
+TEST_FAULTS=wrong:2:8 fails_with "rank 2 .* of step 11 wrongly.*steps from 2 on may be wrong" "${audited[@]}" --audit=0.1 --out=late
+says "resuming late after step 1[^0-9]" restless train --resume=late --processes=1
+same late horovod
 
-TEST_FAULTS=wrong:2:6 says "epoch 3/3.*warning: rank 2 .*verify --steps=2:10.*finished" \
+TEST_FAULTS=wrong:2:8 says "rank 2 .*steps from 2 on may be wrong.*restarting.*after step 1[^0-9].*finished" \
   "${audited[@]}" --audit=0.1 --elastic --out=doubted
+same doubted horovod
 
 for rank in 0 3; do
   TEST_FAULTS=wrong:$rank:13 says "rank $rank on $(hostname) computed replica . of step 7 wrongly with cpu" \

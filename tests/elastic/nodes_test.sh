@@ -30,6 +30,10 @@ for node in a b; do start $node both --nnodes=2:2; done
 for node in a b; do ends_with 0 "${pids[$node]}"; done
 same both alone
 
+echo "A node that comes after the end"
+says "finished without this node" timeout 30 "${train[@]}" --master-addr=127.0.0.1 --master-port=$port --nproc-per-node=1 \
+  --strategy=horovod --out=both --nnodes=2:2 --node-rank=1
+
 echo "Leaving, waiting and taking over"
 touch slow
 long=(--nnodes=2:3 --epochs=1000000)

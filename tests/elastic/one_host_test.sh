@@ -27,6 +27,8 @@ TEST_FAULTS="kill:0:50" says "restarting from the last checkpoint, with 2 proces
   "${elastic[@]}" --out=first
 same first horovod
 expect_equal "$(events first)" "restarted:2"
+TEST_FAULTS="freeze:0:50" says "no word from rank 0.*restarting from the last checkpoint" "${elastic[@]}" --timeout=4 --out=thawed
+same thawed horovod
 TEST_FAULTS="kill:2:30" says "rank 2 on .* died.*restarting from the last checkpoint, with 2 processes" \
   "${elastic[@]}" --comm=mpi --out=mpi
 same mpi horovod

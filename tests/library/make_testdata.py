@@ -78,3 +78,7 @@ if __name__ == "__main__":
     save("replaces_buffer", torch.jit.script(ReplacesBuffer()))
     save("has_spare", torch.jit.script(HasSpare()))
     save("returns_pair", torch.jit.script(ReturnsPair()))
+    partly_frozen = make_model()
+    for layer in (partly_frozen[1], partly_frozen[4]):
+        layer.eval()
+    save("traced_with_frozen_layers", torch.jit.trace(partly_frozen, batch))

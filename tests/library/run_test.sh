@@ -29,6 +29,18 @@ fails_with "holds a run of .lockstep train" $worker train "$(cp -rL tests/run_v1
 expect_equal "$digest" "$(digest_of "$out/a")"
 says '"status": "finished"' cat "$out/a/summary.json"
 
+# What a program changes on the way comes back, and another program is refused.
+$worker change "$out/whole"
+$worker change "$out/resumed" epochs=1
+fails_with "holds a run of another program.*The loss of step 3 was" $worker change "$out/resumed" edit=on
+"${launch[@]}" -- $worker change "$out/resumed"
+says "same bits" tools/lockstep diff "$out/whole" "$out/resumed"
+says '"pass_1_loss":.*"pass_2_loss":' tail -n 1 "$out/whole/steps.jsonl"
+says "same bits: 9 steps" tools/lockstep check -- $worker change "$out/unused"
+says "does not promise the same bits.*computed twice in step 2" $worker change "$out/counts" counts=on
+says "does not promise the same bits.*manual_seed" $worker change "$out/unseeded" unseeded=on
+if grep -aq "data.pkl" "$out"/whole/checkpoints/*; then fail "a checkpoint holds a LibTorch archive."; fi
+
 # A folder as the first release of Run wrote it.
 cp -rL tests/library/testdata/run_v1 "$out/stored"
 says "after step 3.*epoch 3/3" $worker train "$out/stored"
@@ -59,6 +71,7 @@ vector shape \[5\]
 nan the loss became NaN at step 1
 negative at least 0, not -1
 weightless have the weight 0
+clip a gradient was used inside the loop
 twice replica 0 has had its backward pass
 leave has not reached its end
 edit rare changed inside the loop

@@ -197,6 +197,35 @@ void Match() {
   std::printf("rank %d of %d matches\n", run.rank(), run.size());
 }
 
+// Changes on the way what no Keep names. `edit` makes it another program.
+void Change() {
+  const at::Tensor x = torch::randn({kSamples, 3});
+  Net net;
+  torch::optim::AdamW optimizer(net.head->parameters(), 0.05);
+  Run run(net, optimizer, Options());
+  int64_t turns = 0;
+  for (Step& step : run.Steps(kSamples, {.batch_size = 5, .epochs = Number("epochs", 3)})) {
+    if (step.index() == 1) {
+      optimizer.add_param_group(net.hidden->parameters());
+      net.head->bias.requires_grad_(false);
+      net.norm->eval();
+    }
+    double draws[2] = {};
+    for (double& draw : draws) {
+      for (const at::Tensor& rows : step) {
+        draw = torch::rand({}).item<double>();
+        const at::Tensor scores = net.forward(x.index_select(0, rows)) + (arguments.contains("counts") ? ++turns : 0);
+        run.Backward(arguments.contains("edit") ? scores.abs().mean() : scores.square().mean());
+      }
+      optimizer.step();
+    }
+    TORCH_CHECK(draws[0] != draws[1], "two passes drew the same number");
+  }
+  const auto twice = [](const at::Tensor& rows) { return 2 * rows; };
+  TORCH_CHECK(run.Predict(11, 4, twice).equal(2 * torch::arange(11)), "the predictions are out of order");
+  run.Finish();
+}
+
 // The last rank makes the mistake.
 void Misuse(const std::string& mistake) {
   Net net;
@@ -224,6 +253,7 @@ void Misuse(const std::string& mistake) {
           run.Backward(loss * NAN);
         else
           run.Backward(loss, makes("negative") ? -1 : mistake == "weightless" ? 0 : 5);
+        if (makes("clip")) net.head->weight.grad().clamp_(-1, 1);
         if (makes("twice")) run.Backward(loss);
         if (makes("leave")) break;
         if (makes("edit")) net.rare.detach().add_(1);
@@ -250,9 +280,9 @@ int main(int argc, char** argv) try {
     arguments[argument.substr(0, argument.find('='))] = argument.substr(argument.find('=') + 1);
   }
   if (arguments.contains("handler")) std::signal(SIGTERM, [](int) { handled = 1; });
-  torch::manual_seed(0);
+  if (!arguments.contains("unseeded")) torch::manual_seed(0);
   const std::string scenario = argv[1];
-  scenario == "train" ? Train() : scenario == "match" ? Match() : Misuse(scenario);
+  scenario == "train" ? Train() : scenario == "match" ? Match() : scenario == "change" ? Change() : Misuse(scenario);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s%s\n", error.what(), handled ? " The handler ran." : "");
   return 1;

@@ -9,7 +9,7 @@ cd "$TEST_TMPDIR"
 printf '%s\n' 'dataset = "fashion-mnist-sample"' 'device = "cpu"' 'replicas = 3' 'processes = 1' 'epochs = 2' 'lr = 0.1' >base.toml
 train=("$lockstep" train base.toml)
 
-for model in scripted traced; do
+for model in scripted traced_with_frozen_layers; do
   "${train[@]}" --model="$models/$model.pt" --out=$model
   "${train[@]}" --model="$models/$model.pt" --out=$model-3 --processes=3 --comm="$1" --epochs=1
   "$lockstep" train --resume=$model-3 --epochs=2 --processes=2
@@ -21,7 +21,7 @@ says "accuracy $accuracy%" "$lockstep" eval scripted --device=cpu
 # The file is replaced after the run, or differs between ranks.
 mkdir rank0 rank1
 cp "$models/scripted.pt" rank0/net.pt
-cp "$models/traced.pt" rank1/net.pt
+cp "$models/traced_with_frozen_layers.pt" rank1/net.pt
 # shellcheck disable=SC2016 # Each rank's shell expands it.
 fails_with "sha256 of net.pt" "$lockstep" launch --nproc-per-node=2 --comm="$1" -- \
   bash -c 'exec "$@" --model=rank$LOCKSTEP_RANK/net.pt' - "${train[@]}" --processes=2 --comm="$1"
@@ -36,6 +36,7 @@ fails_with "rank0/net.pt is not the file" "$lockstep" eval replaced
 grep -q "NEVER USED, AS IT WAS" spare/model.safetensors || fail "the unused parameter has changed"
 
 fails_with "batch_norm is fixed in training mode" "${train[@]}" --model="$models/traced_in_training.pt"
+fails_with "traced in evaluation mode, which has frozen its batch_norm" "${train[@]}" --model="$models/traced.pt"
 fails_with "dropout_? is fixed in training mode" "${train[@]}" --model="$models/always_drops.pt"
 fails_with "without torch.jit.freeze" "${train[@]}" --model="$models/frozen.pt"
 fails_with "changes .calls." "${train[@]}" --model="$models/counts_calls.pt"

@@ -52,6 +52,7 @@ cc_library(
 cc_library(
     name = "commands",
     srcs = [
+        "check_command.cc",
         "diff_command.cc",
         "doctor_command.cc",
         "eval_command.cc",
@@ -63,6 +64,7 @@ cc_library(
     ],
     hdrs = ["commands.h"],
     deps = [
+        ":child_command",
         ":command",
         ":machine",
         ":setting_flags",
@@ -91,9 +93,9 @@ cc_library(
         "//tools/cli/launcher:launch_id",
         "//tools/cli/launcher:mpi_session",
         "//tools/cli/launcher:process",
-        "//tools/cli/launcher:signal_queue",
         "//trainers/record:replay",
         "//trainers/record:run_folder",
+        "//trainers/record:tryout",
         "//trainers/settings",
         "//trainers/sync:collectives",
         "//trainers/tasks:evaluation",
@@ -108,9 +110,23 @@ cc_library(
     deps = [
         ":command_line",
         ":commands",
+        "//base:openmp_marker",
         "//include:cli",
         "//tools/cli/bench:bench_command",
         "//tools/cli/compare:compare_command",
         "//tools/cli/study:study_command",
+    ],
+)
+
+cc_library(
+    name = "child_command",
+    srcs = ["child_command.cc"],
+    hdrs = ["child_command.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//tools/cli/launcher:process",
+        "//tools/cli/launcher:signal_queue",
+        "@deps//:absl",
     ],
 )

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/openmp_marker.h"
 #include "tools/cli/bench/bench_command.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/commands.h"
@@ -23,11 +24,13 @@ int Main(int argc, char** argv) {
   // by the user's programs.
   std::signal(SIGPIPE, [](int) {});
   const tools::Command commands[] = {
-      tools::TrainCommand(),  tools::StudyCommand(),  tools::CompareCommand(), tools::DiffCommand(),
-      tools::VerifyCommand(), tools::EvalCommand(),   tools::FetchCommand(),   tools::DoctorCommand(),
-      tools::BenchCommand(),  tools::LaunchCommand(), tools::JoinCommand(),
+      tools::TrainCommand(),  tools::StudyCommand(), tools::CompareCommand(), tools::DiffCommand(),
+      tools::VerifyCommand(), tools::CheckCommand(), tools::EvalCommand(),    tools::FetchCommand(),
+      tools::DoctorCommand(), tools::BenchCommand(), tools::LaunchCommand(),  tools::JoinCommand(),
   };
-  return tools::RunCommandLine(commands, {argv, argv + argc});
+  const int status = tools::RunCommandLine(commands, {argv, argv + argc});
+  RemoveOpenMpMarker();
+  return status;
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@ namespace lockstep::tools {
 Command TrainCommand();
 Command DiffCommand();
 Command VerifyCommand();
+Command CheckCommand();
 Command JoinCommand();
 Command EvalCommand();
 Command FetchCommand();

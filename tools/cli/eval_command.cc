@@ -55,6 +55,26 @@ absl::Status CheckModelFile(const experiments::RunRecord& run) {
                  " trained.\nPut that file back, or name the model to test with --model.");
 }
 
+// Stands in for the run that made loose weights. Their normalization and classes are those of the experiment's own
+// data.
+absl::StatusOr<std::optional<experiments::RunRecord>> RunOfExperiment(const experiments::Request& request,
+                                                                      const Config& tested) {
+  ASSIGN_OR_RETURN(Config trained, experiments::NewConfig({.file = request.file}));
+  if (!tested.normalize && trained.dataset != "image-folder") return std::nullopt;
+  const bool is_public = trained.dataset != "image-folder" && trained.dataset != "numpy";
+  if (trained.dataset == tested.dataset && (is_public || trained.data_dir == tested.data_dir)) return std::nullopt;
+  trained.normalize = tested.normalize;
+  const absl::StatusOr<data::Dataset> dataset = experiments::LoadTrainingData(trained, {}, /*local_processes=*/1);
+  if (!dataset.ok()) {
+    return Invalid("weights outside their run's folder take their normalization and classes from the data that ",
+                   request.file.string(), " names, but ", dataset.status().message(),
+                   "\nName the training data in that file, or test the run's folder.");
+  }
+  experiments::RunRecord run{.folder = request.file, .config = trained};
+  experiments::Describe(*dataset, run.summary);
+  return run;
+}
+
 absl::StatusOr<int> Eval(const Arguments& arguments) {
   if (arguments.positional.size() != 1)
     return Invalid("`lockstep eval` takes a run folder, or an experiment's file and --weights.");
@@ -92,6 +112,9 @@ absl::StatusOr<int> Eval(const Arguments& arguments) {
   if (arguments.Last("weights")) {
     weights = experiments::WeightsFileOf(weights);
     if (auto own = experiments::RunThatWrote(weights, experiments::FileSha256(weights))) run = std::move(own);
+  }
+  if (!run) {
+    ASSIGN_OR_RETURN(run, RunOfExperiment(request, config));
   }
   if (run && !request.flags.contains("normalize")) config.normalize = run->config.normalize;
   // One process, whatever the training took.

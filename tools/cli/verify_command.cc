@@ -1,15 +1,10 @@
-#include <fcntl.h>
-
-#include <cstdlib>
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "tools/cli/child_command.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/launcher/process.h"
-#include "tools/cli/launcher/signal_queue.h"
 #include "tools/cli/setting_flags.h"
 #include "trainers/record/replay.h"
 
@@ -38,34 +33,18 @@ absl::StatusOr<std::vector<std::string>> ReplayingCommand(const Arguments& argum
   return command;
 }
 
-// The signal that stopped it, or 0.
-absl::StatusOr<int> RunToItsEnd(const Process::Options& options) {
-  ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open(O_NONBLOCK));
-  SignalQueue signals(std::move(pipe));
-  ASSIGN_OR_RETURN(Process process, Process::Start(options));
-  int stop = 0;
-  while (process.Running()) {
-    const std::optional<SignalQueue::Signal> signal = signals.Wait(1);
-    if (signal) stop = signal->number;
-    if (signal && !signal->from_terminal) process.Signal(stop);
-  }
-  return stop;
-}
-
 absl::StatusOr<std::string> Verdict(const Arguments& arguments, int& signal) {
   const std::string steps = arguments.Last("steps").value_or("");
   std::error_code ignored;
   ASSIGN_OR_RETURN(const auto replay, trainers::Replay::Open(fs::absolute(arguments.positional[0], ignored), steps));
   ASSIGN_OR_RETURN(const std::vector<std::string> command, ReplayingCommand(arguments, *replay));
-  std::string folder = fs::absolute(fs::temp_directory_path(ignored) / "lockstep-verify-XXXXXX", ignored);
-  if (mkdtemp(folder.data()) == nullptr) return FileError("create the folder", folder);
-  const absl::Cleanup remove = [&] { fs::remove_all(folder, ignored); };
+  ASSIGN_OR_RETURN(const TemporaryFolder folder, TemporaryFolder::Make("lockstep-verify-"));
   comm::Variables variables = {{trainers::kReplayRunVariable, replay->run()},
                                {trainers::kReplayStepsVariable, steps},
-                               {trainers::kVerdictVariable, folder + "/verdict"}};
+                               {trainers::kVerdictVariable, folder.path() / "verdict"}};
   variables.merge(comm::ProcessVariables());
   ASSIGN_OR_RETURN(signal, RunToItsEnd({.program = command[0], .argv = command, .variables = variables}));
-  if (absl::StatusOr<std::string> verdict = ReadFile(folder + "/verdict"); verdict.ok()) return verdict;
+  if (absl::StatusOr<std::string> verdict = ReadFile(folder.path() / "verdict"); verdict.ok()) return verdict;
   return Invalid(signal != 0 ? "a signal stopped the replay."
                              : "the command ended without replaying the run to its end.");
 }

@@ -10,6 +10,7 @@ cc_library(
     srcs = ["checkpoint.cc"],
     hdrs = ["checkpoint.h"],
     deps = [
+        "//base:blob",
         "//base:status",
         "//base:text",
         "//models/io:safetensors",
@@ -34,12 +35,28 @@ cc_library(
     hdrs = ["state.h"],
     deps = [
         ":checkpoint",
+        ":reader",
         "//base:status",
         "//comm:job",
         "//models/io:weights",
         "//trainers:engine",
-        "//trainers:group",
         "//trainers/sync:checksum",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "reader",
+    srcs = ["reader.cc"],
+    hdrs = ["reader.h"],
+    deps = [
+        ":checkpoint",
+        "//base:status",
+        "//comm:job",
+        "//include:model",
+        "//models/io:weights",
+        "//trainers:packing",
         "@deps//:absl",
         "@torch",
     ],

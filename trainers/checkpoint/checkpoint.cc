@@ -26,14 +26,18 @@ void ForEachField(auto& progress, auto visit) {
 }
 
 // Over all that the file says, the checksum aside.
-std::string Checksum(models::Safetensors content) {
+std::string Checksum(models::Safetensors content, const Blob& file = {}) {
   content.metadata.erase(kChecksumKey);
   absl::crc32c_t crc = absl::ComputeCrc32c(absl::StrJoin(content.metadata, "\n", absl::PairFormatter("=")));
   std::ranges::sort(content.tensors, {}, &models::StoredTensor::name);
   for (const models::StoredTensor& tensor : content.tensors) {
     crc = absl::ExtendCrc32c(crc,
                              absl::StrCat("\n", tensor.name, " ", tensor.dtype, " ", absl::StrJoin(tensor.shape, ",")));
-    crc = absl::ExtendCrc32c(crc, tensor.bytes);
+    for (size_t done = 0; done < tensor.bytes.size(); done += kEvictionBytes) {
+      const std::string_view piece = tensor.bytes.substr(done, kEvictionBytes);
+      crc = absl::ExtendCrc32c(crc, piece);
+      file.Evict(piece);
+    }
   }
   return absl::StrCat(absl::Hex(static_cast<uint32_t>(crc), absl::kZeroPad8));
 }
@@ -48,17 +52,17 @@ models::Safetensors ContentOf(const Checkpoint& checkpoint) {
   return content;
 }
 
-absl::StatusOr<Checkpoint> ParseCheckpoint(std::string_view file) {
-  ASSIGN_OR_RETURN(models::Safetensors content, models::ParseSafetensors(file));
+absl::StatusOr<Checkpoint> ParseCheckpoint(const Blob& file) {
+  ASSIGN_OR_RETURN(models::Safetensors content, models::ParseSafetensors(file.bytes));
   if (!content.metadata.contains(kChecksumKey)) return Invalid("is not a Lockstep checkpoint.");
-  if (const std::string checksum = Checksum(content); checksum != content.metadata[kChecksumKey]) {
+  if (const std::string checksum = Checksum(content, file); checksum != content.metadata[kChecksumKey]) {
     return Invalid("is damaged: its content does not match its checksum.");
   }
   if (const std::string& version = content.metadata[kVersionKey]; version != absl::StrCat(kVersion)) {
     return absl::UnimplementedError(absl::StrCat("has format version ", version, ", and this Lockstep reads ", kVersion,
                                                  ".\nResume with the newer Lockstep that wrote it."));
   }
-  Checkpoint checkpoint{.tensors = std::move(content.tensors), .run_id = content.metadata[kRunKey]};
+  Checkpoint checkpoint{.tensors = std::move(content.tensors), .run_id = content.metadata[kRunKey], .file = file};
   content.metadata.try_emplace("weight_sum", content.metadata["samples"]);  // Optional in a checkpoint.
   absl::Status status;
   ForEachField(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {

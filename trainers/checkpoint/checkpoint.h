@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/blob.h"
 #include "models/io/safetensors.h"
 
 // A checkpoint is a safetensors file whose metadata holds a format version, the run's id and progress, and a checksum.
@@ -30,6 +31,7 @@ struct Checkpoint {
   Progress progress;
   std::vector<models::StoredTensor> tensors;
   std::string run_id;  // Of the run that wrote it, if that has one.
+  Blob file;           // What the tensors point into, if it was read.
 };
 
 // What the file holds. It points into the same tensors' bytes.
@@ -38,7 +40,7 @@ inline std::string Serialize(const Checkpoint& checkpoint) { return models::Seri
 
 // The result points into `file`. An error completes the sentence "FILE ...". It is kUnimplemented if the file is of a
 // later format, and so not known to be damaged.
-absl::StatusOr<Checkpoint> ParseCheckpoint(std::string_view file);
+absl::StatusOr<Checkpoint> ParseCheckpoint(const Blob& file);
 
 }  // namespace lockstep::trainers
 

@@ -32,45 +32,31 @@ absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor
   return write(std::move(tensors));
 }
 
-absl::StatusOr<Progress> RestoreState(std::string file, int64_t epochs, Engine& engine, Group& group,
-                                      absl::FunctionRef<absl::Status(const Checkpoint&)> restore_other_state) {
-  Progress progress;
-  ASSIGN_OR_RETURN(file, group.job().BroadcastState(std::move(file)));
-  if (file.empty()) return progress;
-  RETURN_IF_ERROR(group.OnAll([&] {
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, ParseCheckpoint(file));
-    progress = checkpoint.progress;
-    if (progress.epochs_done + (progress.epoch_steps > 0 ? 1 : 0) > epochs)
-      return Invalid("can't resume with epochs = ", epochs, ": the run is past that, at step ", progress.steps_done,
-                     ".");
-    RETURN_IF_ERROR(RestoreTensors(checkpoint, WithPrefix("model/", engine.model().parameters)));
-    RETURN_IF_ERROR(RestoreTensors(checkpoint, engine.ReplicaState()));
-    return restore_other_state(checkpoint);
-  }));
+absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, int64_t epochs, Engine& engine,
+                                      comm::Job& job, const StateRestorer& restore_other_state) {
+  ASSIGN_OR_RETURN(const std::optional<CheckpointReader> reader, CheckpointReader::Share(std::move(checkpoint), job));
+  if (!reader) return Progress();
+  const Progress& progress = reader->progress();
+  if (progress.epochs_done + (progress.epoch_steps > 0 ? 1 : 0) > epochs) {
+    return job.Agree(
+        Invalid("can't resume with epochs = ", epochs, ": the run is past that, at step ", progress.steps_done, "."));
+  }
+  RETURN_IF_ERROR(reader->Fill("model/", WithPrefix("model/", engine.model().parameters)));
+  RETURN_IF_ERROR(reader->Fill("replica/", engine.ReplicaState()));
+  RETURN_IF_ERROR(restore_other_state(*reader));
   RETURN_IF_ERROR(engine.LoadBuffers());
   return progress;
 }
 
-absl::Status RestoreTensors(const Checkpoint& checkpoint, std::span<const models::NamedTensor> tensors) {
-  std::map<std::string_view, const models::StoredTensor*> by_name;
-  for (const models::StoredTensor& stored : checkpoint.tensors) by_name[stored.name] = &stored;
-  for (const auto& [name, tensor] : tensors) {
-    const auto found = by_name.find(name);
-    if (found == by_name.end() && name == "optimizer/skipped_steps") continue;  // Optional in a checkpoint.
-    if (found == by_name.end() || tensor.sizes() != at::IntArrayRef(found->second->shape)) {
-      return Invalid("the checkpoint does not fit the run's settings: it has no ", name, " of shape [",
-                     absl::StrJoin(tensor.sizes(), ", "), "].");
-    }
-    tensor.detach().copy_(models::ToTensor(*found->second));
-  }
-  return absl::OkStatus();
+uint32_t ChecksumOfParameters(const Engine& engine) {
+  uint32_t crc = 0;
+  for (const auto& [name, parameter] : engine.model().parameters) crc = Checksum(parameter, crc);
+  return crc;
 }
 
 absl::Status CheckForDrift(const Engine& engine, comm::Job& job) {
   if (job.size() == 1) return absl::OkStatus();
-  uint32_t crc = 0;
-  for (const auto& [name, parameter] : engine.model().parameters) crc = Checksum(parameter, crc);
-  ASSIGN_OR_RETURN(const std::vector<std::string> digests, job.AllGather(absl::StrCat(crc)));
+  ASSIGN_OR_RETURN(const std::vector<std::string> digests, job.AllGather(absl::StrCat(ChecksumOfParameters(engine))));
   std::map<std::string, int> votes;
   for (const std::string& digest : digests) ++votes[digest];
   if (votes.size() == 1) return absl::OkStatus();

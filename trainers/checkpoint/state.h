@@ -1,6 +1,8 @@
 #ifndef TRAINERS_CHECKPOINT_STATE_H_
 #define TRAINERS_CHECKPOINT_STATE_H_
 
+#include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "comm/job.h"
 #include "trainers/checkpoint/checkpoint.h"
+#include "trainers/checkpoint/reader.h"
 #include "trainers/engine.h"
-#include "trainers/group.h"
 
 // Saving, restoring and comparing what the ranks of a run hold.
 namespace lockstep::trainers {
@@ -22,13 +24,14 @@ std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector
 absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state, comm::Job& job,
                        absl::FunctionRef<absl::Status(std::vector<models::StoredTensor>)> write);
 
-// Gives each rank its part of rank 0's checkpoint `file`, which any number of processes may have saved, and returns
-// where the run stands. With an empty `file` that is the start. All ranks call it.
-absl::StatusOr<Progress> RestoreState(std::string file, int64_t epochs, Engine& engine, Group& group,
-                                      absl::FunctionRef<absl::Status(const Checkpoint&)> restore_other_state);
+using StateRestorer = std::function<absl::Status(const CheckpointReader&)>;
 
-// Fills each of `tensors` from the checkpoint's tensor of that name.
-absl::Status RestoreTensors(const Checkpoint& checkpoint, std::span<const models::NamedTensor> tensors);
+// Gives each rank its part of rank 0's checkpoint, which any number of processes may have saved, and returns where the
+// run stands. Without a checkpoint that is the start. All ranks call it.
+absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, int64_t epochs, Engine& engine,
+                                      comm::Job& job, const StateRestorer& restore_other_state);
+
+uint32_t ChecksumOfParameters(const Engine& engine);
 
 // Fails, naming the ranks, if some hold other weights than most do. All ranks call it.
 absl::Status CheckForDrift(const Engine& engine, comm::Job& job);

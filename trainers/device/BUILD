@@ -24,6 +24,7 @@ cc_library(
     deps = [
         ":cuda_calls",
         ":gpus",
+        "//base:openmp_marker",
         "//base:sha256",
         "//models/kernels/matmul:micro_kernel",
         "//trainers/settings:config",

@@ -18,6 +18,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/openmp_marker.h"
 #include "base/sha256.h"
 #include "models/kernels/matmul/micro_kernel.h"
 #include "trainers/device/cuda_calls.h"
@@ -85,6 +86,7 @@ Precision PrecisionOf(const Config& config) {
 
 void PinArithmetic(const Config& config, c10::Device device) {
   at::set_num_threads(config.threads);
+  RemoveOpenMpMarker();
   // LibTorch hands convolutions to oneDNN even where that has no kernels.
   if (!__builtin_cpu_supports("sse4.1")) at::globalContext().setUserEnabledMkldnn(false);
   if (!device.is_cuda()) return;

@@ -32,10 +32,13 @@ cc_library(
     srcs = ["optimizer_state.cc"],
     hdrs = ["optimizer_state.h"],
     deps = [
+        ":archive_outline",
         "//base:status",
         "//base:text",
         "//comm:job",
         "//include:model",
+        "//models/io:weights",
+        "//trainers/checkpoint:reader",
         "@deps//:absl",
         "@torch",
     ],
@@ -52,7 +55,7 @@ cc_library(
         "//include:model",
         "//models:torch_errors",
         "//models/io:weights",
-        "//trainers/checkpoint",
+        "//trainers/checkpoint:reader",
         "//trainers/checkpoint:state",
         "@deps//:absl",
         "@torch",
@@ -64,7 +67,9 @@ cc_library(
     srcs = ["program_folder.cc"],
     hdrs = ["program_folder.h"],
     deps = [
+        ":resume_proof",
         "//base:status",
+        "//base:text",
         "//trainers/record:recorder",
         "//trainers/record:replay",
         "//trainers/record:run_folder",
@@ -78,6 +83,7 @@ cc_library(
     srcs = ["replica_pass.cc"],
     hdrs = ["replica_pass.h"],
     deps = [
+        ":turn_guards",
         "//base:status",
         "//comm:job",
         "//trainers:engine",
@@ -94,12 +100,9 @@ cc_library(
     srcs = ["evaluation.cc"],
     hdrs = ["evaluation.h"],
     deps = [
-        "//base:status",
-        "//comm:job",
-        "//trainers:evaluation_batches",
+        "//models/io:weights",
         "//trainers:packing",
         "//trainers/record",
-        "@deps//:absl",
         "@torch",
     ],
 )
@@ -109,22 +112,26 @@ cc_library(
     srcs = ["run_state.cc"],
     hdrs = ["run_state.h"],
     deps = [
+        ":batch_rows",
         ":client",
         ":evaluation",
         ":kept_state",
         ":program_folder",
         ":replica_pass",
+        ":resume_proof",
         "//base:sha256",
         "//base:status",
         "//base:stop_signals",
         "//base:text",
         "//include:run",
         "//models/io:weights",
+        "//trainers:evaluation_batches",
         "//trainers:loop",
         "//trainers/checkpoint:state",
         "//trainers/device:setup",
         "//trainers/record:recorder",
         "//trainers/record:replay",
+        "//trainers/record:tryout",
         "//trainers/settings",
         "@deps//:absl",
         "@torch",
@@ -135,6 +142,7 @@ cc_library(
     name = "run",
     srcs = ["run.cc"],
     deps = [
+        ":evaluation",
         ":optimizer_state",
         ":run_state",
         ":shared_options",
@@ -198,5 +206,65 @@ cc_library(
     deps = [
         ":client",
         "//base:text",
+    ],
+)
+
+cc_library(
+    name = "archive_outline",
+    srcs = ["archive_outline.cc"],
+    hdrs = ["archive_outline.h"],
+    deps = [
+        "//include:model",
+        "@deps//:absl",
+        "@deps//:json",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "resume_proof",
+    srcs = ["resume_proof.cc"],
+    hdrs = ["resume_proof.h"],
+    deps = [
+        "//base:status",
+        "//base:text",
+        "//trainers/record:recorder",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "turn_guards",
+    srcs = ["turn_guards.cc"],
+    hdrs = ["turn_guards.h"],
+    deps = [
+        "//base:status",
+        "//include:model",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "batch_rows",
+    srcs = ["batch_rows.cc"],
+    hdrs = ["batch_rows.h"],
+    deps = [
+        "//data:sampler",
+        "//trainers:engine",
+        "//trainers/optim:schedule",
+        "@torch",
+    ],
+)
+
+cc_test(
+    name = "archive_outline_test",
+    size = "small",
+    srcs = ["archive_outline_test.cc"],
+    deps = [
+        ":archive_outline",
+        "//base:testing",
+        "@deps//:gtest_main",
+        "@torch",
     ],
 )

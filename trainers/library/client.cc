@@ -70,13 +70,13 @@ ModulePlacer PlacerOf(torch::nn::Module& module) {
 
 std::optional<comm::LaunchEnvironment> DetectLauncherOrThrow() { return ValueOrThrow(comm::DetectLauncher()); }
 
-absl::Status CheckSampleCount(int64_t count) {
-  if (count >= 1 && count <= data::kMaxSamples) return absl::OkStatus();
-  return Invalid("the data must have 1 to ", data::kMaxSamples, " samples, not ", count, ".");
+absl::Status CheckSampleCount(int64_t count, int64_t most) {
+  if (count >= 1 && count <= most) return absl::OkStatus();
+  return Invalid("the data must have 1 to ", most, " samples, not ", count, ".");
 }
 
 at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed) {
-  ThrowIfError(CheckSampleCount(count));
+  ThrowIfError(CheckSampleCount(count, data::kMaxSamples));
   return at::tensor(data::EpochOrder(count, replicas, seed), at::kLong).view({-1, replicas});
 }
 
@@ -89,9 +89,9 @@ Client::SoleJob::SoleJob(const std::string& face) {
 
 Client::SoleJob::~SoleJob() { face_in_job = nullptr; }
 
-Client::Client(std::string face, Config config, std::optional<comm::LaunchEnvironment> environment)
+Client::Client(std::string face, Config config, std::optional<comm::LaunchEnvironment> environment, bool is_part)
     : face_(std::move(face)),
-      sole_job_(face_),
+      sole_job_(is_part ? nullptr : std::make_unique<SoleJob>(face_)),
       config_(std::move(config)),
       environment_(std::move(environment)),
       job_(ValueOrThrow(comm::Job::Join(environment_, WithGrace(JobOptionsOf(config_))))),

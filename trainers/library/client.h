@@ -35,7 +35,7 @@ ModulePlacer PlacerOf(torch::nn::Module& module);
 // Throws Error.
 std::optional<comm::LaunchEnvironment> DetectLauncherOrThrow();
 
-absl::Status CheckSampleCount(int64_t count);
+absl::Status CheckSampleCount(int64_t count, int64_t most);
 
 // An epoch's row numbers, with a column for each replica. Throws Error.
 at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed);
@@ -43,8 +43,10 @@ at::Tensor ShardTable(int64_t count, int64_t replicas, uint64_t seed);
 // A user's module in a job: its group, its engine, and the turning of a failure into an exception on all ranks.
 class Client {
  public:
-  // Blocks until all ranks have come, or throws. `face` is the class that errors name.
-  Client(std::string face, Config config, std::optional<comm::LaunchEnvironment> environment = DetectLauncherOrThrow());
+  // Blocks until all ranks have come, or throws. `face` is the class that errors name. A job that `is_part` has some
+  // ranks of another, and may exist beside it.
+  Client(std::string face, Config config, std::optional<comm::LaunchEnvironment> environment = DetectLauncherOrThrow(),
+         bool is_part = false);
 
   // Settles the device and the plugin, moves the module there, and gives all ranks rank 0's tensors. The ranks must
   // agree on `facts`.
@@ -67,6 +69,7 @@ class Client {
   std::function<absl::Status(Group&)> connect = &Group::Connect;
 
   Config& config() { return config_; }
+  const Config& config() const { return config_; }
   comm::Job& job() const { return *job_; }
   Group& group() { return group_; }
   Engine& engine() { return *engine_; }
@@ -86,7 +89,7 @@ class Client {
   absl::Status Conclude(absl::FunctionRef<absl::Status()> conclude, int exit_status = 0);
 
   const std::string face_;
-  const SoleJob sole_job_;
+  const std::unique_ptr<const SoleJob> sole_job_;
   const int exceptions_at_start_ = std::uncaught_exceptions();
   Config config_;
   const std::optional<comm::LaunchEnvironment> environment_;

@@ -1,18 +1,15 @@
 #include "trainers/library/evaluation.h"
 
-#include <ATen/core/grad_mode.h>
-#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 
 #include <cmath>
 
-#include "base/status.h"
-#include "trainers/evaluation_batches.h"
+#include "models/io/weights.h"
 #include "trainers/packing.h"
 
 namespace lockstep::trainers {
-namespace {
 
-std::string PackBatch(Figures figures, int64_t rows) {
+std::string PackFigures(Figures figures, int64_t rows) {
   const auto given = figures.extract("weight");
   const double weight = given ? given.mapped() : rows;
   TORCH_CHECK(std::isfinite(weight) && weight >= 0, "a batch's weight must be finite and at least 0, not ", weight,
@@ -24,18 +21,9 @@ std::string PackBatch(Figures figures, int64_t rows) {
   return packer.bytes();
 }
 
-}  // namespace
-
-absl::StatusOr<Figures> EvaluateBatches(int64_t count, int64_t batch_size, comm::Job& job,
-                                        absl::FunctionRef<Figures(const at::Tensor& rows)> test) {
-  if (count < 1 || batch_size < 1)
-    return Invalid("an evaluation needs a count and a batch size of at least 1, not ", count, " and ", batch_size, ".");
-  const at::NoGradGuard no_gradients;
-  ASSIGN_OR_RETURN(const std::vector<std::string> results, TestEachBatch(count, batch_size, job, [&](BatchRange batch) {
-                     return PackBatch(test(at::arange(batch.first, batch.first + batch.count, at::kLong)), batch.count);
-                   }));
+Figures MeanFigures(const std::vector<std::string>& batches) {
   Figures sums, weights;
-  for (const std::string& result : results) {
+  for (const std::string& result : batches) {
     for (Unpacker figures(result); !figures.empty();) {
       const std::string name(figures.TakeText());
       const double value = figures.Take(), weight = figures.Take();
@@ -45,6 +33,19 @@ absl::StatusOr<Figures> EvaluateBatches(int64_t count, int64_t batch_size, comm:
   }
   for (auto& [name, sum] : sums) sum /= weights[name];
   return sums;
+}
+
+std::string PackOutputs(const at::Tensor& outputs, int64_t rows) {
+  TORCH_CHECK(outputs.defined() && outputs.dim() > 0 && outputs.size(0) == rows,
+              "a prediction needs a row for each of its batch's ", rows, " samples.");
+  return models::SerializeWeights(std::vector<models::NamedTensor>{{"outputs", outputs}});
+}
+
+at::Tensor JoinOutputs(const std::vector<std::string>& batches) {
+  std::vector<at::Tensor> outputs;
+  for (const std::string& batch : batches)
+    outputs.push_back(models::ToTensor(models::ParseSafetensors(batch)->tensors[0]));
+  return at::cat(outputs);
 }
 
 }  // namespace lockstep::trainers

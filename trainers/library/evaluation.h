@@ -3,16 +3,22 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "absl/functional/function_ref.h"
-#include "absl/status/statusor.h"
-#include "comm/job.h"
+#include <cstdint>
+#include <string>
+#include <vector>
+
 #include "trainers/record/record.h"
 
+// What a program makes of each batch of an evaluation, as the bytes that ranks exchange. These may throw.
 namespace lockstep::trainers {
 
-// The means of what `test` gives for each batch of `count` samples, as Run::Evaluate describes. All ranks call it.
-absl::StatusOr<Figures> EvaluateBatches(int64_t count, int64_t batch_size, comm::Job& job,
-                                        absl::FunctionRef<Figures(const at::Tensor& rows)> test);
+// The figure "weight", or else `rows`, is the batch's weight.
+std::string PackFigures(Figures figures, int64_t rows);
+Figures MeanFigures(const std::vector<std::string>& batches);
+
+// `outputs` has a row for each of the batch's.
+std::string PackOutputs(const at::Tensor& outputs, int64_t rows);
+at::Tensor JoinOutputs(const std::vector<std::string>& batches);
 
 }  // namespace lockstep::trainers
 

@@ -1,10 +1,12 @@
 #include "trainers/library/kept_state.h"
 
 #include <ATen/ops/from_blob.h>
+#include <torch/nn/module.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
 
 #include <algorithm>
 
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "models/io/weights.h"
 #include "models/torch_errors.h"
@@ -58,22 +60,34 @@ Keeper KeeperOf(at::Tensor& value, at::Device device) {
 Keeper KeeperOf(torch::nn::Module& module) {
   return {[&module] { return models::SerializeWeights(TensorsOf(module).State()); },
           [&module](const std::string& bytes) {
-            const absl::Status restored = RestoreTensors({.tensors = Parsed(bytes)}, TensorsOf(module).State());
+            const absl::Status restored =
+                CheckpointReader({.tensors = Parsed(bytes)}).Fill("", TensorsOf(module).State());
             TORCH_CHECK(restored.ok(), restored.message());
           }};
 }
 
 Keeper KeeperOf(torch::optim::Optimizer& optimizer, const std::string& name, Client& client) {
-  return {[&optimizer] { return SaveOptimizer(optimizer); },
-          [&optimizer](const std::string& bytes) {
+  const auto in_transit = std::make_shared<std::vector<models::NamedTensor>>();
+  return {[&optimizer, in_transit] {
+            ArchiveParts state = SaveOptimizer(optimizer);
+            *in_transit = std::move(state.tensors);
+            return state.outline;
+          },
+          [&optimizer, in_transit](const std::string& bytes) {
             TORCH_CHECK(!bytes.empty(), "its `save` wrote nothing, so its state and learning rate are lost.\n",
                         "Give it `save` and `load`, and start a new run.");
-            LoadOptimizer(bytes, optimizer);
+            LoadOptimizer({bytes, std::exchange(*in_transit, {})}, optimizer);
           },
           [&optimizer, name, &client]() -> absl::StatusOr<Facts> {
             RETURN_IF_ERROR(CheckParametersAreOf(client.model(), name, optimizer));
             RETURN_IF_ERROR(BroadcastOptimizer(optimizer, client.job()));
             return DescribeOptimizer(name, optimizer);
+          },
+          [in_transit] { return std::exchange(*in_transit, {}); },
+          [&optimizer, in_transit](const std::string& bytes) {
+            if (IsWholeArchive(bytes)) return *in_transit = {};
+            optimizer.state().clear();  // It makes room.
+            return *in_transit = EmptyTensorsOf(bytes);
           }};
 }
 
@@ -83,6 +97,62 @@ Keeper KeeperOf(torch::optim::LRScheduler& scheduler) {
     using LRScheduler::step_count_;
   };
   return NumberKeeper(scheduler.*&Derived::step_count_);
+}
+
+Keeper FrozenParametersKeeper(const models::Model& model) {
+  return {[&model] {
+            std::string flags;
+            for (const auto& [name, parameter] : model.parameters) flags += parameter.requires_grad() ? '1' : '0';
+            return flags;
+          },
+          [&model](const std::string& flags) {
+            for (size_t i = 0; i < model.parameters.size(); ++i)
+              model.parameters[i].tensor.set_requires_grad(flags.at(i) == '1');
+          }};
+}
+
+Keeper ModesKeeper(torch::nn::Module& module) {
+  return {[&module] {
+            std::string flags = module.is_training() ? "1" : "0";
+            for (const auto& part : module.modules(/*include_self=*/false)) flags += part->is_training() ? '1' : '0';
+            return flags;
+          },
+          [&module](const std::string& flags) {
+            // Parents come first, as train() also sets their children.
+            module.train(flags.at(0) == '1');
+            for (size_t i = 1; const auto& part : module.modules(/*include_self=*/false)) {
+              if (i < flags.size()) part->train(flags[i++] == '1');
+            }
+          }};
+}
+
+// A line for each group holds the places of its parameters in the model.
+Keeper GroupsKeeper(torch::optim::Optimizer& optimizer, const models::Model& model) {
+  const auto save = [&optimizer, &model] {
+    std::map<const void*, size_t> places;
+    for (size_t i = 0; i < model.parameters.size(); ++i) places[model.parameters[i].tensor.unsafeGetTensorImpl()] = i;
+    std::string lines;
+    for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+      for (const at::Tensor& parameter : group.params()) {
+        const auto place = places.find(parameter.unsafeGetTensorImpl());
+        TORCH_CHECK(place != places.end(), "an optimizer has been given a tensor that is no parameter of the module.");
+        absl::StrAppend(&lines, place->second, " ");
+      }
+      lines += '\n';
+    }
+    return lines;
+  };
+  const auto load = [&optimizer, &model](const std::string& text) {
+    const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+    while (optimizer.param_groups().size() + 1 < lines.size()) {
+      std::vector<at::Tensor> parameters;
+      for (const std::string_view place :
+           absl::StrSplit(lines[optimizer.param_groups().size()], ' ', absl::SkipEmpty()))
+        parameters.push_back(model.parameters.at(std::stoull(std::string(place))).tensor);
+      optimizer.add_param_group(parameters);
+    }
+  };
+  return {save, load};
 }
 
 std::vector<models::NamedTensor> Save(const KeptState& kept) {
@@ -97,14 +167,15 @@ std::vector<models::NamedTensor> Save(const KeptState& kept) {
   return tensors;
 }
 
-absl::Status Load(const Checkpoint& checkpoint, const KeptState& kept) {
+absl::Status Load(const CheckpointReader& checkpoint, const KeptState& kept) {
   for (const auto& [name, keeper] : kept) {
-    const auto stored = std::ranges::find(checkpoint.tensors, kPrefix + name, &models::StoredTensor::name);
-    if (stored == checkpoint.tensors.end()) return Invalid("can't resume: the checkpoint has no '", name, "'.");
+    const std::string stored = kPrefix + name;
+    if (!checkpoint.Has(stored) && name.starts_with('.')) continue;
+    if (!checkpoint.Has(stored)) return Invalid("can't resume: the checkpoint has no '", name, "'.");
     const absl::Status loaded = models::CatchTorchErrors([&] {
-      const std::string bytes(stored->bytes);
+      ASSIGN_OR_RETURN(const std::string bytes, checkpoint.ReadBytes(stored));
       if (keeper.tensors_to_load)
-        RETURN_IF_ERROR(RestoreTensors(checkpoint, WithPrefix(stored->name + "/", keeper.tensors_to_load(bytes))));
+        RETURN_IF_ERROR(checkpoint.Fill(stored + "/", WithPrefix(stored + "/", keeper.tensors_to_load(bytes))));
       keeper.load(bytes);
       return absl::OkStatus();
     });
@@ -117,7 +188,7 @@ absl::Status Broadcast(const KeptState& kept, comm::Job& job) {
   if (job.joining()) return absl::OkStatus();  // It gets the state when it is admitted.
   ASSIGN_OR_RETURN(const std::string bytes,
                    job.BroadcastState(job.rank() == 0 ? models::SerializeWeights(Save(kept)) : ""));
-  return Load({.tensors = Parsed(bytes)}, kept);
+  return Load(CheckpointReader({.tensors = Parsed(bytes)}), kept);
 }
 
 }  // namespace lockstep::trainers

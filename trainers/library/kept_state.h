@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "lockstep/model.h"
-#include "trainers/checkpoint/checkpoint.h"
+#include "trainers/checkpoint/reader.h"
 #include "trainers/library/client.h"
 
 namespace torch::nn {
@@ -22,7 +22,8 @@ class Optimizer;
 }  // namespace torch::optim
 
 // What a program keeps in checkpoints besides its module. Each thing is a tensor of bytes there, named state/NAME, and
-// perhaps more tensors, named state/NAME/KEY.
+// perhaps more tensors, named state/NAME/KEY. Names that start with a dot are of what Lockstep keeps unasked, which a
+// checkpoint may lack.
 namespace lockstep::trainers {
 
 // All may throw, and the last three may be empty.
@@ -45,11 +46,21 @@ Keeper KeeperOf(torch::nn::Module& module);
 // At the start, all ranks get rank 0's state.
 Keeper KeeperOf(torch::optim::Optimizer& optimizer, const std::string& name, Client& client);
 Keeper KeeperOf(torch::optim::LRScheduler& scheduler);
+// Which parameters are frozen, which parts are in eval mode, and which groups the program has added to an optimizer.
+Keeper FrozenParametersKeeper(const models::Model& model);
+Keeper ModesKeeper(torch::nn::Module& module);
+Keeper GroupsKeeper(torch::optim::Optimizer& optimizer, const models::Model& model);
 
-using KeptState = std::map<std::string, Keeper>;
+// What Lockstep keeps unasked comes first, as it prepares the rest.
+struct UnaskedFirst {
+  bool operator()(const std::string& a, const std::string& b) const {
+    return std::pair(!a.starts_with('.'), std::string_view(a)) < std::pair(!b.starts_with('.'), std::string_view(b));
+  }
+};
+using KeptState = std::map<std::string, Keeper, UnaskedFirst>;
 
 std::vector<models::NamedTensor> Save(const KeptState& kept);
-absl::Status Load(const Checkpoint& checkpoint, const KeptState& kept);
+absl::Status Load(const CheckpointReader& checkpoint, const KeptState& kept);
 // Loads rank 0's state on all ranks.
 absl::Status Broadcast(const KeptState& kept, comm::Job& job);
 

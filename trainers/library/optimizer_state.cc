@@ -6,34 +6,30 @@
 #include <torch/serialize/archive.h>
 
 #include <set>
-#include <sstream>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "models/io/weights.h"
+#include "trainers/checkpoint/reader.h"
 
 namespace lockstep::trainers {
 namespace {
 
-std::string Saved(absl::FunctionRef<void(torch::serialize::OutputArchive&)> save) {
+torch::serialize::InputArchive Saved(absl::FunctionRef<void(torch::serialize::OutputArchive&)> save) {
   torch::serialize::OutputArchive archive;
   save(archive);
-  std::ostringstream bytes;
-  archive.save_to(bytes);
-  return std::move(bytes).str();
-}
-
-torch::serialize::InputArchive Opened(const std::string& bytes, at::Device device) {
-  torch::serialize::InputArchive archive;
-  archive.load_from(bytes.data(), bytes.size(), device);
-  return archive;
+  return Reopened(archive);
 }
 
 // An archive is the only way to the tensors in a state of any kind.
 void MoveTo(at::Device device, torch::optim::OptimizerParamState& state) {
   torch::serialize::InputArchive archive =
-      Opened(Saved([&state](torch::serialize::OutputArchive& out) { state.serialize(out); }), device);
+      Saved([&state](torch::serialize::OutputArchive& out) { state.serialize(out); });
+  ArchiveParts parts = TakeApart(archive);
+  for (auto& [name, tensor] : parts.tensors) tensor = tensor.to(device);
+  archive = PutTogether(parts);
   state.serialize(archive);
 }
 
@@ -58,7 +54,7 @@ std::string TextOf(const c10::IValue& value) {
 
 std::map<std::string, std::string> OptionsOf(const torch::optim::OptimizerParamGroup& group) try {
   torch::serialize::InputArchive archive =
-      Opened(Saved([&group](torch::serialize::OutputArchive& out) { group.options().serialize(out); }), at::kCPU);
+      Saved([&group](torch::serialize::OutputArchive& out) { group.options().serialize(out); });
   std::map<std::string, std::string> options;
   for (const std::string& key : archive.keys()) {
     c10::IValue value;
@@ -71,26 +67,36 @@ std::map<std::string, std::string> OptionsOf(const torch::optim::OptimizerParamG
 
 }  // namespace
 
-std::string SaveOptimizer(const torch::optim::Optimizer& optimizer) {
+ArchiveParts SaveOptimizer(const torch::optim::Optimizer& optimizer) {
   for (const auto& [parameter, state] : optimizer.state()) {
     // LBFGS can't save its scratch list until the history is full, and makes a new one when it has none.
     if (auto* lbfgs = dynamic_cast<torch::optim::LBFGSParamState*>(state.get())) lbfgs->al(std::nullopt);
   }
-  static const size_t empty_size = Saved([](torch::serialize::OutputArchive&) {}).size();
-  std::string bytes = Saved([&optimizer](torch::serialize::OutputArchive& out) { optimizer.save(out); });
-  return bytes.size() == empty_size ? "" : std::move(bytes);
+  torch::serialize::InputArchive archive =
+      Saved([&optimizer](torch::serialize::OutputArchive& out) { optimizer.save(out); });
+  return archive.keys().empty() ? ArchiveParts() : TakeApart(archive);
 }
 
-void LoadOptimizer(const std::string& bytes, torch::optim::Optimizer& optimizer) {
-  if (bytes.empty()) return;
-  torch::serialize::InputArchive archive = Opened(bytes, at::kCPU);
+bool IsWholeArchive(const std::string& outline) { return !outline.starts_with('{'); }
+
+void LoadOptimizer(const ArchiveParts& state, torch::optim::Optimizer& optimizer) {
+  torch::serialize::InputArchive archive =
+      IsWholeArchive(state.outline) ? OpenPlainArchive(state.outline) : PutTogether(state);
   optimizer.load(archive);
   MoveToParameters(optimizer);
 }
 
 absl::Status BroadcastOptimizer(torch::optim::Optimizer& optimizer, comm::Job& job) {
-  ASSIGN_OR_RETURN(const std::string bytes, job.BroadcastState(job.rank() == 0 ? SaveOptimizer(optimizer) : ""));
-  if (!bytes.empty()) job.rank() == 0 ? MoveToParameters(optimizer) : LoadOptimizer(bytes, optimizer);
+  ArchiveParts state = job.rank() == 0 ? SaveOptimizer(optimizer) : ArchiveParts();
+  ASSIGN_OR_RETURN(state.outline, job.BroadcastState(state.outline));
+  const models::StoredCopies copies = models::ToStored(state.tensors);
+  std::optional<Checkpoint> own;
+  if (job.rank() == 0 && !state.outline.empty()) own = {.tensors = copies.stored.tensors};
+  ASSIGN_OR_RETURN(const std::optional<CheckpointReader> reader, CheckpointReader::Share(std::move(own), job));
+  if (job.rank() != 0) state.tensors = EmptyTensorsOf(state.outline);
+  if (!reader) return absl::OkStatus();
+  RETURN_IF_ERROR(reader->Fill("", job.rank() == 0 ? std::span<models::NamedTensor>() : state.tensors));
+  job.rank() == 0 ? MoveToParameters(optimizer) : LoadOptimizer(state, optimizer);
   return absl::OkStatus();
 }
 

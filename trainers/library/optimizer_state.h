@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "comm/job.h"
 #include "lockstep/model.h"
+#include "trainers/library/archive_outline.h"
 
 namespace torch::optim {
 class Optimizer;
@@ -15,10 +16,11 @@ class Optimizer;
 // What a torch::optim optimizer holds, as far as it shows that.
 namespace lockstep::trainers {
 
-// Empty if the optimizer has no `save` of its own.
-std::string SaveOptimizer(const torch::optim::Optimizer& optimizer);
-// Puts each parameter's state on that parameter's device.
-void LoadOptimizer(const std::string& bytes, torch::optim::Optimizer& optimizer);
+// The outline is empty if the optimizer has no `save` of its own.
+ArchiveParts SaveOptimizer(const torch::optim::Optimizer& optimizer);
+// Puts each parameter's state on that parameter's device. The outline may also be an older checkpoint's whole archive.
+void LoadOptimizer(const ArchiveParts& state, torch::optim::Optimizer& optimizer);
+bool IsWholeArchive(const std::string& outline);
 // Gives all ranks rank 0's state, likewise.
 absl::Status BroadcastOptimizer(torch::optim::Optimizer& optimizer, comm::Job& job);
 

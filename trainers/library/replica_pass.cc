@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 
@@ -18,22 +19,32 @@ std::vector<int64_t> VersionsOf(const std::vector<models::NamedTensor>& tensors)
   return versions;
 }
 
-ReplicaPass::ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, at::Tensor rows)
+ReplicaPass::ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, const GradientTrap& trap, Position position,
+                         at::Tensor rows)
     : engine_(engine),
       job_(job),
       loop_(loop),
-      pass_(engine, loop.position(), loop.log(), loop.safeguards()),
+      trap_(trap),
+      number_(position.pass),
+      pass_(engine, position, loop.log(), loop.safeguards()),
       rows_(std::move(rows)),
       parameter_versions_(VersionsOf(engine.model().parameters)) {}
+
+ReplicaPass::~ReplicaPass() {
+  if (in_turn_) trap_.Clear();
+}
 
 absl::StatusOr<bool> ReplicaPass::Next() {
   if (awaits_backward_) {
     return Invalid("replica ", replica(), " gave no loss.\n",
                    "Each replica needs one backward pass. With a weight of 0, its loss does not count.");
   }
+  if (std::exchange(in_turn_, true)) RETURN_IF_ERROR(trap_.CheckUntouched());
+  trap_.Clear();
   Votes votes = votes_;
   ASSIGN_OR_RETURN(const bool more, pass_.Next(votes));
   if (!more) {
+    in_turn_ = false;
     RETURN_IF_ERROR(Finish(votes));
     return false;
   }
@@ -55,6 +66,9 @@ absl::Status ReplicaPass::Backward(const at::Tensor& loss, const std::optional<L
   if (!loss.defined()) return Invalid("the loss is an undefined tensor.");
   if (loss.numel() != 1)
     return Invalid("the loss must be one number, but has the shape [", absl::StrJoin(loss.sizes(), ", "), "].");
+  RETURN_IF_ERROR(trap_.CheckUntouched());
+  trap_.Clear();
+  const absl::Cleanup set_trap = [this] { trap_.Set(); };
   awaits_backward_ = !last_batch;
   // By the row, so that a loss of the usual weight is not scaled at all.
   const double scale = weight / rows;
@@ -62,11 +76,12 @@ absl::Status ReplicaPass::Backward(const at::Tensor& loss, const std::optional<L
   votes_[kKnown] &= !unread.defined();
   votes_[kWhole] &= weight == std::floor(weight);
   if (weight == 0 && !unread.defined()) {  // A mean of nothing is NaN, and so is 0 times that.
+    loop_.log().losses.push_back({.pass = number_});
     engine_.Backward(loss.detach(), {}, last_batch);
     return absl::OkStatus();
   }
   const at::Tensor value = loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true);
-  loop_.log().losses.push_back({{.unread = value}, {weight, unread}});
+  loop_.log().losses.push_back({{.unread = value}, {weight, unread}, number_});
   const at::Tensor wide = loss.element_size() < 4 ? loss.to(at::kFloat) : loss;
   if (unread.defined()) {
     engine_.DiscardIf(unread.eq(0));
@@ -108,13 +123,15 @@ absl::Status ReplicaPass::CorrectOnHost() {
   double total = 0;
   RETURN_IF_ERROR(loop_.Persist([&] {
     Packer own;
-    for (const StepLog::Loss& loss : loop_.log().losses) own.Add(loss.weight.Read());
+    for (const StepLog::Loss& loss : loop_.log().losses) {
+      if (loss.pass == number_) own.Add(loss.weight.Read());
+    }
     ASSIGN_OR_RETURN(const std::string sum, job_.Combine(own.bytes(), add_up));
     total = Unpacker(sum).Take();
-    return total > 0 ? absl::OkStatus() : job_.Agree(CheckWeightSum(total));
+    return absl::OkStatus();
   }));
   for (const at::Tensor& flat : engine_.gradients()) {
-    if (total != rows_.numel()) flat.mul_(rows_.numel() / total);
+    if (total > 0 && total != rows_.numel()) flat.mul_(rows_.numel() / total);
   }
   return absl::OkStatus();
 }
@@ -122,10 +139,12 @@ absl::Status ReplicaPass::CorrectOnHost() {
 // Whole numbers add up exactly, in any order. The loop checks them when it reads the step's losses.
 absl::Status ReplicaPass::CorrectOnDevice() {
   const at::Tensor total = at::full({1}, 0, at::TensorOptions(engine_.device()).dtype(at::kDouble));
-  for (const auto& [value, weight] : loop_.log().losses)
-    weight.unread.defined() ? total.add_(weight.unread) : total.add_(weight.known);
+  for (const auto& [value, weight, pass] : loop_.log().losses) {
+    if (pass == number_) weight.unread.defined() ? total.add_(weight.unread) : total.add_(weight.known);
+  }
   RETURN_IF_ERROR(engine_.collectives().AllReduce(total, comm::ReduceOp::kSum, "the sum of the losses' weights"));
-  const at::Tensor correction = at::full_like(total, rows_.numel()).div_(total);
+  const at::Tensor correction =
+      at::full_like(total, rows_.numel()).div_(total.clamp_min(1));  // Without any weight, all gradients are 0.
   for (const at::Tensor& flat : engine_.gradients())
     flat.mul_(flat.scalar_type() == at::kDouble ? correction : correction.to(at::kFloat));
   return absl::OkStatus();

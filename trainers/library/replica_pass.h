@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "comm/job.h"
 #include "trainers/engine.h"
+#include "trainers/library/turn_guards.h"
 #include "trainers/loop.h"
 #include "trainers/pass.h"
 
@@ -20,9 +21,10 @@ namespace lockstep::trainers {
 // depend on the placement.
 class ReplicaPass {
  public:
-  // `rows` has a column for each of all replicas. The references outlive it, and the step's log loses its earlier
-  // losses.
-  ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, at::Tensor rows);
+  // `rows` has a column for each of all replicas. The references outlive it.
+  ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, const GradientTrap& trap, Position position, at::Tensor rows);
+  ReplicaPass(const ReplicaPass&) = delete;
+  ~ReplicaPass();
 
   // Goes on to the next replica. After the last, it sets the parameters' gradients and returns false.
   absl::StatusOr<bool> Next();
@@ -45,11 +47,14 @@ class ReplicaPass {
   Engine& engine_;
   comm::Job& job_;
   Loop& loop_;
+  const GradientTrap& trap_;
+  const int number_;
   Pass pass_;
   const at::Tensor rows_;
   const std::vector<int64_t> parameter_versions_;
   at::Tensor own_rows_;
   bool awaits_backward_ = false;
+  bool in_turn_ = false;
   Votes votes_ = {1, 1, 1};
 };
 

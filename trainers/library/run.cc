@@ -1,11 +1,14 @@
 #include "lockstep/run.h"
 
 #include <torch/nn/module.h>
+#include <torch/optim/lbfgs.h>
 
 #include <cerrno>
+#include <sstream>
 
 #include "base/status.h"
 #include "base/text.h"
+#include "trainers/library/evaluation.h"
 #include "trainers/library/optimizer_state.h"
 #include "trainers/library/run_state.h"
 #include "trainers/library/shared_options.h"
@@ -44,10 +47,20 @@ std::function<void()> EnterEvalMode(torch::nn::Module& module) {
   };
 }
 
+trainers::Facts DescribeParts(const torch::nn::Module& module) {
+  trainers::Facts parts;
+  for (const auto& part : module.named_modules("", /*include_self=*/false)) {
+    std::ostringstream text;
+    part.value()->pretty_print(text);
+    parts["the part " + part.key()] = text.str();
+  }
+  return parts;
+}
+
 }  // namespace
 
 internal::Cursor<Step> Step::begin() {
-  run_->Call([this] { return run_->BeginPass(); });
+  run_->Call([this] { return run_->BeginPass(run_->searches_lines); });
   return ++internal::Cursor<Step>(this);
 }
 
@@ -80,8 +93,12 @@ Run::Run(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const Ru
           .settings = options.settings,
           .place = trainers::PlacerOf(module),
           .learning_rate = [&optimizer] { return trainers::LazyNumber{trainers::LearningRateOf(optimizer)}; },
-          .enter_eval_mode = [&module] { return EnterEvalMode(module); }});
-  state_->Call([this] { return state_->Start(); });
+          .enter_eval_mode = [&module] { return EnterEvalMode(module); },
+          .describe = [&module] { return DescribeParts(module); }});
+  state_->Call([&] {
+    RETURN_IF_ERROR(state_->Start());
+    return state_->Keep(".modes", trainers::ModesKeeper(module));
+  });
   Keep("optimizer", optimizer);
 }
 
@@ -112,7 +129,11 @@ void Run::Keep(const std::string& name, torch::optim::LRScheduler& scheduler) {
 }
 
 void Run::Keep(const std::string& name, torch::optim::Optimizer& optimizer) {
-  state_->Call([&] { return state_->Keep(name, trainers::KeeperOf(optimizer, name, *state_)); });
+  state_->searches_lines |= dynamic_cast<torch::optim::LBFGS*>(&optimizer) != nullptr;
+  state_->Call([&] {
+    RETURN_IF_ERROR(state_->Keep(name, trainers::KeeperOf(optimizer, name, *state_)));
+    return state_->Keep(".groups of " + name, trainers::GroupsKeeper(optimizer, state_->model()));
+  });
 }
 
 void Run::Keep(const std::string& name, std::function<std::string()> save,
@@ -151,6 +172,18 @@ Figures Run::Evaluate(int64_t count, int64_t batch_size, const std::function<Fig
     return absl::OkStatus();
   });
   return means;
+}
+
+at::Tensor Run::Predict(int64_t count, int64_t batch_size,
+                        const std::function<at::Tensor(const at::Tensor& rows)>& predict) {
+  at::Tensor outputs;
+  state_->Call([&] {
+    const auto work = [&predict](const at::Tensor& rows) { return trainers::PackOutputs(predict(rows), rows.numel()); };
+    ASSIGN_OR_RETURN(const std::vector<std::string> batches, state_->MapBatches(count, batch_size, work));
+    outputs = trainers::JoinOutputs(batches);
+    return absl::OkStatus();
+  });
+  return outputs;
 }
 
 void Run::Finish() { state_->Finish(); }

@@ -1,9 +1,13 @@
 #include "trainers/library/run_state.h"
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/arange.h>
 #include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 #include "absl/cleanup/cleanup.h"
@@ -14,6 +18,7 @@
 #include "models/io/weights.h"
 #include "trainers/checkpoint/state.h"
 #include "trainers/device/setup.h"
+#include "trainers/evaluation_batches.h"
 #include "trainers/library/evaluation.h"
 #include "trainers/library/program_folder.h"
 #include "trainers/record/recorder.h"
@@ -37,6 +42,15 @@ std::string ShapesDigest(const models::Model& model) {
   return absl::StrCat(Counted(model.State().size(), "tensor"), " (", Sha256Of(shapes).substr(0, 8), ")");
 }
 
+// LibTorch starts from a random seed of 64 bits, and people choose shorter ones.
+const uint64_t kSeedAtLoad = at::detail::getDefaultCPUGenerator().current_seed();
+
+bool HasDrawnUnseeded() {
+  const at::Generator& generator = at::detail::getDefaultCPUGenerator();
+  return kSeedAtLoad > UINT32_MAX && generator.current_seed() == kSeedAtLoad &&
+         !generator.get_state().equal(at::detail::createCPUGenerator(kSeedAtLoad).get_state());
+}
+
 }  // namespace
 
 RunState::RunState(Config config, Program program) : Client("Run", std::move(config)), program_(std::move(program)) {
@@ -44,27 +58,46 @@ RunState::RunState(Config config, Program program) : Client("Run", std::move(con
     if (journal_) journal_->Fail(error);
     journal_.reset();
     signals_.reset();
+    pass_.reset();
   };
 }
 
 RunState::~RunState() {
   Close([this] {
     if (stage_ == Stage::kDone) return Conclude();
+    if (rehearsal_ == Rehearsal::kNextStep) return absl::OkStatus();
     return journal_ ? journal_->Interrupt() : absl::OkStatus();
   });
 }
 
-absl::Status RunState::Start() {
+absl::Status RunState::CheckPlacement() {
+  const int64_t replicas = config().replicas;
+  if (tryout_ && job().rank() == 0)
+    RETURN_IF_ERROR(tryout_->TellProcesses(config().sync_batchnorm ? replicas : 1, replicas));
   if (job().size() > config().replicas && !job().joining()) {
     return job().Agree(Invalid(job().size(), " processes are more than the run's ",
                                Counted(config().replicas, "replica"),
                                ", and each process needs one.\nUse fewer processes, or raise the option `replicas`, "
                                "which changes the result."));
   }
+  if (!config().sync_batchnorm || job().size() == replicas) return absl::OkStatus();
+  return job().Agree(Invalid("nn.SyncBatchNorm needs a process for each replica, and the run has ", job().size(),
+                             " for its ", replicas, ".\nStart ", replicas, " processes, or use plain BatchNorm."));
+}
+
+absl::Status RunState::Start() {
+  RETURN_IF_ERROR(CheckPlacement());
+  if (HasDrawnUnseeded()) {
+    Disclaim(
+        "The program drew random numbers, such as the first weights, before anything seeded them, so each start has "
+        "others. Call torch's manual_seed before you build the model.");
+  }
   trainers::PutLargeTensorsOnHugePages();
   RETURN_IF_ERROR(Adopt(program_.place, {}, {.users_module = true}));
   trainers::PinArithmetic(config(), device());
   failed_allocations_ = trainers::FailedAllocations(device());
+  trap_.emplace(model());
+  kept_.emplace(".frozen", trainers::FrozenParametersKeeper(model()));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   return absl::OkStatus();
 }
@@ -78,7 +111,9 @@ absl::Status RunState::Keep(const std::string& name, trainers::Keeper keeper) {
 
 absl::Status RunState::DescribeSettings(int64_t count) {
   std::vector<std::string> kept_names;
-  for (const auto& [name, keeper] : kept_) kept_names.push_back(name);
+  for (const auto& [name, keeper] : kept_) {
+    if (!name.starts_with('.')) kept_names.push_back(name);
+  }
   trainers::Facts& settings = summary_.settings;
   settings = {
       {"samples", absl::StrCat(count)}, {"module", ShapesDigest(model())}, {"kept", absl::StrJoin(kept_names, ", ")}};
@@ -92,6 +127,11 @@ absl::Status RunState::DescribeSettings(int64_t count) {
         !settings.emplace(trainers::StorableName(key), trainers::StorableName(text)).second)
       return Invalid("the run records '", key, "' itself.\nGive yours another name in the option `settings`.");
   }
+  for (const auto& [key, text] : program_.describe())
+    summary_.description[trainers::StorableName(key)] = trainers::StorableName(text);
+  for (const auto& [name, tensor] : model().State())
+    summary_.description[trainers::kDescribedTensor + trainers::StorableName(name)] =
+        absl::StrCat(c10::toString(tensor.scalar_type()), " [", absl::StrJoin(tensor.sizes(), ", "), "]");
   trainers::Facts facts = trainers::SharedFacts(config());
   for (const auto& [key, text] : settings) facts[key] = text;
   for (const Setting& setting : Settings()) {
@@ -100,24 +140,34 @@ absl::Status RunState::DescribeSettings(int64_t count) {
   return job().RequireSame(facts);
 }
 
-absl::Status RunState::Begin(int64_t count, const StepOptions& options) {
+absl::Status RunState::RequireSameData() {
+  // Unlike devices may round a transform differently.
+  const absl::Status same =
+      job().RequireSame({{"a checksum of the data", summary_.replayable ? summary_.data_digest : ""}});
+  if (same.ok() || absl::IsUnavailable(same)) return same;
+  return Invalid(same.message(), "\nGive every rank the whole data set, and seed whatever splits or shuffles it.");
+}
+
+absl::Status RunState::Begin(int64_t count, const StepOptions& options, const std::string& data_digest) {
   if (stage_ != Stage::kNew)
     return Invalid("a Run has one loop over steps.\nGive it all the epochs. A step's ends_epoch says where one ends.");
   config().reshuffle = options.reshuffle;
   trainers::SetOptions(config(), {{"batch_size", absl::StrCat(options.batch_size)},
                                   {"epochs", absl::StrCat(options.epochs)},
                                   {"steps_per_epoch", absl::StrCat(options.steps_per_epoch)}});
-  RETURN_IF_ERROR(trainers::CheckSampleCount(count));
-  count_ = count;
-  plan_ = trainers::PlanOf(config(), count);
+  RETURN_IF_ERROR(trainers::CheckSampleCount(count, trainers::BatchRows::kMostSamples));
+  batch_rows_.emplace(config(), count);
+  if (tryout_) config().checkpoint_every = tryout_->is_killed ? std::max<int64_t>(1, TryoutSteps() / 2) : 0;
   RETURN_IF_ERROR(DescribeSettings(count));
   ASSIGN_OR_RETURN(const std::string note, group().Describe(config(), summary_));
   if (group().first() && !note.empty()) PrintNote(note);
   summary_.environment["float32"] = trainers::Float32Precisions(device());
   RETURN_IF_ERROR(job().RequireSame({{"the precision of float32", summary_.environment["float32"]}}));
+  summary_.data_digest = data_digest;
+  RETURN_IF_ERROR(RequireSameData());
   RETURN_IF_ERROR(engine().BroadcastModel());  // The program may have loaded weights since.
-  RETURN_IF_ERROR(Restore());
   CheckEarlyAllocations();
+  RETURN_IF_ERROR(Restore());
   return absl::OkStatus();
 }
 
@@ -130,6 +180,11 @@ void RunState::CheckEarlyAllocations() {
         "The GPU ran out of memory before the first step, so cuDNN may have settled on other algorithms than it "
         "usually takes. Search for a batch size before you make the Run.");
   }
+}
+
+void RunState::Disclaim(const std::string& why) {
+  if (loop_) return loop_->Disclaim(why);
+  if (early_disclaimer_.empty()) early_disclaimer_ = why;
 }
 
 trainers::LazyNumber RunState::Snapshot(const trainers::LazyNumber& number) {
@@ -146,25 +201,38 @@ absl::Status RunState::Restore() {
     ASSIGN_OR_RETURN(std::unique_ptr<trainers::Replay> asked, trainers::Replay::FromVariables());
     replay = asked.get();
     journal_ = std::move(asked);
-    ASSIGN_OR_RETURN(run, replay != nullptr ? trainers::ReadReplayedFolder(*replay, summary_)
-                                            : trainers::OpenProgramFolder(program_.out, config().name, summary_));
+    ASSIGN_OR_RETURN(run, replay != nullptr
+                              ? trainers::ReadReplayedFolder(*replay, summary_)
+                              : trainers::OpenProgramFolder(tryout_ ? tryout_->run.string() : program_.out,
+                                                            config().name, summary_));
     return absl::OkStatus();
   }));
-  const auto load_kept = [this](const trainers::Checkpoint& checkpoint) { return Load(checkpoint, kept_); };
-  ASSIGN_OR_RETURN(const trainers::Progress progress,
-                   RestoreState(std::move(run.checkpoint), config().epochs, engine(), group(), load_kept));
-  buffer_versions_ = trainers::VersionsOf(model().buffers);
+  const trainers::Progress start = run.checkpoint ? run.checkpoint->progress : trainers::Progress();
+  const bool rehearses = run.before_last_step && start.epochs_done <= config().epochs;
+  if (rehearses) after_last_step_ = std::exchange(run.checkpoint, std::move(run.before_last_step));
+  ASSIGN_OR_RETURN(const std::string told, job().BroadcastState(rehearses ? "yes" : ""));
+  if (!told.empty()) rehearsal_ = Rehearsal::kLastStep;
+  ASSIGN_OR_RETURN(const trainers::Progress progress, Load(std::move(run.checkpoint)));
   signals_.emplace();
   RETURN_IF_ERROR(group().OnFirst([&] {
-    if (replay != nullptr) return replay->Begin(summary_, config().epochs, plan_.steps());
+    if (replay != nullptr) return replay->Begin(summary_, config().epochs, steps_per_epoch());
     summary_.startup_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
-    auto* recorder = new trainers::Recorder(std::move(run.folder), summary_, program_.quiet);
-    journal_.reset(recorder);
-    return recorder->Begin(config(), progress, plan_.steps(), run.resumed, job().environment().restarts > 0);
+    const std::filesystem::path path = run.folder->path();
+    const auto begin = [this, start,
+                        restarted = run.resumed && job().environment().restarts > 0](trainers::Recorder& recorder) {
+      return recorder.Begin(config(), start, steps_per_epoch(), restarted);
+    };
+    proof_ =
+        new trainers::ResumeProof(std::make_unique<trainers::Recorder>(std::move(run.folder), summary_, program_.quiet),
+                                  path, start.steps_done, std::move(run.evidence), begin);
+    journal_.reset(proof_);
+    RETURN_IF_ERROR(proof_->Start());
+    proof_->recorder().Announce(start.steps_done, run.resumed);
+    return absl::OkStatus();
   }));
   loop_.emplace(config(), engine(), group(), journal_.get(), progress,
                 trainers::LoopOptions{
-                    .plan = plan_,
+                    .plan = batch_rows_->plan(),
                     .other_state =
                         [this] {
                           if (!group().first()) return std::vector<models::NamedTensor>();
@@ -173,9 +241,22 @@ absl::Status RunState::Restore() {
                         },
                     .learning_rate = [this](trainers::Position) { return learning_rate_.Read(); },
                     .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
-                    .restore_other_state = load_kept});
+                    .restore_other_state = [this](const auto& checkpoint) { return trainers::Load(checkpoint, kept_); },
+                    .tests_itself = true,
+                    .suspects = program_.suspects,
+                    .leaves_evidence = true});
+  if (!summary_.replayable) loop_->SkipSelfTest();
+  if (!early_disclaimer_.empty()) loop_->Disclaim(early_disclaimer_);
   stage_ = Stage::kRestored;
   return absl::OkStatus();
+}
+
+absl::StatusOr<trainers::Progress> RunState::Load(std::optional<trainers::Checkpoint> checkpoint) {
+  absl::StatusOr<trainers::Progress> progress =
+      RestoreState(std::move(checkpoint), config().epochs, engine(), job(),
+                   [this](const auto& reader) { return trainers::Load(reader, kept_); });
+  buffer_versions_ = trainers::VersionsOf(model().buffers);
+  return progress;
 }
 
 models::StoredCopies RunState::WeightsFile() const {
@@ -183,35 +264,39 @@ models::StoredCopies RunState::WeightsFile() const {
   return models::ToWeightsFile(program_.weights ? program_.weights() : model().State());
 }
 
-at::Tensor RunState::RowsOf(trainers::Position position) {
-  orders_.erase(orders_.begin(), orders_.lower_bound(position_.epoch));
-  at::Tensor& order = orders_[position.epoch];
-  if (!order.defined())
-    order = trainers::ShardTable(count_, config().replicas, trainers::OrderSeed(config(), position.epoch));
-  const trainers::BatchRange batch = plan_.BatchesOf(position.step)[0];
-  return order.narrow(0, batch.first, batch.count);
-}
-
 at::Tensor RunState::RowsOf(trainers::Position position, int64_t replica) {
-  return RowsOf(position).select(1, replica).contiguous();
+  return batch_rows_->Of(position).select(1, replica).contiguous();
 }
 
 uint64_t RunState::DataSeedOf(trainers::Position position, int64_t replica) {
   return engine().SeedOf(position, config().replicas + replica);
 }
 
+int64_t RunState::TryoutSteps() const {
+  return std::min<double>(tryout_->steps, static_cast<double>(config().epochs) * steps_per_epoch());
+}
+
+bool RunState::TryoutIsOver() const {
+  if (!tryout_ || stage_ != Stage::kInStep || rehearsal_ != Rehearsal::kNone) return false;
+  if (tryout_->is_killed && loop_->steps_done() >= std::min(config().checkpoint_every + 1, TryoutSteps() - 1))
+    std::raise(SIGKILL);
+  return loop_->steps_done() >= tryout_->steps;
+}
+
 bool RunState::NextStep() {
+  if (rehearsal_ == Rehearsal::kNextStep) StopOnSignal();
   Call([this] { return AdvanceLoop(); });
+  if (TryoutIsOver()) Finish();
   if (stage_ == Stage::kInStep) return true;
-  if (loop_->settled()) Finish();
-  if (loop_->signal() != 0) StopOnSignal();
+  if (loop_->signal() != 0 && !loop_->settled()) StopOnSignal();
+  if (loop_->settled() || tryout_) Finish();
   // One that came after the ranks last asked each other finds all steps in a checkpoint.
   ReleaseSignals();
   return false;
 }
 
 void RunState::ReleaseSignals() {
-  if (!signals_) return;
+  if (!signals_ || rehearsal_ == Rehearsal::kNextStep) return;
   signals_.reset();
   if (StopSignals::Received() != 0) std::raise(StopSignals::Received());
 }
@@ -219,23 +304,70 @@ void RunState::ReleaseSignals() {
 absl::Status RunState::AdvanceLoop() {
   if (stage_ == Stage::kDone) return Invalid("a Run has one loop over steps, and that has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
-  if (stage_ == Stage::kInStep && !std::exchange(has_gradients_, false)) {
+  if (stage_ == Stage::kInStep && !has_gradients_) {
     return Invalid("step ", loop_->steps_done() + 1, " had no loop over its replicas.\n",
                    "Each step needs one, with a backward pass for each replica.");
   }
   RETURN_IF_ERROR(ShareWrittenBuffers());
-  const bool newcomer = job().joining();
-  ASSIGN_OR_RETURN(const bool more, loop_->Next());
-  if (newcomer) buffer_versions_ = trainers::VersionsOf(model().buffers);
-  stage_ = more ? Stage::kInStep : Stage::kDone;
-  position_ = more ? loop_->position() : trainers::Position{config().epochs, 0};
+  if (rehearsal_ == Rehearsal::kLastStep && stage_ == Stage::kInStep) RETURN_IF_ERROR(EndLastStep());
+  has_gradients_ = false;
+  stage_ = Stage::kInStep;
+  if (rehearsal_ == Rehearsal::kLastStep) {
+    loop_->BeginRehearsal();
+  } else {
+    const bool newcomer = job().joining();
+    ASSIGN_OR_RETURN(const bool more, loop_->Next());
+    if (newcomer) buffer_versions_ = trainers::VersionsOf(model().buffers);
+    if (!more) stage_ = Stage::kDone;
+    if (!more && loop_->signal() != 0 && !loop_->settled()) RETURN_IF_ERROR(Interrupt());
+  }
+  position_ = stage_ == Stage::kInStep ? loop_->position() : trainers::Position{config().epochs, 0};
+  if (stage_ == Stage::kInStep) batch_rows_->ForgetBefore(position_);
   Reseed(kBeforePass);
   return absl::OkStatus();
 }
 
+absl::Status RunState::EndLastStep() {
+  std::optional<double> loss;
+  if (has_gradients_) {
+    ASSIGN_OR_RETURN(loss, StepLoss());
+  }
+  const uint32_t rehearsed = ChecksumOfParameters(engine());
+  ASSIGN_OR_RETURN(const trainers::Progress progress, Load(std::exchange(after_last_step_, {})));
+  loop_->EndRehearsal(progress);
+  rehearsal_ = Rehearsal::kNone;
+  return job().Agree(proof_ != nullptr && loss
+                         ? proof_->CheckLastStep(*loss, rehearsed == ChecksumOfParameters(engine()))
+                         : absl::OkStatus());
+}
+
+absl::Status RunState::Interrupt() {
+  RETURN_IF_ERROR(loop_->Conclude([this] { return WeightsFile(); }, figures_));
+  if (job().withdrawn() || loop_->progress().epochs_done >= config().epochs) return absl::OkStatus();
+  std::string wanted;
+  RETURN_IF_ERROR(Persist([&] {
+    ASSIGN_OR_RETURN(wanted, job().BroadcastState(proof_ != nullptr && proof_->wants_next_step() ? "yes" : ""));
+    return absl::OkStatus();
+  }));
+  if (wanted.empty()) return absl::OkStatus();
+  buffers_before_next_step_ = engine().FirstBuffers().unsqueeze(0).clone();
+  loop_->BeginRehearsal();
+  rehearsal_ = Rehearsal::kNextStep;
+  stage_ = Stage::kInStep;
+  return absl::OkStatus();
+}
+
+absl::Status RunState::EndNextStep() {
+  ASSIGN_OR_RETURN(const double loss, StepLoss());
+  engine().SetBuffers(buffers_before_next_step_);
+  if (proof_ == nullptr || !std::isfinite(loss)) return absl::OkStatus();
+  return proof_->recorder().AddNextStep(
+      {{"step", loop_->steps_done() + 1}, {"loss", loss}, {"lr", learning_rate_.Read()}});
+}
+
 void RunState::StopOnSignal() {
   signals_.reset();
-  Leave([this] { return loop_->Conclude([this] { return WeightsFile(); }, figures_); }, 128 + loop_->signal());
+  Leave(absl::OkStatus, 128 + loop_->signal());
   journal_.reset();
   std::fflush(nullptr);
   std::raise(loop_->signal());
@@ -265,30 +397,43 @@ absl::Status RunState::Persist(absl::FunctionRef<absl::Status()> work) {
 
 void RunState::Reseed(int64_t use) { trainers::SeedGenerators(device(), engine().SeedOf(position_, -1 - use)); }
 
-absl::Status RunState::BeginPass() {
+absl::Status RunState::BeginPass(bool repeats) {
   if (stage_ != Stage::kInStep) return Invalid("this step is over, as the loop over steps has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
   RETURN_IF_ERROR(ShareWrittenBuffers());
-  pass_.emplace(engine(), job(), *loop_, RowsOf(position_));
+  if (has_gradients_) ++position_.pass;
+  if (has_gradients_ && !repeats) ++position_.draw;
+  pass_.emplace(engine(), job(), *loop_, *trap_, position_, batch_rows_->Of(position_));
+  if (!had_a_pass_ && rehearsal_ == Rehearsal::kNone && config().replicas > 1) watch_.emplace();
   return absl::OkStatus();
 }
 
 bool RunState::NextReplica() {
   Call([this] {
     ASSIGN_OR_RETURN(const bool more, pass_->Next());
-    if (more) {
-      rows_ = pass_->rows();
-      replica_ = pass_->replica();
-      return absl::OkStatus();
-    }
-    pass_.reset();
-    has_gradients_ = true;
-    buffer_versions_ = trainers::VersionsOf(model().buffers);
-    learning_rate_ = Snapshot(program_.learning_rate());
-    Reseed(kAfterPass);
+    if (!more) return EndPass();
+    rows_ = pass_->rows();
+    replica_ = pass_->replica();
     return absl::OkStatus();
   });
+  if (!pass_ && rehearsal_ == Rehearsal::kNextStep) StopOnSignal();
   return pass_.has_value();
+}
+
+absl::Status RunState::EndPass() {
+  pass_.reset();
+  has_gradients_ = true;
+  buffer_versions_ = trainers::VersionsOf(model().buffers);
+  learning_rate_ = Snapshot(program_.learning_rate());
+  Reseed(kAfterPass);
+  if (rehearsal_ == Rehearsal::kNextStep) return EndNextStep();
+  if (rehearsal_ != Rehearsal::kNone || std::exchange(had_a_pass_, true)) return absl::OkStatus();
+  if (const std::string collective = watch_ ? trainers::CollectiveWatch::Seen() : ""; !collective.empty()) {
+    Disclaim(absl::StrCat("The loop over replicas calls ", collective,
+                          ", which spans the processes and not the replicas, so its result depends on their number."));
+  }
+  watch_.reset();
+  return proof_ != nullptr ? proof_->CheckLearningRate(learning_rate_.Read()) : absl::OkStatus();
 }
 
 void RunState::ReseedReplica() { trainers::SeedGenerators(device(), engine().SeedOf(position_, replica())); }
@@ -334,31 +479,53 @@ absl::Status RunState::Log(const std::string& name, trainers::LazyNumber value) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
-                                           const std::function<Figures(const at::Tensor&)>& test) {
+absl::StatusOr<std::vector<std::string>> RunState::MapBatches(int64_t count, int64_t batch_size,
+                                                              absl::FunctionRef<std::string(const at::Tensor&)> work,
+                                                              const std::function<bool()>& needs_all) {
   RETURN_IF_ERROR(CheckNotInPass());
+  if (count < 1 || batch_size < 1)
+    return Invalid("an evaluation needs a count and a batch size of at least 1, not ", count, " and ", batch_size, ".");
   RETURN_IF_ERROR(ShareWrittenBuffers());
   const auto start = std::chrono::steady_clock::now();
-  Figures means;
   const absl::Cleanup restore_modes = program_.enter_eval_mode ? program_.enter_eval_mode() : [] {};
-  const auto evaluate = [&] {
-    ASSIGN_OR_RETURN(means, trainers::EvaluateBatches(count, batch_size, job(), [&](const at::Tensor& rows) {
-                       Reseed(kInEvaluation + rows[0].item<int64_t>());
-                       return test(rows);
-                     }));
+  const at::NoGradGuard no_gradients;
+  // No batch is worked on twice, even if an elastic run has to start over.
+  std::map<int64_t, std::string> done;
+  const auto once = [&](trainers::BatchRange batch) -> const std::string& {
+    if (done.contains(batch.first)) return done[batch.first];
+    Reseed(kInEvaluation + batch.first);
+    return done[batch.first] = work(at::arange(batch.first, batch.first + batch.count, at::kLong));
+  };
+  std::vector<std::string> results;
+  const auto share = [&] {
+    for (int64_t first = 0; needs_all && first < count; first += batch_size) {
+      once({first, std::min(batch_size, count - first)});
+      if (first == 0 && !needs_all()) break;
+    }
+    ASSIGN_OR_RETURN(results, trainers::TestEachBatch(count, batch_size, job(), once));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(Persist([&] { return engine().WithFirstBuffers(evaluate); }));
+  RETURN_IF_ERROR(Persist([&] { return engine().WithFirstBuffers(share); }));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   Reseed(kAfterEvaluation);
   if (loop_) loop_->Exclude(start);
+  return results;
+}
+
+absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,
+                                           const std::function<Figures(const at::Tensor&)>& test,
+                                           const std::function<bool()>& needs_all) {
+  const auto work = [&test](const at::Tensor& rows) { return trainers::PackFigures(test(rows), rows.numel()); };
+  ASSIGN_OR_RETURN(const std::vector<std::string> batches, MapBatches(count, batch_size, work, needs_all));
+  Figures means = trainers::MeanFigures(batches);
   for (const auto& [name, value] : means) RETURN_IF_ERROR(Log(name, {value}));
   return means;
 }
 
 void RunState::Finish() {
+  if (rehearsal_ == Rehearsal::kNextStep) StopOnSignal();
   Leave([this] { return Conclude(); });
-  if (!loop_ || !loop_->replaying()) return;
+  if (!loop_ || (!loop_->replaying() && !tryout_)) return;
   std::fflush(nullptr);
   _exit(0);
 }
@@ -366,7 +533,8 @@ void RunState::Finish() {
 absl::Status RunState::Conclude() {
   RETURN_IF_ERROR(CheckNotInPass());
   if (stage_ == Stage::kRestored) return Invalid("the program asked for the steps, but did not loop over them.");
-  if (stage_ == Stage::kInStep) RETURN_IF_ERROR(loop_->EndEarly(has_gradients_));
+  if (stage_ == Stage::kInStep)
+    RETURN_IF_ERROR(rehearsal_ == Rehearsal::kLastStep ? EndLastStep() : loop_->EndEarly(has_gradients_));
   RETURN_IF_ERROR(ShareBuffers());
   if (stage_ == Stage::kNew) return absl::OkStatus();
   RETURN_IF_ERROR(loop_->Conclude([this] { return WeightsFile(); }, figures_));

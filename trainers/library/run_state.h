@@ -9,11 +9,14 @@
 #include "base/stop_signals.h"
 #include "lockstep/run.h"
 #include "models/io/weights.h"
+#include "trainers/library/batch_rows.h"
 #include "trainers/library/client.h"
 #include "trainers/library/kept_state.h"
 #include "trainers/library/replica_pass.h"
+#include "trainers/library/resume_proof.h"
 #include "trainers/loop.h"
 #include "trainers/record/journal.h"
+#include "trainers/record/tryout.h"
 
 namespace lockstep::internal {
 
@@ -29,6 +32,10 @@ struct Program {
   std::function<std::vector<models::NamedTensor>()> weights;
   // Puts the module in eval mode, and returns what undoes that. May be empty.
   std::function<std::function<void()>()> enter_eval_mode;
+  // The module's parts, and whatever else a resume is to find unchanged.
+  std::function<trainers::Facts()> describe;
+  // As in SelfTest::Hooks.
+  std::function<std::string()> suspects;
 };
 
 // Leads a program's own loop through the engine and the Loop. Run and Step say what the calls mean. Those that return a
@@ -41,30 +48,41 @@ class RunState : public trainers::Client {
 
   absl::Status Start();
   absl::Status Keep(const std::string& name, trainers::Keeper keeper);
-  absl::Status Begin(int64_t count, const StepOptions& options);
+  // `data_digest` may be empty.
+  absl::Status Begin(int64_t count, const StepOptions& options, const std::string& data_digest = "");
   bool NextStep();
   // For a program that leaves the loop early: gives the stop signals back, and raises one that has come.
   void ReleaseSignals();
-  absl::Status BeginPass();
+  // With `repeats`, the pass has the random numbers of the one before.
+  absl::Status BeginPass(bool repeats);
   bool NextReplica();
   // Gives the current replica its random state again.
   void ReseedReplica();
   absl::Status Backward(const at::Tensor& loss, std::optional<trainers::LazyNumber> weight, bool last_batch);
   absl::StatusOr<double> StepLoss();
   absl::Status Log(const std::string& name, trainers::LazyNumber value);
-  // As Loop::Disclaim. Before the steps there is no promise to take back.
-  void Disclaim(const std::string& why) {
-    if (loop_) loop_->Disclaim(why);
-  }
+  // As Loop::Disclaim, at any stage.
+  void Disclaim(const std::string& why);
   absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
-                                   const std::function<Figures(const at::Tensor&)>& test);
+                                   const std::function<Figures(const at::Tensor&)>& test,
+                                   const std::function<bool()>& needs_all = {});
+  // Gives all ranks what `work` makes of each batch of `count` samples, in eval mode and with replica 0's buffers. One
+  // rank runs it for each. If there is a `needs_all`, all run it for the first batch, and then for the rest if that
+  // holds.
+  absl::StatusOr<std::vector<std::string>> MapBatches(int64_t count, int64_t batch_size,
+                                                      absl::FunctionRef<std::string(const at::Tensor&)> work,
+                                                      const std::function<bool()>& needs_all = {});
   // As Loop::Persist, at any stage.
   absl::Status Persist(absl::FunctionRef<absl::Status()> work);
-  // Leaves the job. After a replay it ends the process, so that the program does nothing more on account of the run.
+  // Leaves the job. After a replay or a tryout it ends the process, so that the program does nothing more on account of
+  // the run.
   void Finish();
 
+  // Whether every pass after a step's first repeats its random numbers, for a program that can't say which do.
+  bool searches_lines = false;
+
   trainers::Position position() const { return position_; }
-  int64_t steps_per_epoch() const { return plan_.steps(); }
+  int64_t steps_per_epoch() const { return batch_rows_->plan().steps(); }
   const at::Tensor& rows() const { return rows_; }
   int64_t replica() const;
   // Of any step's batch, for reading data ahead.
@@ -73,15 +91,26 @@ class RunState : public trainers::Client {
 
  private:
   enum class Stage { kNew, kRestored, kInStep, kDone };
+  // Steps that don't count. A finished run takes its last step again, to show that the program is the same. A run that
+  // stops begins the next one, for the next start to compare its own with.
+  enum class Rehearsal { kNone, kLastStep, kNextStep };
 
+  absl::Status CheckPlacement();
   absl::Status DescribeSettings(int64_t count);
+  absl::Status RequireSameData();
   absl::Status Restore();
+  absl::StatusOr<trainers::Progress> Load(std::optional<trainers::Checkpoint> checkpoint);
   void CheckEarlyAllocations();
+  absl::Status EndLastStep();
+  absl::Status Interrupt();
+  absl::Status EndNextStep();
+  absl::Status EndPass();
+  int64_t TryoutSteps() const;
+  bool TryoutIsOver() const;
   // Copies an unread number as a double, or reads it now if it is on another device.
   trainers::LazyNumber Snapshot(const trainers::LazyNumber& number);
   absl::Status Conclude();
   models::StoredCopies WeightsFile() const;
-  at::Tensor RowsOf(trainers::Position position);  // With a column for each replica.
   absl::Status AdvanceLoop();
   void StopOnSignal();
   absl::Status CheckNotInPass() const;
@@ -92,18 +121,25 @@ class RunState : public trainers::Client {
 
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   const Program program_;
+  const std::optional<trainers::Tryout> tryout_ = trainers::Tryout::FromVariables();
   trainers::KeptState kept_;
   trainers::Summary summary_;
   Figures figures_;                             // Logged outside any step.
   std::unique_ptr<trainers::Journal> journal_;  // Rank 0's.
+  trainers::ResumeProof* proof_ = nullptr;      // The journal, unless that is a replay.
   std::optional<StopSignals> signals_;
+  std::string early_disclaimer_;
 
   Stage stage_ = Stage::kNew;
-  int64_t count_ = 0;
-  trainers::EpochPlan plan_;
+  Rehearsal rehearsal_ = Rehearsal::kNone;
+  std::optional<trainers::Checkpoint> after_last_step_;  // Rank 0's, while that step is rehearsed.
+  at::Tensor buffers_before_next_step_;
+  std::optional<trainers::BatchRows> batch_rows_;
   std::optional<trainers::Loop> loop_;
   trainers::Position position_;
-  std::map<int64_t, at::Tensor> orders_;  // By epoch, from the current one on.
+  std::optional<trainers::GradientTrap> trap_;
+  std::optional<trainers::CollectiveWatch> watch_;  // During the first pass that counts.
+  bool had_a_pass_ = false;
   std::optional<trainers::ReplicaPass> pass_;
   at::Tensor rows_;  // These two outlast a failure.
   int64_t replica_ = 0;

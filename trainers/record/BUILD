@@ -86,3 +86,13 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "tryout",
+    srcs = ["tryout.cc"],
+    hdrs = ["tryout.h"],
+    deps = [
+        "//base:files",
+        "@deps//:absl",
+    ],
+)

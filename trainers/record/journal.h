@@ -23,9 +23,20 @@ class Journal {
   // `progress` holds the finished epoch's sums, and does not yet count it as done.
   virtual absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) = 0;
   virtual absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) = 0;
+  // The state from which a later start can take the run's last step again.
+  virtual absl::Status AddStateBeforeLastStep(const Progress& /*progress*/,
+                                              std::vector<models::StoredTensor> /*tensors*/) {
+    return absl::OkStatus();
+  }
+  // An audit has found `step` right, which clears the checkpoints up to it.
+  virtual void AddAudit(int64_t /*step*/) {}
+  // An audit has cast doubt on all that came after `step`, so no resume may go on from there.
+  virtual absl::Status DiscardAfter(int64_t /*step*/) { return absl::OkStatus(); }
   virtual absl::Status AddChange(const ChangeRecord& /*change*/) { return absl::OkStatus(); }
   // Something has tied the run's bits to its placement.
   virtual absl::Status Disclaim(std::string_view /*why*/) { return absl::OkStatus(); }
+  // Training reads buffers that it writes, which ties the bits to the strategy alone.
+  virtual absl::Status TieToStrategy() { return absl::OkStatus(); }
   // For a replay: the steps after which it wants a checkpoint, whenever this run would write one.
   virtual std::set<int64_t> stops() const { return {}; }
   // Whether further steps would tell it nothing.

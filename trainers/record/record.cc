@@ -24,6 +24,8 @@ void ForEachField(auto& summary, auto visit) {
   visit("weights_sha256", summary.weights_sha256);
   visit("data_digest", summary.data_digest);
   visit("replayable", summary.replayable);
+  visit("disclaimer", summary.disclaimer);
+  visit("tied_strategy", summary.tied_strategy);
   visit("startup_seconds", summary.startup_seconds);
   visit("environment", summary.environment);
   visit("plugin", summary.plugin);
@@ -43,6 +45,8 @@ void ForEachField(auto& summary, auto visit) {
   visit("rendezvous", summary.rendezvous);
   visit("program", summary.program);
   visit("settings", summary.settings);
+  visit("next_step", summary.next_step);
+  visit("description", summary.description);
 }
 
 void ForEachFieldOfChange(auto& change, auto visit) {
@@ -89,6 +93,14 @@ EpochRecord ToEpoch(const Json& json) {
 }
 
 }  // namespace
+
+std::string LossOfPass(int pass) { return absl::StrCat("pass_", pass + 1, "_loss"); }
+
+std::string WhyNoPromise(const Summary& summary) {
+  if (!summary.disclaimer.empty()) return summary.disclaimer;
+  return "It had the native reduction, GPU kernels that don't repeat, unlike devices, or a resume on another build or "
+         "device.";
+}
 
 bool IsRunFolder(const fs::path& folder) {
   std::error_code ignored;

@@ -21,14 +21,20 @@ inline constexpr char kMetricsFile[] = "metrics.jsonl";
 inline constexpr char kStepsFile[] = "steps.jsonl";
 inline constexpr char kChangesFile[] = "changes.jsonl";
 inline constexpr char kWeightsFile[] = "model.safetensors";
-inline constexpr char kLeaderFile[] = ".lockstep.leader";  // The launchers' own.
+inline constexpr char kLeaseFolder[] = ".lockstep.leases";  // The launchers' own.
+inline constexpr char kBeforeLastStepFile[] = "before-last-step.safetensors";
 inline constexpr char kCheckpointFolder[] = "checkpoints";
+
+inline constexpr char kResumeAnywayVariable[] = "LOCKSTEP_RESUME_ANYWAY";
 
 // Numbers that a run logs besides its loss, by name.
 using Figures = std::map<std::string, double>;
 
 // Fails if a figure would take the place of what the logs hold anyway, or could not be read back as it is meant.
 absl::Status CheckFigure(const std::string& name, double value);
+
+// The figure that holds the loss of one of a step's several passes over its replicas, which count from 0.
+std::string LossOfPass(int pass);
 
 struct StepRecord {
   double loss = 0;
@@ -78,9 +84,13 @@ struct Summary {
   std::map<std::string, std::string> overridden;
   std::string launch;  // Lets restarted workers find their run.
 
+  std::string strategy;  // Not stored.
+
   // The following are optional in a run folder.
-  std::string run_id;        // Random. Its checkpoints have it too.
-  std::string model_sha256;  // Of a TorchScript file.
+  std::string disclaimer;     // What ended the promise of the same bits in mid-run.
+  std::string tied_strategy;  // If only another strategy would give other bits, the run's own.
+  std::string run_id;         // Random. Its checkpoints have it too.
+  std::string model_sha256;   // Of a TorchScript file.
   std::string init_sha256;
   std::vector<std::string> class_names;  // By the model's output.
   // What images are normalized by. Empty if they are not.
@@ -90,9 +100,17 @@ struct Summary {
 
   // Only a program with its own loop has these.
   std::string program;
-  std::map<std::string, std::string> settings;  // Those of any run, the optimizer's and the program's own.
-  Figures figures;                              // Logged outside any step. They are not read back.
+  std::map<std::string, std::string> settings;     // Those of any run, the optimizer's and the program's own.
+  std::map<std::string, std::string> description;  // Of the module's parts and tensors, and of what steps with it.
+  Figures next_step;  // After a stop: the `step` that follows the checkpoint, with its first `loss` and its `lr`.
+  Figures figures;    // Logged outside any step. They are not read back.
+
+  // Whether the same strategy gives these bits again.
+  bool repeats() const { return replayable || !tied_strategy.empty(); }
 };
+
+// Whole sentences, for a run that is not replayable.
+std::string WhyNoPromise(const Summary& summary);
 
 bool IsRunFolder(const std::filesystem::path& folder);
 

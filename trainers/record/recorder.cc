@@ -3,7 +3,6 @@
 #include <cstdio>
 #include <random>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "base/files.h"
 #include "base/status.h"
@@ -14,13 +13,18 @@ namespace lockstep::trainers {
 void CarryOver(const Summary& earlier, Summary& now) {
   now.run_id = earlier.run_id;
   if (now.init_sha256.empty()) now.init_sha256 = earlier.init_sha256;
-  now.replayable &= earlier.replayable;
-  for (const auto& [key, value] : earlier.environment) {
-    if (now.environment[key] == value) continue;
+  const auto compare = [&now](const std::string& key, const std::string& then, const std::string& here) {
+    if (here == then) return;
     now.replayable = false;
-    PrintWarning(absl::StrCat("the run had ", key, " ", value, " and goes on with ", now.environment[key],
-                              ".\nIt may not end in the bits of a run that never stopped."));
-  }
+    now.disclaimer = absl::StrCat("the run had ", key, " ", then, " and goes on with ", here, ".");
+    PrintWarning(now.disclaimer + "\nIt may not end in the bits of a run that never stopped.");
+    now.disclaimer[0] = 'T';
+  };
+  now.disclaimer = earlier.disclaimer;
+  for (const auto& [key, value] : earlier.environment) compare(key, value, now.environment[key]);
+  if (!earlier.tied_strategy.empty()) compare("the strategy", earlier.tied_strategy, now.strategy);
+  if (now.replayable) now.tied_strategy = earlier.tied_strategy;
+  now.replayable &= earlier.replayable;
 }
 
 std::string NewRunId() {
@@ -28,33 +32,37 @@ std::string NewRunId() {
   return absl::StrFormat("%08x%08x", random(), random());
 }
 
-absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed,
-                             bool restarted) {
-  if (resumed && restarted) RETURN_IF_ERROR(RecordRestart(progress));
+void Recorder::Announce(int64_t steps_done, bool resumed) const {
+  if (quiet_) return;
+  if (resumed) absl::PrintF("resuming %s after step %d\n", folder_->path().string(), steps_done);
+  if (!resumed) absl::PrintF("writing to %s\n", folder_->path().string());
+  fflush(stdout);
+}
+
+absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool restarted) {
+  const std::optional<absl::StatusOr<ChangeRecord>> restart =
+      restarted ? std::optional(DescribeRestart(progress)) : std::nullopt;
+  if (restart) RETURN_IF_ERROR(restart->status());
   Summary running = summary_;
   running.status = "running";
   RETURN_IF_ERROR(folder_->Begin(config, running, progress));
   summary_ = std::move(running);
-  if (quiet_) return absl::OkStatus();
-  display_.emplace(config.epochs, steps_per_epoch, progress.steps_done);
-  if (resumed) absl::PrintF("resuming %s after step %d\n", folder_->path().string(), progress.steps_done);
-  if (!resumed) absl::PrintF("writing to %s\n", folder_->path().string());
-  fflush(stdout);
-  return absl::OkStatus();
+  if (!quiet_) display_.emplace(config.epochs, steps_per_epoch, progress.steps_done);
+  return restart ? folder_->AddChange(**restart) : absl::OkStatus();
 }
 
-absl::Status Recorder::RecordRestart(const Progress& progress) {
+absl::StatusOr<ChangeRecord> Recorder::DescribeRestart(const Progress& progress) const {
   ASSIGN_OR_RETURN(const Summary earlier, ReadSummary(folder_->path()));
   ASSIGN_OR_RETURN(const double seconds, folder_->SecondsLostSince(progress));
   const std::string cause = earlier.status == "failed"    ? earlier.error
                             : earlier.status == "running" ? "rank 0 was lost."
                                                           : "it was stopped.";
-  return folder_->AddChange({.step = progress.steps_done + 1,
-                             .event = "restarted",
-                             .who = "the run",
-                             .why = "was restarted, as " + cause,
-                             .processes = static_cast<int>(summary_.hosts.size()),
-                             .seconds = seconds});
+  return ChangeRecord{.step = progress.steps_done + 1,
+                      .event = "restarted",
+                      .who = "the run",
+                      .why = "was restarted, as " + cause,
+                      .processes = static_cast<int>(summary_.hosts.size()),
+                      .seconds = seconds};
 }
 
 absl::Status Recorder::AddChange(const ChangeRecord& change) {
@@ -71,11 +79,28 @@ absl::Status Recorder::AddChange(const ChangeRecord& change) {
 }
 
 absl::Status Recorder::Disclaim(std::string_view why) {
-  if (!summary_.replayable) return absl::OkStatus();
+  if (!summary_.repeats()) return absl::OkStatus();
   Summary disclaimed = summary_;
+  disclaimed.tied_strategy.clear();
   disclaimed.replayable = false;
+  disclaimed.disclaimer = why;
   RETURN_IF_ERROR(Update(disclaimed, ""));
   PrintWarning(absl::StrCat("this run does not promise the same bits on another placement or after a resume.\n", why));
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::TieToStrategy() {
+  if (!summary_.replayable) return absl::OkStatus();
+  Summary tied = summary_;
+  tied.replayable = false;
+  tied.tied_strategy = tied.strategy;
+  tied.disclaimer =
+      "Training writes a buffer and reads it again. The strategy ddp gives all replicas replica 0's buffers, and "
+      "horovod "
+      "leaves each its own.";
+  RETURN_IF_ERROR(Update(tied, ""));
+  PrintWarning(
+      absl::StrCat("this run promises the same bits only under the strategy ", tied.strategy, ".\n", tied.disclaimer));
   return absl::OkStatus();
 }
 
@@ -91,7 +116,7 @@ absl::Status Recorder::AddEpoch(const Progress& progress, double learning_rate, 
   };
   const EpochRecord epoch{.epoch = progress.epochs_done + 1,
                           .steps = progress.epoch_steps,
-                          .loss = progress.loss_sum / progress.weight_sum,
+                          .loss = progress.weight_sum == 0 ? 0 : progress.loss_sum / progress.weight_sum,
                           .seconds = progress.seconds,
                           .wait_seconds = progress.wait_seconds,
                           .samples_per_second = progress.samples / progress.seconds,
@@ -107,6 +132,17 @@ absl::Status Recorder::AddCheckpoint(const Progress& progress, std::vector<model
   return folder_->AddCheckpoint({progress, std::move(tensors), summary_.run_id});
 }
 
+absl::Status Recorder::AddStateBeforeLastStep(const Progress& progress, std::vector<models::StoredTensor> tensors) {
+  if (!summary_.repeats()) return absl::OkStatus();  // The step could come out otherwise for any reason.
+  return folder_->AddStateBeforeLastStep({progress, std::move(tensors), summary_.run_id});
+}
+
+absl::Status Recorder::AddNextStep(Figures figures) {
+  Summary summary = summary_;
+  summary.next_step = std::move(figures);
+  return Update(summary, "");
+}
+
 absl::Status Recorder::Finish(const models::Safetensors& weights, const Figures& figures) {
   std::string header;
   RETURN_IF_ERROR(WriteFileAtomically(folder_->path() / kWeightsFile, models::PiecesOf(weights, header)));
@@ -114,10 +150,6 @@ absl::Status Recorder::Finish(const models::Safetensors& weights, const Figures&
   finished.status = "finished";
   finished.weights_sha256 = models::DigestOf(weights);
   finished.figures = figures;
-  // Steps that an audit has cast doubt on must not be forgotten over a long run.
-  for (const ChangeRecord& change : ReadChanges(folder_->path()).value_or(std::vector<ChangeRecord>())) {
-    if (absl::StrContains(change.why, "lockstep verify")) PrintWarning(absl::StrCat(change.who, " ", change.why));
-  }
   return Update(finished,
                 absl::StrCat("finished ", folder_->path().string(), "\nweights sha256 ", finished.weights_sha256));
 }

@@ -24,20 +24,29 @@ class Recorder final : public Journal {
   Recorder(std::unique_ptr<RunFolder> folder, Summary summary, bool quiet = false)
       : folder_(std::move(folder)), summary_(std::move(summary)), quiet_(quiet) {}
 
+  // Says where the run starts. It comes before Begin, and writes nothing.
+  void Announce(int64_t steps_done, bool resumed) const;
   // With `restarted`, a launcher has resumed the run by itself, which counts as a change.
-  absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool resumed,
-                     bool restarted = false);
+  absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool restarted);
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
   absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  absl::Status AddStateBeforeLastStep(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  void AddAudit(int64_t step) override { folder_->Clear(step); }
+  absl::Status DiscardAfter(int64_t step) override { return folder_->DiscardAfter(step); }
+  // As Summary::next_step.
+  absl::Status AddNextStep(Figures figures);
   absl::Status AddChange(const ChangeRecord& change) override;
   absl::Status Disclaim(std::string_view why) override;
+  absl::Status TieToStrategy() override;
   absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
   absl::Status Interrupt() override;
   void Fail(const absl::Status& error) override;
 
+  const Summary& summary() const { return summary_; }
+
  private:
-  absl::Status RecordRestart(const Progress& progress);
+  absl::StatusOr<ChangeRecord> DescribeRestart(const Progress& progress) const;
   absl::Status Update(Summary summary, const std::string& message);
 
   std::unique_ptr<RunFolder> folder_;

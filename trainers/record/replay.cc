@@ -32,10 +32,8 @@ absl::StatusOr<std::unique_ptr<Replay>> Replay::Open(const std::filesystem::path
   auto replay = std::make_unique<Replay>();
   replay->run_ = run;
   ASSIGN_OR_RETURN(replay->summary_, ReadSummary(run));
-  if (!replay->summary_.replayable) {
-    return Invalid(
-        run.string(), " does not promise the same bits twice.\nIt had the native reduction, GPU kernels that ",
-        "don't repeat, a model compiled for dynamic shapes, unlike devices, or a resume on another build or device.");
+  if (!replay->summary_.repeats()) {
+    return Invalid(run.string(), " does not promise the same bits twice.\n", WhyNoPromise(replay->summary_));
   }
   ASSIGN_OR_RETURN(replay->losses_, ReadLossesByStep(run));
   replay->checkpoints_ = CheckpointsByStep(run);
@@ -76,19 +74,16 @@ absl::Status Replay::ChooseSteps(std::string_view steps) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Checkpoint> Replay::ReadCheckpoint(int64_t step, std::string& bytes) const {
+absl::StatusOr<Checkpoint> Replay::ReadCheckpoint(int64_t step) const {
   const std::filesystem::path& file = checkpoints_.at(step);
-  ASSIGN_OR_RETURN(bytes, ReadFile(file));
-  absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
-  RETURN_IF_ERROR(Prefixed(checkpoint.status(), file.string(), " "));
-  if (checkpoint->run_id == summary_.run_id && checkpoint->progress.steps_done == step) return checkpoint;
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadCheckpointFile(file));
+  if (checkpoint.run_id == summary_.run_id && checkpoint.progress.steps_done == step) return checkpoint;
   return Invalid(file.string(), " is a checkpoint of another run or step.");
 }
 
-absl::StatusOr<std::string> Replay::ReadStart() const {
-  std::string bytes;
-  if (start_ > 0) RETURN_IF_ERROR(ReadCheckpoint(start_, bytes).status());
-  return bytes;
+absl::StatusOr<std::optional<Checkpoint>> Replay::ReadStart() const {
+  if (start_ == 0) return std::nullopt;
+  return ReadCheckpoint(start_);
 }
 
 absl::Status Replay::Begin(const Summary& now, int64_t epochs, int64_t steps_per_epoch) {
@@ -97,6 +92,8 @@ absl::Status Replay::Begin(const Summary& now, int64_t epochs, int64_t steps_per
     if (here != then)
       return Invalid("the run had ", key, " ", then, ", and this has ", here, ", which may round differently.");
   }
+  if (!summary_.tied_strategy.empty() && now.strategy != summary_.tied_strategy)
+    return Invalid("the run's bits depend on its strategy, ", summary_.tied_strategy, ".");
   if (!now.replayable) return Invalid("the ranks of this replay have different kinds of device.");
   if (start_ == 0 && !summary_.init_sha256.empty() && now.init_sha256 != summary_.init_sha256)
     return Invalid(
@@ -139,8 +136,7 @@ absl::Status Replay::AddCheckpoint(const Progress& progress, std::vector<models:
   // A run that is still going deletes its older ones.
   if (std::error_code ignored; !checkpoints_.contains(step) || !std::filesystem::exists(checkpoints_[step], ignored))
     return absl::OkStatus();
-  std::string bytes;
-  ASSIGN_OR_RETURN(const Checkpoint stored, ReadCheckpoint(step, bytes));
+  ASSIGN_OR_RETURN(const Checkpoint stored, ReadCheckpoint(step));
   for (const models::StoredTensor& then : stored.tensors) {
     const auto now = std::ranges::find(tensors, then.name, &models::StoredTensor::name);
     if (!IsCompared(then.name) || (now != tensors.end() && now->bytes == then.bytes)) continue;

@@ -38,7 +38,7 @@ class Replay final : public Journal {
   const std::filesystem::path& run() const { return run_; }
   const Summary& summary() const { return summary_; }
   // The newest checkpoint before the first step to verify, or nothing to start from the first weights.
-  absl::StatusOr<std::string> ReadStart() const;
+  absl::StatusOr<std::optional<Checkpoint>> ReadStart() const;
   // Fails if `now` would round differently from the run.
   absl::Status Begin(const Summary& now, int64_t epochs, int64_t steps_per_epoch);
 
@@ -53,7 +53,7 @@ class Replay final : public Journal {
 
  private:
   absl::Status ChooseSteps(std::string_view steps);
-  absl::StatusOr<Checkpoint> ReadCheckpoint(int64_t step, std::string& bytes) const;
+  absl::StatusOr<Checkpoint> ReadCheckpoint(int64_t step) const;
   std::string Verdict(const models::Safetensors& weights) const;
   absl::Status Write(const std::string& verdict) const;
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <random>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -60,7 +61,7 @@ absl::Status RefuseIfUsed(const fs::path& out) {
   }
   // With the lock file and no summary, it is what a run left that was killed as it began.
   std::vector<fs::path> entries = Entries(out);
-  std::erase(entries, out / kLeaderFile);
+  std::erase(entries, out / kLeaseFolder);
   if (entries.empty() || (std::ranges::count(entries, out / kLockFile) > 0 && Checkpoints(out).empty()))
     return absl::OkStatus();
   return absl::AlreadyExistsError(
@@ -112,6 +113,16 @@ std::map<int64_t, fs::path> CheckpointsByStep(const fs::path& run) {
   }
   return files;
 }
+
+absl::StatusOr<Checkpoint> ReadCheckpointFile(const fs::path& file) {
+  ASSIGN_OR_RETURN(const Blob bytes, MapFile(file));
+  absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
+  RETURN_IF_ERROR(Prefixed(checkpoint.status(), file.string(), " "));
+  return checkpoint;
+}
+
+// A lock belongs to the file, and not to its name.
+absl::Status OustWriter(const fs::path& run) { return WriteFileAtomically(run / kLockFile, ""); }
 
 bool HasWriter(const fs::path& run) {
   const int lock = open((run / kLockFile).c_str(), O_RDONLY | O_CLOEXEC);
@@ -172,16 +183,23 @@ std::optional<fs::path> RunFolder::FindLaunch(const fs::path& out, const std::st
 
 RunFolder::~RunFolder() { close(lock_); }
 
-absl::StatusOr<std::string> RunFolder::ReadCheckpoint(const std::string& run_id) {
+absl::Status RunFolder::CheckNotOusted() const {
+  // If the file can't be read, the write that follows says what is wrong.
+  if (ReadFile(path_ / kLockFile).value_or(token_) == token_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("another node has taken over ", path_.string(), ", so this one writes no more."));
+}
+
+absl::StatusOr<std::optional<Checkpoint>> RunFolder::ReadCheckpoint(const std::string& run_id) {
   for (std::vector<fs::path> files = Checkpoints(path_); !files.empty(); files.pop_back()) {
-    ASSIGN_OR_RETURN(std::string bytes, ReadFile(files.back()));
-    const absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
+    ASSIGN_OR_RETURN(const Blob bytes, MapFile(files.back()));
+    absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
     if (checkpoint.ok() && checkpoint->run_id != run_id) {
       return Invalid(files.back().string(), " is a checkpoint of another run.\nMove it out of ",
                      (path_ / kCheckpointFolder).string(), ".");
     }
     absl::Status status = Prefixed(checkpoint.status(), files.back().string(), " ");
-    if (status.ok()) return bytes;
+    if (status.ok()) return *std::move(checkpoint);
     if (absl::IsUnimplemented(status)) return status;
     if (files.size() == 1) {
       return Invalid(status.message(), "\nNo earlier checkpoint is whole. To train again from the first step, delete ",
@@ -190,11 +208,14 @@ absl::StatusOr<std::string> RunFolder::ReadCheckpoint(const std::string& run_id)
     PrintWarning(absl::StrCat(status.message(), "\nUsing the checkpoint before it."));
     damaged_.push_back(files.back());
   }
-  return "";
+  return std::nullopt;
 }
 
 absl::Status RunFolder::Begin(const Config& config, const Summary& summary, const Progress& progress) {
   keep_checkpoints_ = config.keep_checkpoints;
+  token_ = absl::StrFormat("%08x\n", std::random_device()());
+  if (pwrite(lock_, token_.data(), token_.size(), 0) < 0 || fsync(lock_) != 0) return FileError("write to", path_);
+  RETURN_IF_ERROR(CheckNotOusted());
   RETURN_IF_ERROR(MakeFolders(path_ / kCheckpointFolder));
   std::error_code ignored;
   for (const fs::path& file : damaged_) fs::rename(file, file.string() + ".damaged", ignored);
@@ -215,6 +236,7 @@ absl::Status RunFolder::Begin(const Config& config, const Summary& summary, cons
 }
 
 absl::Status RunFolder::AddSteps(int64_t last_step, std::span<const StepRecord> steps) {
+  RETURN_IF_ERROR(CheckNotOusted());
   std::string lines;
   int64_t number = last_step - std::ssize(steps);
   for (const StepRecord& step : steps) {
@@ -227,6 +249,7 @@ absl::Status RunFolder::AddSteps(int64_t last_step, std::span<const StepRecord> 
 }
 
 absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
+  RETURN_IF_ERROR(CheckNotOusted());
   events_->AddScalar("train/loss", step, epoch.loss);
   events_->AddScalar("train/lr", step, epoch.lr);
   events_->AddScalar("train/samples_per_second", step, epoch.samples_per_second);
@@ -236,21 +259,43 @@ absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
   return events_->Flush();
 }
 
-absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
-  for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
+absl::Status RunFolder::Write(const Checkpoint& checkpoint, const fs::path& file) const {
+  RETURN_IF_ERROR(CheckNotOusted());
   // In pieces, as a copy of a large model and its optimizer may not fit in memory.
   std::string header;
-  const std::vector<std::string_view> pieces = models::PiecesOf(ContentOf(checkpoint), header);
+  return WriteFileAtomically(file, models::PiecesOf(ContentOf(checkpoint), header));
+}
+
+absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
+  for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
   const std::string name = absl::StrFormat("step-%012d.safetensors", checkpoint.progress.steps_done);
-  RETURN_IF_ERROR(WriteFileAtomically(path_ / kCheckpointFolder / name, pieces));
-  const std::vector<fs::path> files = Checkpoints(path_);
+  RETURN_IF_ERROR(Write(checkpoint, path_ / kCheckpointFolder / name));
+  const std::map<int64_t, fs::path> files = CheckpointsByStep(path_);
   std::error_code ignored;
-  for (int64_t i = 0; i + keep_checkpoints_ < std::ssize(files); ++i) fs::remove(files[i], ignored);
+  auto file = files.begin();
+  for (int64_t left = std::ssize(files); left > keep_checkpoints_; --left, ++file) {
+    const bool newest_cleared = file->first <= cleared_ && std::next(file)->first > cleared_;
+    if (!newest_cleared) fs::remove(file->second, ignored);
+  }
   return absl::OkStatus();
+}
+
+absl::Status RunFolder::AddStateBeforeLastStep(const Checkpoint& checkpoint) {
+  return Write(checkpoint, path_ / kBeforeLastStepFile);
+}
+
+absl::Status RunFolder::DiscardAfter(int64_t step) {
+  RETURN_IF_ERROR(CheckNotOusted());
+  for (const auto& [steps_done, file] : CheckpointsByStep(path_)) {
+    if (steps_done > step && rename(file.c_str(), (file.string() + ".doubted").c_str()) != 0)
+      return FileError("rename", file);
+  }
+  return CutBack(path_ / kStepsFile, "steps", step);
 }
 
 // The file is replaced whole, as no resume cuts it back to a whole line.
 absl::Status RunFolder::AddChange(ChangeRecord change) {
+  RETURN_IF_ERROR(CheckNotOusted());
   change.time = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
   RETURN_IF_ERROR(AppendToFile(path_ / kChangesFile, ""));
   ASSIGN_OR_RETURN(const std::string earlier, ReadFile(path_ / kChangesFile));
@@ -273,6 +318,7 @@ absl::StatusOr<double> RunFolder::SecondsLostSince(const Progress& progress) con
 }
 
 absl::Status RunFolder::WriteSummary(const Summary& summary) {
+  RETURN_IF_ERROR(CheckNotOusted());
   return WriteFileAtomically(path_ / kSummaryFile, SummaryJson(summary));
 }
 

@@ -21,6 +21,12 @@ std::map<int64_t, std::filesystem::path> CheckpointsByStep(const std::filesystem
 // Whether a process has the folder as a RunFolder.
 bool HasWriter(const std::filesystem::path& run);
 
+absl::StatusOr<Checkpoint> ReadCheckpointFile(const std::filesystem::path& file);
+
+// Lets another process have the folder, though its writer still holds the lock, as a lost node may on NFS. That writer
+// fails at its next write.
+absl::Status OustWriter(const std::filesystem::path& run);
+
 // The one writer of a run folder. It holds a lock on the folder while it lives.
 class RunFolder {
  public:
@@ -35,7 +41,7 @@ class RunFolder {
 
   // The newest checkpoint that is whole, or nothing if there never was one. Warns of damaged ones and changes nothing.
   // Refuses one of another run than `run_id`.
-  absl::StatusOr<std::string> ReadCheckpoint(const std::string& run_id = "");
+  absl::StatusOr<std::optional<Checkpoint>> ReadCheckpoint(const std::string& run_id = "");
 
   // Starts writing at `progress`. Whatever the logs hold beyond it goes, since it will be computed again.
   // Warns of what they lack before it.
@@ -44,6 +50,11 @@ class RunFolder {
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
   // Syncs the logs first, so that they are never behind a checkpoint.
   absl::Status AddCheckpoint(const Checkpoint& checkpoint);
+  absl::Status AddStateBeforeLastStep(const Checkpoint& checkpoint);
+  // The newest checkpoint up to `step` is then kept, however many follow it.
+  void Clear(int64_t step) { cleared_ = step; }
+  // Renames the checkpoints after `step`, and cuts the log of steps back to it.
+  absl::Status DiscardAfter(int64_t step);
   absl::Status AddChange(ChangeRecord change);  // Sets its time.
   // Before Begin: how much time a restart from `progress` loses, apart from what earlier changes have lost.
   absl::StatusOr<double> SecondsLostSince(const Progress& progress) const;
@@ -52,9 +63,13 @@ class RunFolder {
  private:
   RunFolder(std::filesystem::path path, int lock) : path_(std::move(path)), lock_(lock) {}
   static absl::StatusOr<std::unique_ptr<RunFolder>> Lock(const std::filesystem::path& path);
+  absl::Status CheckNotOusted() const;
+  absl::Status Write(const Checkpoint& checkpoint, const std::filesystem::path& file) const;
 
   std::filesystem::path path_;
   int lock_;
+  std::string token_;  // What the lock's file holds for as long as this is the writer.
+  int64_t cleared_ = 0;
   int64_t keep_checkpoints_ = 1;
   std::vector<std::filesystem::path> damaged_;
   std::optional<EventWriter> events_;

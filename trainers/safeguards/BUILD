@@ -5,10 +5,13 @@ cc_library(
     srcs = ["audit.cc"],
     hdrs = ["audit.h"],
     deps = [
+        ":step_check",
         "//base:status",
         "//trainers:engine",
         "//trainers:group",
         "//trainers:packing",
+        "//trainers/record:journal",
+        "//trainers/sync:checksum",
         "@deps//:absl",
         "@torch",
     ],
@@ -41,5 +44,27 @@ cc_library(
         "//base:text",
         "//comm:job",
         "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "step_check",
+    hdrs = ["step_check.h"],
+    deps = [
+        "//trainers:engine",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "self_test",
+    srcs = ["self_test.cc"],
+    hdrs = ["self_test.h"],
+    deps = [
+        ":step_check",
+        "//base:status",
+        "//comm:job",
+        "//trainers:packing",
+        "@torch",
     ],
 )

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "trainers/sync/checksum.h"
 
 namespace lockstep::trainers {
 
@@ -22,6 +22,10 @@ absl::StatusOr<std::optional<ReplicaRange>> Audit::BeginStep(Position position) 
   ASSIGN_OR_RETURN(buffers_, engine_.GatherBuffers());
   RETURN_IF_ERROR(collectives.Drain());
   return engine_.ReplicasOf((collectives.rank() + 1) % collectives.size());
+}
+
+void Audit::Note(int replica) {
+  noted_.Add(replica).Add(Checksum(engine_.CurrentBuffers(), engine_.ReplicaChecksum()));
 }
 
 absl::StatusOr<std::vector<std::string>> Audit::Exchange(const std::string& more) {
@@ -51,6 +55,7 @@ absl::StatusOr<std::optional<int>> Audit::Compare() {
   }
   insists_ = false;
   first_unchecked_ = step_ + 1;
+  if (journal_ != nullptr) journal_->AddAudit(step_);
   return std::nullopt;
 }
 
@@ -93,17 +98,31 @@ absl::Status Audit::Judge(int replica) {
                      job.size() < 3 ? "It takes three processes to tell who is wrong. " : "No result has a majority. ",
                      "A program that draws from a generator of its own also differs.", Unchecked())));
   }
+  ASSIGN_OR_RETURN(const std::string discarded, DiscardStepsOf(suspects));
   if (!expel_) {
-    return job.Agree(
-        absl::FailedPreconditionError(absl::StrCat("the audit found that ", names, " computed ", subject,
-                                                   " wrongly. That step is in no checkpoint.", Unchecked())));
+    return job.Agree(absl::FailedPreconditionError(absl::StrCat(
+        "the audit found that ", names, " computed ", subject, " wrongly. That step is in no checkpoint.", discarded)));
   }
   if (suspects.contains(job.rank())) {
-    expel_(absl::FailedPreconditionError(absl::StrCat("computed ", subject, " wrongly with ", devices[job.rank()],
-                                                      ", as the audit found.", Unchecked())));
+    expel_(absl::FailedPreconditionError(
+        absl::StrCat("computed ", subject, " wrongly with ", devices[job.rank()], ", as the audit found.", discarded)));
   }
   // This can't end without the culprit.
   return job.Gather("").status();
+}
+
+// Returns what to tell the user, if any steps are in doubt. A newcomer has had no part in the earlier ones.
+absl::StatusOr<std::string> Audit::DiscardStepsOf(const std::set<int>& culprits) {
+  comm::Job& job = group_.job();
+  ASSIGN_OR_RETURN(const std::vector<std::string> by_rank,
+                   job.AllGather(absl::StrCat(first_unchecked_.value_or(step_))));
+  int64_t first = step_;
+  for (const int rank : culprits) first = std::min<int64_t>(first, std::stoll(by_rank[rank]));
+  if (first == step_) return "";
+  goes_back_ = true;
+  RETURN_IF_ERROR(job.Agree(journal_ != nullptr ? journal_->DiscardAfter(first - 1) : absl::OkStatus()));
+  return absl::StrCat("\nThe steps from ", first,
+                      " on may be wrong too, so the run goes on only from a checkpoint before them.");
 }
 
 std::string Audit::Name(int rank) const { return absl::StrCat("rank ", rank, " on ", group_.job().hosts()[rank]); }

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,36 +15,41 @@
 #include "trainers/engine.h"
 #include "trainers/group.h"
 #include "trainers/packing.h"
+#include "trainers/record/journal.h"
+#include "trainers/safeguards/step_check.h"
 
 namespace lockstep::trainers {
 
 // Checks some steps while they are taken. In those, each rank first computes the next rank's replicas, so that none
 // waits for another, and then all compare checksums of what they computed, sent and received. Where two computations
 // differ, every rank computes that replica once more, and the result that most ranks got is right.
-class Audit {
+class Audit final : public StepCheck {
  public:
   // Ends this process, which the error convicts. The others go on.
   using Expel = std::function<void(const absl::Status&)>;
 
-  // The references outlive it. Without `expel`, a rank that computes wrongly fails the run.
-  Audit(double fraction, int64_t steps_per_epoch, Engine& engine, Group& group, Expel expel)
+  // The references outlive it, and only rank 0 has a `journal`. Without `expel`, a rank that computes wrongly fails the
+  // run.
+  Audit(double fraction, int64_t steps_per_epoch, Engine& engine, Group& group, Journal* journal, Expel expel)
       : fraction_(fraction),
         steps_per_epoch_(steps_per_epoch),
         engine_(engine),
         group_(group),
+        journal_(journal),
         expel_(std::move(expel)) {}
 
   // Has the next step audited, whatever its number.
   void Insist() { insists_ = true; }
 
-  // After the engine has begun a step. If it is to be audited, returns the replicas that this rank repeats.
-  absl::StatusOr<std::optional<ReplicaRange>> BeginStep(Position position);
-  void BeginTrial(int replica) { engine_.BeginTrial(replica, buffers_); }
-  // After each trial, and each of this rank's own replicas.
-  void Note(int replica) { noted_.Add(replica).Add(engine_.ReplicaChecksum()); }
-  // After the engine has finished the step. Returns a replica that all ranks are to try, or nothing if all is well.
-  absl::StatusOr<std::optional<int>> Compare();
-  // After that trial. It never gives OK: the run fails, or is interrupted by the culprit's going.
+  // Whether a convicted rank may have spoiled earlier steps, so that the run must go back to a checkpoint.
+  bool goes_back() const { return goes_back_; }
+
+  absl::StatusOr<std::optional<ReplicaRange>> BeginStep(Position position) override;
+  void BeginTrial(int replica) override { engine_.BeginTrial(replica, buffers_); }
+  void Note(int replica) override;
+  absl::StatusOr<std::optional<int>> Compare() override;
+  // After the trial that Compare has asked for. It never gives OK: the run fails, or is interrupted by the culprit's
+  // going.
   absl::Status Judge(int replica);
 
  private:
@@ -55,6 +61,7 @@ class Audit {
   // Adds all ranks' notes to results_, and returns what else each gave.
   absl::StatusOr<std::vector<std::string>> Exchange(const std::string& more);
   absl::Status CheckTransit(const std::vector<std::string>& by_rank) const;
+  absl::StatusOr<std::string> DiscardStepsOf(const std::set<int>& culprits);
   std::string Name(int rank) const;
   std::string Unchecked() const;
 
@@ -62,7 +69,9 @@ class Audit {
   const int64_t steps_per_epoch_;
   Engine& engine_;
   Group& group_;
+  Journal* const journal_;
   const Expel expel_;
+  bool goes_back_ = false;
   bool insists_ = true;
   std::optional<int64_t> first_unchecked_;  // Counted from 1, as is the next.
 

@@ -60,6 +60,7 @@ Accumulator::~Accumulator() {
 
 void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
   last_batch_ = last_batch;
+  received_.assign(layout_.size(), false);
   for (int i = 0; i < layout_.size(); ++i) layout_.parameter(i).mutable_grad().reset();
   if (loss.requires_grad()) {
     running_ = true;
@@ -71,6 +72,11 @@ void Accumulator::Backward(const at::Tensor& loss, const at::Tensor& weight, boo
     TORCH_CHECK(!layout_.parameter(i).grad().defined(), layout_.name(i),
                 " has a post-accumulate-grad hook of its own, ",
                 "which has replaced Lockstep's.\nDo that work after the loop over replicas.");
+  }
+  if (loss.requires_grad()) patient_ = got_several_;
+  for (const int filled : std::exchange(filled_, {})) {
+    if (Intake& intake = intakes_[filled]; stages_[intake.bucket.members[0]] != Stage::kFinal)
+      Store(intake), Finalize(intake);
   }
   for (Intake& intake : intakes_) {
     Store(intake);
@@ -100,7 +106,9 @@ void Accumulator::Receive(int i) {
   TORCH_CHECK(running_, layout_.name(i), " got a gradient from a plain backward(), which no other rank would see.\n",
               "Give the loss to Lockstep in its place.");
   TORCH_CHECK(stages_[i] != Stage::kFinal, layout_.name(i),
-              " got a second gradient in one backward pass, after its first was sent.");
+              " got a second gradient in one backward pass, after its first was sent.\n",
+              "Give torch.utils.checkpoint use_reentrant=False.");
+  got_several_ |= std::exchange(received_[i], true) != 0;
   at::Tensor gradient = std::exchange(layout_.parameter(i).mutable_grad(), {});
   if (gradient.is_sparse()) gradient = gradient.to_dense();
   if (discard_.defined()) gradient.masked_fill_(discard_, 0);
@@ -111,7 +119,7 @@ void Accumulator::Receive(int i) {
   if (stages_[i] == Stage::kEmpty) stages_[i] = Stage::kClaimed;
   if (intake.waiting.size() < intake.bucket.members.size()) return;
   Store(intake);
-  if (last_batch_) Finalize(intake);
+  if (last_batch_) patient_ ? filled_.push_back(intake_of_[i]) : Finalize(intake);
 }
 
 void Accumulator::Store(Intake& intake) {
@@ -138,7 +146,7 @@ void Accumulator::Finalize(Intake& intake) {
     used_[i] = written || (replica_ > 0 && used_[i]);
     if (!written) Leaf(i).zero_();
   }
-  if (checksummed_) intake.checksum = Checksum(compress_ ? extent.Of(mean_) : intake.levels[top_]);
+  if (checksummed_) intake.checksum = QuickChecksum(compress_ ? extent.Of(mean_) : intake.levels[top_]);
   if (trial_) return;
   if (compress_) intake.levels[top_].copy_(extent.Of(mean_));
   for (int level = top_; level > top_ - walk_.additions[replica_]; --level)

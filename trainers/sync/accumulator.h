@@ -74,9 +74,15 @@ class Accumulator {
   std::vector<int> intake_of_;
   std::vector<Stage> stages_;
   std::vector<char> used_;
+  std::vector<char> received_;  // In the backward pass under way.
   at::Tensor discard_;
   size_t replica_ = 0;  // Among this process's.
   int top_ = 0;         // The current replica's level.
+  // Under reentrant checkpoints, a parameter may get several gradients in one backward pass. So buckets are final only
+  // at its end, until a whole pass has shown that none does.
+  bool patient_ = true;
+  bool got_several_ = false;
+  std::vector<int> filled_;  // The intakes that wait for that end, in the order in which they filled up.
   bool running_ = false;
   bool last_batch_ = false;
   bool trial_ = false;

@@ -60,6 +60,7 @@ cc_library(
         "//trainers:pass",
         "//trainers:step_log",
         "//trainers/checkpoint",
+        "//trainers/checkpoint:reader",
         "//trainers/checkpoint:state",
         "//trainers/device:setup",
         "//trainers/optim:optimizer",

@@ -174,11 +174,11 @@ absl::StatusOr<std::vector<models::NamedTensor>> Classification::GatherOptimizer
   return WithPrefix("optimizer/", optimizer_.NamedState(moments));
 }
 
-absl::Status Classification::RestoreOptimizer(const Checkpoint& checkpoint) {
-  if (engine_.shards() == nullptr) return RestoreTensors(checkpoint, OptimizerState());
+absl::Status Classification::RestoreOptimizer(const CheckpointReader& checkpoint) {
+  if (engine_.shards() == nullptr) return checkpoint.Fill("optimizer/", OptimizerState());
   std::vector<Flat> moments(optimizer_.moments().size());
   for (Flat& whole : moments) whole = engine_.layout().Zeros(std::nullopt, at::kCPU);
-  RETURN_IF_ERROR(RestoreTensors(checkpoint, WithPrefix("optimizer/", optimizer_.NamedState(moments))));
+  RETURN_IF_ERROR(checkpoint.Fill("optimizer/", WithPrefix("optimizer/", optimizer_.NamedState(moments))));
   for (size_t i = 0; i < moments.size(); ++i) engine_.shards()->Fill(optimizer_.moments()[i], moments[i]);
   return absl::OkStatus();
 }

@@ -14,7 +14,7 @@
 #include "data/batches.h"
 #include "data/dataset.h"
 #include "lockstep/model.h"
-#include "trainers/checkpoint/checkpoint.h"
+#include "trainers/checkpoint/reader.h"
 #include "trainers/device/setup.h"
 #include "trainers/engine.h"
 #include "trainers/optim/optimizer.h"
@@ -48,7 +48,7 @@ class Classification {
   std::vector<models::NamedTensor> OptimizerState() const;
   // The same of any optimizer, on rank 0. All ranks call it.
   absl::StatusOr<std::vector<models::NamedTensor>> GatherOptimizerState();
-  absl::Status RestoreOptimizer(const Checkpoint& checkpoint);
+  absl::Status RestoreOptimizer(const CheckpointReader& checkpoint);
 
  private:
   // Gives batch `index` of one of all replicas.

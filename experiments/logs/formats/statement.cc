@@ -126,10 +126,20 @@ class Scanner {
     }
   }
 
+  // At the comma in "loss_train, 0.9".
+  bool NamesNextNumber() const {
+    const std::string_view next = absl::StripLeadingAsciiWhitespace(rest_);
+    if (phrase_.empty() || leads_with_value_ || !absl::StrContains(next.substr(0, NumberLength(next)), '.'))
+      return false;
+    const std::optional<Meaning> meaning = sheet_.MeaningOf(absl::StrJoin(phrase_, " "));
+    return meaning && IsFigure(meaning->role);
+  }
+
   void TakeMark(std::string_view mark) {
     const char c = mark[0];
     in_bar_ |= c == '|' && statement_.bar != Bar::kNone;
     if (!absl::ascii_isascii(c)) AddToWording(mark);
+    if (c == ',' && NamesNextNumber()) return;
     if (c == ',' || c == ';' || c == '|') phrase_.clear(), after_number_ = false;
     // These end a phrase only if a word follows: "loss: 0.4", but "INFO: loss 0.4".
     ends_phrase_ |= mark.size() > 1 || !absl::ascii_isascii(c) || std::string_view(":=-[]{}<>*\t'\"").find(c) != kNone;

@@ -6,8 +6,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "experiments/logs/formats.h"
+#include "experiments/logs/formats/tokens.h"
 
 namespace lockstep::analysis {
 namespace {
@@ -17,12 +19,21 @@ using Fields = std::vector<std::string>;
 constexpr int kMaxLinesAboveHeader = 1000;
 constexpr size_t kLongestHeader = 1 << 20;
 
+// Without a logger's time stamp at its start, and the marks around that.
+std::string_view Unstamped(std::string_view line) {
+  std::string head = absl::AsciiStrToLower(line.substr(0, 48));
+  BlankTimestamps(head);
+  const size_t stamp = head.find_first_not_of("[ ");
+  if (stamp == head.npos || head[stamp] != ';' || line[stamp] == ';') return line;
+  return line.substr(std::min({head.find_first_not_of(";]:|- ", stamp), head.size()}));
+}
+
 // Splits the current line as RFC 4180 says, going on to later lines while a quote is open. False if it never closes.
-bool Split(Lines& lines, char delimiter, Fields& fields) {
+bool Split(Lines& lines, char delimiter, Fields& fields, bool stamped) {
   fields.assign(1, "");
   bool quoted = false;
   do {
-    std::string_view line = lines.text();
+    std::string_view line = stamped ? Unstamped(lines.text()) : lines.text();
     if (delimiter == ' ') line = absl::StripAsciiWhitespace(line);
     for (size_t i = 0; i < line.size(); ++i) {
       const char c = line[i];
@@ -92,8 +103,8 @@ bool NamesASetting(std::string_view field) {
 
 class TableReader {
  public:
-  TableReader(Sheet& sheet, const Fields& header, char delimiter)
-      : sheet_(sheet), header_(header), delimiter_(delimiter) {
+  TableReader(Sheet& sheet, const Fields& header, char delimiter, bool stamped)
+      : sheet_(sheet), header_(header), delimiter_(delimiter), stamped_(stamped) {
     for (const std::string& field : header) {
       const Heading heading = HeadingOf(field, sheet);
       Column* column = heading.run.empty() ? sheet.AddColumn(heading.name) : sheet.FindOrAddColumn(heading.name);
@@ -116,7 +127,7 @@ class TableReader {
   absl::Status Read(Lines& lines) {
     while (lines.Next()) {
       Row row = sheet_.RowAt(lines.number(), lines.text());
-      if (!Split(lines, delimiter_, fields_)) {
+      if (!Split(lines, delimiter_, fields_, stamped_)) {
         return sheet_.ErrorAt(row, "a quote opens here and never closes.\nClose it or remove it.");
       }
       if (delimiter_ == ' ' && fields_.size() > header_.size() && fields_[header_.size() - 1].ends_with(':') &&
@@ -243,6 +254,7 @@ class TableReader {
   Sheet& sheet_;
   const Fields& header_;
   const char delimiter_;
+  const bool stamped_;            // Whether the header has a time stamp, which is then no field of the rows either.
   std::vector<Column*> columns_;  // By field.
   std::vector<std::string> run_of_field_;
   std::vector<bool> names_a_setting_;
@@ -260,6 +272,14 @@ class TableReader {
   bool in_doubt_ = false;
 };
 
+// Names in an aligned header may have spaces, if wider gaps part them and the first row has as many fields.
+void JoinSpacedNames(Lines lines, bool stamped, Fields& header) {
+  Fields wide = absl::StrSplit(Unstamped(absl::StripPrefix(lines.text(), "#")), "  ", absl::SkipWhitespace()), row;
+  for (std::string& name : wide) absl::StripAsciiWhitespace(&name);
+  while (lines.Next() && Split(lines, ' ', row, stamped) && std::ranges::none_of(row, StartsLikeANumber)) continue;
+  if (row.size() == wide.size()) header = std::move(wide);
+}
+
 // The header is the first line with the most useful axis, from `least` on.
 absl::Status ReadTable(std::string_view delimiters, Axis least, Sheet& sheet) {
   Lines lines(sheet.text());
@@ -270,7 +290,8 @@ absl::Status ReadTable(std::string_view delimiters, Axis least, Sheet& sheet) {
   for (int count = 0; count < kMaxLinesAboveHeader && axis != Axis::kEpochs && lines.Next(); ++count) {
     for (const char candidate : delimiters) {
       Lines alone(absl::StripPrefix(lines.text(), "#"));
-      if (lines.text().size() > kLongestHeader || !alone.Next() || !Split(alone, candidate, fields)) continue;
+      if (lines.text().size() > kLongestHeader || !alone.Next() || !Split(alone, candidate, fields, /*stamped=*/true))
+        continue;
       const Axis found = AxisOf(fields, sheet);
       if (found < least || std::pair(found, fields.size()) <= std::pair(axis, header.size())) continue;
       axis = found, header = fields, delimiter = candidate, below = lines;
@@ -279,7 +300,9 @@ absl::Status ReadTable(std::string_view delimiters, Axis least, Sheet& sheet) {
   if (header.empty()) return absl::OkStatus();
   sheet.format = delimiter == ',' || delimiter == ';' ? "CSV" : delimiter == '\t' ? "TSV" : "table";
   sheet.comma_is_likely_decimal = delimiter == ';';
-  return TableReader(sheet, header, delimiter).Read(below);
+  const bool stamped = Unstamped(below.text()).size() < below.text().size();
+  if (delimiter == ' ') JoinSpacedNames(below, stamped, header);
+  return TableReader(sheet, header, delimiter, stamped).Read(below);
 }
 
 constexpr std::string_view kDelimiters = "\t;,|";

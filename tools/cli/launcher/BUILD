@@ -46,24 +46,32 @@ cc_library(
     ],
 )
 
-cc_library(
-    name = "loopback",
-    srcs = ["loopback.cc"],
-    hdrs = ["loopback.h"],
-    deps = [
-        "//comm/control:descriptor",
-        "//comm/control:network",
-        "@deps//:absl",
-    ],
+# It is loaded into mpirun, which has no sanitizer's runtime.
+cc_binary(
+    name = "bind_to_loopback.so",
+    srcs = ["bind_to_loopback.c"],
+    copts = ["-fno-sanitize=all"],
+    linkopts = ["-s"],
+    linkshared = True,
+)
+
+# The command carries that library as bytes, so that no installation can lack it.
+genrule(
+    name = "bind_to_loopback_bytes",
+    srcs = [":bind_to_loopback.so"],
+    outs = ["bind_to_loopback.inc"],
+    cmd = "od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@",
 )
 
 cc_library(
     name = "mpi_session",
-    srcs = ["mpi_session.cc"],
+    srcs = [
+        "bind_to_loopback.inc",
+        "mpi_session.cc",
+    ],
     hdrs = ["mpi_session.h"],
     deps = [
         ":cluster_flags",
-        ":loopback",
         ":pinning",
         ":process",
         ":signal_queue",

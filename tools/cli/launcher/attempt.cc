@@ -42,7 +42,6 @@ absl::StatusOr<std::unique_ptr<Attempt>> Attempt::Open(const LaunchPlan& plan, c
   std::unique_ptr<Attempt> attempt(new Attempt(plan));
   ASSIGN_OR_RETURN(const double grace, comm::GraceSeconds(plan.job_options.grace));
   ASSIGN_OR_RETURN(const std::string secret, node.one_host ? "" : comm::ReadSecret());
-  if (secret.empty()) comm::NoteTrustInNetwork(node);
   // Also for one process: by itself it would start a runtime of its own, which listens on all interfaces.
   if (!plan.mpirun.empty()) {
     ASSIGN_OR_RETURN(attempt->mpi_,

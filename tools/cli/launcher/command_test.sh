@@ -55,6 +55,40 @@ check_pinning() {
     taskset --cpu-list "$core" "$lockstep" train small.toml --threads=2 --steps-per-epoch=1 --no-eval --out=pinned
 }
 
+check_shared_memory_is_left_clean() {
+  "${train[@]}" --epochs=1000000 --out=killed &>log &
+  until [[ -s killed/steps.jsonl ]]; do
+    kill -0 $! || fail "the run didn't start"
+    sleep 0.05
+  done
+  local workers worker
+  workers=$(pgrep --parent $!)
+  kill -KILL $!
+  for worker in $workers; do
+    if compgen -G "/dev/shm/*_${worker}_*"; then fail "a worker has left a file in /dev/shm"; fi
+  done
+}
+
+check_memory_of_a_resume() {
+  local large=(--hidden=16000 --optimizer=adamw --lr=1e-4 --batch-size=2 --no-eval)
+  # peak_kib COMMAND...: the most memory that any of its workers has held.
+  peak_kib() {
+    "$@" &>log &
+    local peak=0 now worker
+    while kill -0 $! 2>/dev/null; do
+      for worker in $(pgrep --parent $!); do
+        now=$(awk '/^VmHWM/ { print $2 }' "/proc/$worker/status" 2>/dev/null) && ((${now:-0} > peak)) && peak=$now
+      done
+      sleep 0.02
+    done
+    wait $! && echo "$peak"
+  }
+  local fresh resumed
+  fresh=$(peak_kib "${train[@]}" "${large[@]}" --epochs=1 --out=large)
+  resumed=$(peak_kib "$lockstep" train --resume=large --epochs=2)
+  ((100 * resumed <= 115 * fresh)) || fail "training took $fresh KiB, and a resume $resumed"
+}
+
 check_bad_input() {
   local two_nodes=(--nnodes=2 --nproc-per-node=1 --node-rank=1)
   expect 2 "one host's name" "${train[@]}" --timeout=1 "${two_nodes[@]}" --master-addr=localhost:29500

@@ -1,6 +1,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <set>
 #include <string>
 #include <thread>
 
@@ -137,6 +138,44 @@ TEST(Launcher, GivesMpiNoDaemonWithoutTheSecret) {
   EXPECT_THAT(first.Read("\n"), HasSubstr("turned away"));
   const pid_t pid = first.launcher().pid();
   EXPECT_EQ(ReadFile(absl::StrCat("/proc/", pid, "/task/", pid, "/children")).value(), "");
+}
+
+TEST(Launcher, AdmitsOnlyANodeWithTheUsersOwnSecret) {
+  const std::filesystem::path home = ScratchFolder() / "first", other = ScratchFolder() / "second";
+  for (const auto& folder : {home, other}) ASSERT_OK(MakeFolders(folder));
+  Scene first("sum comm=gloo" + Node(0), {{"HOME", home}}), stranger("sum comm=gloo" + Node(1), {{"HOME", other}});
+  EXPECT_EQ(stranger.Status(), 2);
+  EXPECT_THAT(stranger.Read(), HasSubstr("scp -p 127.0.0.1:.lockstep-secret ~/"));
+  std::filesystem::copy(home / ".lockstep-secret", other, std::filesystem::copy_options::overwrite_existing);
+  EXPECT_EQ(Scene("sum comm=gloo" + Node(1), {{"HOME", other}}).Status(), 0);
+  EXPECT_EQ(first.Status(), 0);
+}
+
+// The addresses, as /proc/net spells them, at which a process or its descendants listen.
+std::set<std::string> ListeningAddresses(const std::string& pid) {
+  std::set<std::string> sockets, addresses;
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator("/proc/" + pid + "/fd", ignored))
+    sockets.insert(std::filesystem::read_symlink(file, ignored));
+  const std::string tables = ReadFile("/proc/net/tcp").value() + ReadFile("/proc/net/tcp6").value_or("");
+  for (const std::string_view line : absl::StrSplit(tables, '\n', absl::SkipEmpty())) {
+    const std::vector<std::string> fields = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (fields[3] == "0A" && sockets.contains("socket:[" + fields[9] + "]"))
+      addresses.insert(fields[1].substr(0, fields[1].find(':')));
+  }
+  const std::string children = ReadFile(absl::StrCat("/proc/", pid, "/task/", pid, "/children")).value_or("");
+  for (const std::string_view child : absl::StrSplit(children, ' ', absl::SkipEmpty()))
+    addresses.merge(ListeningAddresses(std::string(child)));
+  return addresses;
+}
+
+TEST(Launcher, NeverHasAPortForOtherHostsUnderMpiOnOneHost) {
+  Scene scene("sum comm=mpi");
+  std::set<std::string> addresses;
+  while (scene.launcher().Running()) addresses.merge(ListeningAddresses(absl::StrCat(scene.launcher().pid())));
+  EXPECT_EQ(scene.Status(), 0) << scene.Read();
+  addresses.erase("00000000000000000000000001000000");
+  EXPECT_THAT(addresses, ElementsAre("0100007F"));
 }
 
 TEST(Launcher, StartsAPodsWorkersUnderKubeflow) {

@@ -20,7 +20,6 @@
 #include "base/status.h"
 #include "comm/control/secret.h"
 #include "comm/launch/ancestry.h"
-#include "tools/cli/launcher/loopback.h"
 #include "tools/cli/launcher/pinning.h"
 #include "tools/cli/launcher/signal_queue.h"
 
@@ -31,6 +30,11 @@ namespace fs = std::filesystem;
 
 constexpr char kFolderVariable[] = "PRTE_MCA_prte_tmpdir_base";
 constexpr char kFolderPrefix[] = "lockstep-mpi-";
+
+constexpr unsigned char kBindToLoopback[] = {
+#include "tools/cli/launcher/bind_to_loopback.inc"
+};
+constexpr char kOnLoopbackVariable[] = "LOCKSTEP_ON_LOOPBACK";
 
 // A path by which another process of this user opens our descriptor; mpirun passes none on.
 std::string PathOf(const comm::Descriptor& descriptor) {
@@ -69,8 +73,7 @@ comm::Variables RuntimeVariables(const fs::path& mpirun) {
   return variables;
 }
 
-absl::StatusOr<comm::Variables> VariablesOf(const std::string& pid) {
-  ASSIGN_OR_RETURN(comm::Variables variables, comm::InitialVariables(std::stoi(pid)));
+comm::Variables ThoseOfMpi(comm::Variables variables) {
   std::erase_if(variables, [](const auto& variable) {
     constexpr std::string_view kOfMpi[] = {"OMPI_", "OPAL_", "PMIX_", "PRTE_"};
     const std::string& name = variable.first;
@@ -155,10 +158,11 @@ absl::Status MpiSession::Prepare() {
 
 absl::Status MpiSession::StartAlone() {
   RETURN_IF_ERROR(Prepare());
+  preload_ = comm::Descriptor(memfd_create("bind_to_loopback", MFD_CLOEXEC));
+  RETURN_IF_ERROR(
+      AppendToFile(PathOf(preload_), {reinterpret_cast<const char*>(kBindToLoopback), sizeof(kBindToLoopback)}));
   RETURN_IF_ERROR(StartMpirun({}));
-  RETURN_IF_ERROR(AdoptStandIns());
-  MoveListenersToLoopback(runtime_->pid());
-  return absl::OkStatus();
+  return AdoptStandIns();
 }
 
 absl::Status MpiSession::StartAcrossNodes(comm::Job& launchers) {
@@ -206,6 +210,7 @@ absl::Status MpiSession::StartRuntime(const std::vector<std::string>& argv) {
   variables["LOCKSTEP_STAND_IN"] =
       absl::StrCat("trap '' ", absl::StrJoin(kStopSignals, " "), "; exec <", PathOf(leash_.reader), "; echo $$ >",
                    PathOf(reports_.writer), "; read line; exit 0");
+  if (preload_.valid()) variables["LD_PRELOAD"] = absl::StrCat(variables["LD_PRELOAD"], " ", PathOf(preload_));
   if (options_.cluster.nnodes == 1 && !variables.contains(kFolderVariable)) {
     // Its files are named after a process id too, and containers may share TMPDIR.
     std::error_code ignored;
@@ -246,7 +251,12 @@ absl::Status MpiSession::AdoptStandIns() {
   variables_.resize(options_.processes);
   const int first = options_.cluster.node_rank * options_.processes;
   for (const std::string& pid : pids) {
-    ASSIGN_OR_RETURN(comm::Variables variables, VariablesOf(pid));
+    ASSIGN_OR_RETURN(comm::Variables variables, comm::InitialVariables(std::stoi(pid)));
+    if (preload_.valid() && !variables.contains(kOnLoopbackVariable)) {
+      return Invalid(
+          "this system does not let Lockstep keep mpirun's ports on loopback, so other hosts could reach them.\n",
+          "Use --comm=gloo.");
+    }
     int rank = -1;
     if (!absl::SimpleAtoi(variables["OMPI_COMM_WORLD_RANK"], &rank) || rank < first ||
         rank >= first + options_.processes) {
@@ -256,7 +266,7 @@ absl::Status MpiSession::AdoptStandIns() {
     if (options_.processes > AllowedCores()) variables.emplace("OMPI_MCA_mpi_yield_when_idle", "1");
     // Over TCP, Open MPI answers a dead peer by exiting without a word. The delay lets the watchdog name the rank.
     if (options_.cluster.nnodes > 1) variables.emplace("OMPI_MCA_opal_abort_delay", "6");
-    variables_[rank - first] = std::move(variables);
+    variables_[rank - first] = ThoseOfMpi(std::move(variables));
   }
   return absl::OkStatus();
 }

@@ -53,9 +53,10 @@ class MpiSession {
   absl::Status AdoptStandIns();
 
   const Options options_;
-  comm::Descriptor log_;  // The runtime's output, shown only if it fails to start.
-  Pipe reports_;          // Stand-ins write their process ids here,
-  Pipe leash_;            // and end when this closes.
+  comm::Descriptor log_;      // The runtime's output, shown only if it fails to start.
+  comm::Descriptor preload_;  // Keeps the ports of a runtime that has no other node on loopback.
+  Pipe reports_;              // Stand-ins write their process ids here,
+  Pipe leash_;                // and end when this closes.
   std::optional<Process> runtime_;
   std::vector<comm::Variables> variables_;
 };

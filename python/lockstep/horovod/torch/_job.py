@@ -10,7 +10,7 @@ def init(comm: object = None, process_sets: object = None) -> None:
     if comm or process_sets:
         raise NotImplementedError("lockstep.horovod's init takes neither `comm` nor `process_sets`.")
     if not is_initialized():
-        _groups[:] = [Group("Horovod job")]
+        _groups[:] = [Group.of_all_ranks("Horovod job")]
 
 
 def shutdown() -> None:

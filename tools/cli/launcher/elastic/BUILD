@@ -44,11 +44,39 @@ cc_library(
     srcs = ["leadership.cc"],
     hdrs = ["leadership.h"],
     deps = [
-        "//base:files",
+        ":lease",
+        "//base:sha256",
+        "//base:text",
         "//comm/control:descriptor",
         "//comm/control:network",
-        "//tools/cli/launcher:cluster_flags",
+        "//tools/cli/launcher:launch_plan",
         "//trainers/record",
+        "//trainers/record:run_folder",
         "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "lease",
+    srcs = ["lease.cc"],
+    hdrs = ["lease.h"],
+    deps = [
+        "//base:files",
+        "//base:status",
+        "//comm/control:descriptor",
+        "@deps//:absl",
+    ],
+)
+
+cc_test(
+    name = "leadership_test",
+    size = "small",
+    srcs = ["leadership_test.cc"],
+    deps = [
+        ":leadership",
+        "//base:files",
+        "//base:testing",
+        "//trainers/record:run_folder",
+        "@deps//:gtest_main",
     ],
 )

@@ -1,5 +1,7 @@
 #include "tools/cli/launcher/elastic/crew.h"
 
+#include <algorithm>
+
 #include "base/status.h"
 #include "base/text.h"
 
@@ -54,14 +56,17 @@ void Crew::TakeReports() {
     worker.job_ended |= event == Event::kEnded;
     if (event == Event::kFailed) worker.failure = code;
     // Rank 0 may be too frozen to end.
-    if (event == Event::kFailed && code == absl::StatusCode::kUnavailable && leads() && worker.met)
+    if (event == Event::kFailed && code == absl::StatusCode::kUnavailable && leads() && worker.met) {
+      outcome_.outage = true;
       attempt_->supervisor().ExpectTheEnd();
+    }
   }
 }
 
 void Crew::Tend() {
   TakeReports();
-  over_ |= is_moot_();
+  over_ |= is_moot_(
+      std::ranges::any_of(workers_, [](const auto& entry) { return entry.second.met && !entry.second.failure; }));
   if (!over_ && !finished_) return;
   const auto now = std::chrono::steady_clock::now();
   if (!ending_since_) ending_since_ = now;

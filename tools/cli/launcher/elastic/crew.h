@@ -33,8 +33,10 @@ class Crew {
     bool saved = false;     // Whether the run has new steps in a checkpoint.
   };
 
-  // The references outlive it. Once `is_moot` holds, workers stop looking for the job.
-  Crew(const LaunchPlan& plan, comm::LaunchEnvironment node, Resources& resources, std::function<bool()> is_moot)
+  // The references outlive it. Once `is_moot` holds, workers stop looking for the job. It is told whether any is in
+  // one.
+  Crew(const LaunchPlan& plan, comm::LaunchEnvironment node, Resources& resources,
+       std::function<bool(bool in_job)> is_moot)
       : plan_(plan), node_(std::move(node)), resources_(resources), is_moot_(std::move(is_moot)) {}
 
   absl::StatusOr<Outcome> Run();
@@ -63,7 +65,7 @@ class Crew {
   const LaunchPlan& plan_;
   const comm::LaunchEnvironment node_;
   Resources& resources_;
-  const std::function<bool()> is_moot_;
+  const std::function<bool(bool in_job)> is_moot_;
   std::unique_ptr<Attempt> attempt_;
   std::map<int, Worker> workers_;  // Those that run, by local rank.
   bool over_ = false;              // Whether the job has ended, or is bound to.

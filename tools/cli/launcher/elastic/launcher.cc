@@ -20,7 +20,7 @@ class ElasticLauncher {
   explicit ElasticLauncher(const LaunchPlan& plan)
       : plan_(plan),
         live_(plan.mpirun.empty()),
-        leadership_(plan.cluster, plan.folder),
+        leadership_(plan),
         // On one host it stays the same through all attempts, for those that have joined.
         job_id_(NodeEnvironment(plan, 0).job_id),
         resources_{.restarts = plan.cluster.max_restarts} {
@@ -28,6 +28,7 @@ class ElasticLauncher {
   }
 
   absl::StatusOr<int> Run() {
+    if (leadership_.final_status() == 0) return FinishedElsewhere(0);
     while (true) {
       absl::StatusOr<Crew::Outcome> outcome = RunAttempt();
       if (!outcome.ok() && comm::MayPass(outcome.status().code())) {
@@ -37,11 +38,10 @@ class ElasticLauncher {
       RETURN_IF_ERROR(outcome.status());
       ++attempts_;
       if (outcome->status == 0 || outcome->signalled) return End(*outcome);
-      NoticeNews();
-      if (const std::optional<int> status = FinalStatus(); status && !outcome->expelled) {
-        if (*status == 0) PrintNote("the run has finished without this node.");
-        return *status;
-      }
+      leadership_.AwaitRenewal();
+      NoticeNews(/*in_job=*/false);
+      if (const std::optional<int> status = FinalStatus(); status && !outcome->expelled)
+        return FinishedElsewhere(*status);
       if (!GoesOn(*outcome)) return End(*outcome);
     }
   }
@@ -49,6 +49,11 @@ class ElasticLauncher {
  private:
   bool leads() const { return leadership_.leads() && !plan_.joined_run; }
   bool several_nodes() const { return plan_.cluster.nnodes > 1; }
+
+  static int FinishedElsewhere(int status) {
+    if (status == 0) PrintNote("the run has finished without this node.");
+    return status;
+  }
 
   void RestoreLocalRanks() {
     for (int local_rank = 0; local_rank < plan_.processes; ++local_rank) resources_.local_ranks.insert(local_rank);
@@ -58,9 +63,10 @@ class ElasticLauncher {
     return plan_.joined_run ? plan_.joined_run_status() : leadership_.final_status();
   }
 
-  // Whether the job that this node follows is gone for good.
-  bool NoticeNews() {
-    new_leader_ |= leadership_.Refresh(resources_.address);
+  // Whether the job that this node follows is gone for good. While its workers are `in_job`, a lease that has run out
+  // shows only a slow file system.
+  bool NoticeNews(bool in_job) {
+    new_leader_ |= leadership_.Refresh(in_job ? "" : resources_.address);
     return new_leader_ || FinalStatus();
   }
 
@@ -108,7 +114,7 @@ class ElasticLauncher {
       node = NodeEnvironment(plan, attempts_);
     }
     if (!live_) node.elasticity = comm::Elasticity::kRestart;
-    return Crew(plan, node, resources_, [this] { return NoticeNews() && live_; }).Run();
+    return Crew(plan, node, resources_, [this](bool in_job) { return NoticeNews(in_job) && live_; }).Run();
   }
 
   bool GoesOn(const Crew::Outcome& outcome) {
@@ -138,7 +144,7 @@ class ElasticLauncher {
     return true;
   }
 
-  int End(const Crew::Outcome& outcome) const {
+  int End(const Crew::Outcome& outcome) {
     // A node that leaves, or is unfit, makes room for another to lead.
     if (outcome.status != 128 + SIGTERM && !outcome.expelled) leadership_.End(outcome.status);
     return outcome.status;

@@ -1,78 +1,100 @@
 #include "tools/cli/launcher/elastic/leadership.h"
 
-#include <fcntl.h>
+#include <algorithm>
+#include <thread>
 
-#include <cerrno>
-
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "base/files.h"
+#include "absl/strings/str_join.h"
+#include "base/sha256.h"
+#include "base/text.h"
 #include "comm/control/network.h"
-#include "trainers/record/record.h"
+#include "trainers/record/run_folder.h"
 
 namespace lockstep::tools {
 namespace {
 
-constexpr char kEnded[] = "ended with ";
-
-struct flock WholeFile() { return {.l_type = F_WRLCK, .l_whence = SEEK_SET}; }
+std::string JobOf(const LaunchPlan& plan) {
+  const std::vector<std::string>& marks = plan.job_options.marks;
+  return marks.empty() ? "" : Sha256Of(absl::StrJoin(marks, "\n"));
+}
 
 }  // namespace
 
-Leadership::Leadership(const Cluster& cluster, const std::filesystem::path& folder)
-    : path_(folder.empty() || cluster.nnodes == 1 ? "" : folder / trainers::kLeaderFile),
-      first_master_addr_(cluster.master_addr),
-      master_addr_(cluster.master_addr) {
+Leadership::Leadership(const LaunchPlan& plan)
+    : plan_(plan),
+      folder_(plan.folder.empty() || plan.cluster.nnodes == 1 ? "" : plan.folder / trainers::kLeaseFolder),
+      job_(JobOf(plan)),
+      // Well within the time for which the other nodes look for a rank 0.
+      duration_(std::clamp(plan.job_options.timeout.count() / 4, 1.0, 10.0)),
+      master_addr_(plan.cluster.master_addr) {
+  const Cluster& cluster = plan.cluster;
   leads_ = cluster.nnodes == 1 || (cluster.numbered && cluster.node_rank == 0);
   if (!leads_ && !cluster.numbered && comm::IsThisHost(cluster.master_addr)) {
     claim_ = comm::ListenLocal(absl::StrCat("leader at ", cluster.master_addr, ":", cluster.master_port))
                  .value_or(comm::Descriptor());
     leads_ = claim_.valid();
   }
-  if (leads_ && !path_.empty() && MakeFolders(folder).ok()) {
-    file_ = comm::Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    // Without locks nobody sees one, and so nobody takes over.
-    leads_ = TryToLock() || (errno != EAGAIN && errno != EACCES) || !file_.valid();
+  if (folder_.empty()) return;
+  seen_ = ReadNewestLease(folder_);
+  if (seen_.held) AwaitChange();
+  if (leads_) leads_ = !IsRenewed() && TakeLease("");
+  if (leads_) return;
+  if (seen_.final_status == 0 && cluster.min_nodes) {
+    // Only the same settings show that no leader is about to take the run further.
+    if (job_.empty()) AwaitChange();
+    if (seen_.job == job_) final_status_ = seen_.final_status;
   }
-  leads_ ? Publish("") : static_cast<void>(Refresh(""));
+  Refresh("");
 }
 
-bool Leadership::TryToLock() {
-  struct flock lock = WholeFile();
-  return file_.valid() && fcntl(file_.get(), F_OFD_SETLK, &lock) == 0;
+bool Leadership::Look() {
+  const LeaseState before = std::exchange(seen_, ReadNewestLease(folder_));
+  if (before == seen_) return false;
+  changed_ = Clock::now();
+  return saw_leader_ = true;
 }
 
-void Leadership::Publish(const std::string& text) const {
-  if (file_.valid() && ftruncate(file_.get(), 0) == 0 && pwrite(file_.get(), text.data(), text.size(), 0) >= 0)
-    fsync(file_.get());
+void Leadership::AwaitChange() {
+  while (!Look() && Clock::now() - changed_ < duration_) std::this_thread::sleep_for(std::chrono::milliseconds(20));
 }
 
-void Leadership::End(int status) const {
-  if (leads_) Publish(absl::StrCat(kEnded, status));
+void Leadership::AwaitRenewal() {
+  if (leads_ || folder_.empty()) return;
+  Look();
+  if (seen_.held) AwaitChange();
+}
+
+bool Leadership::TakeLease(const std::string& address) {
+  absl::StatusOr<std::unique_ptr<Lease>> lease =
+      Lease::Take(folder_, {.generation = seen_.generation + 1, .address = address, .job = job_});
+  // A first node that can't write there leads all the same, and its run says what is wrong with the folder.
+  if (!lease.ok()) return address.empty() && !absl::IsAlreadyExists(lease.status());
+  lease_ = *std::move(lease);
+  const absl::Status ousted = seen_.held ? trainers::OustWriter(plan_.folder) : absl::OkStatus();
+  if (!ousted.ok()) PrintWarning(ousted.message());
+  return true;
+}
+
+void Leadership::End(int status) {
+  if (lease_) lease_->set_final_status(status);
 }
 
 bool Leadership::Refresh(const std::string& own_address) {
-  if (leads_ || path_.empty()) return false;
-  if (!file_.valid()) file_ = comm::Descriptor(open(path_.c_str(), O_RDWR | O_CLOEXEC));
-  struct flock lock = WholeFile();
-  if (!file_.valid() || fcntl(file_.get(), F_OFD_GETLK, &lock) != 0) return false;
-  const bool held = lock.l_type != F_UNLCK;
-  saw_leader_ |= held;
-  const absl::StatusOr<std::string> text = ReadFile(path_);
-  if (!saw_leader_ || !text.ok()) return false;
-  if (std::string_view rest = *text; absl::ConsumePrefix(&rest, kEnded)) {
-    if (int status = 0; !held && absl::SimpleAtoi(rest, &status)) final_status_ = status;
-    return final_status_.has_value();
+  if (folder_.empty() || (leads_ && !lease_)) return false;
+  Look();
+  const bool ousted = leads_ && seen_.generation > lease_->generation();
+  if (leads_ && !ousted) return false;
+  leads_ = took_over_ = false;
+  lease_.reset();
+  if (!saw_leader_) return false;
+  if (seen_.final_status) return (final_status_ = seen_.final_status).has_value();
+  if (IsRenewed()) {
+    const std::string address = seen_.address.empty() ? plan_.cluster.master_addr : seen_.address;
+    return std::exchange(master_addr_, address) != address || ousted;
   }
-  if (held) {
-    const std::string address = text->empty() ? first_master_addr_ : *text;
-    return std::exchange(master_addr_, address) != address;
-  }
-  if (own_address.empty() || !TryToLock()) return false;
-  leads_ = took_over_ = true;
-  Publish(master_addr_ = own_address);
-  return true;
+  if (own_address.empty() || !TakeLease(own_address)) return ousted;
+  master_addr_ = own_address;
+  return leads_ = took_over_ = true;
 }
 
 }  // namespace lockstep::tools

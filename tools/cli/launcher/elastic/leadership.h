@@ -1,25 +1,28 @@
 #ifndef TOOLS_CLI_LAUNCHER_ELASTIC_LEADERSHIP_H_
 #define TOOLS_CLI_LAUNCHER_ELASTIC_LEADERSHIP_H_
 
+#include <chrono>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "comm/control/descriptor.h"
-#include "tools/cli/launcher/cluster_flags.h"
+#include "tools/cli/launcher/elastic/lease.h"
+#include "tools/cli/launcher/launch_plan.h"
 
 namespace lockstep::tools {
 
 // Which node of an elastic run has rank 0, and so writes the run.
 //
-// That node's launcher holds a lock on a file in the run's folder. Another takes over when the lock is free, but only
-// if it has seen it held, which proves that the two share the folder and its locks. So the far half of a cut network
-// can't: the lock is still held, or it never saw one. The file holds the address of a node that has taken over, and in
-// the end the run's exit status.
+// That node's launcher holds a lease in the run's folder. Another takes over when the lease is given up or no longer
+// renewed, but only if it has seen it change, which proves that the two share the folder. So the far half of a cut
+// network can't: the lease is still renewed, or it never saw one. Taking over ousts the folder's writer.
 class Leadership {
  public:
-  // Leads if this is the cluster's first node, unless another has taken over. `folder` may be empty.
-  Leadership(const Cluster& cluster, const std::filesystem::path& folder);
+  // Leads if this is the cluster's first node, unless another has taken over. Finding that out may take as long as a
+  // lease lasts. `plan` outlives it.
+  explicit Leadership(const LaunchPlan& plan);
 
   bool leads() const { return leads_; }
   bool took_over() const { return took_over_; }
@@ -27,19 +30,28 @@ class Leadership {
   // What the leader has exited with, if the run is over.
   std::optional<int> final_status() const { return final_status_; }
 
-  // For a node that doesn't lead. Returns whether any of the above has changed. It can't take over with no
-  // `own_address`.
+  // Returns whether any of the above has changed. It can't take over with no `own_address`.
   bool Refresh(const std::string& own_address);
-  void End(int status) const;
+  // For a node that doesn't lead: waits until a lease that is held has been renewed, or has run out.
+  void AwaitRenewal();
+  void End(int status);
 
  private:
-  bool TryToLock();
-  void Publish(const std::string& text) const;
+  using Clock = std::chrono::steady_clock;
 
-  const std::filesystem::path path_;
-  const std::string first_master_addr_;
+  bool Look();
+  void AwaitChange();
+  bool IsRenewed() const { return seen_.held && Clock::now() - changed_ < duration_; }
+  bool TakeLease(const std::string& address);
+
+  const LaunchPlan& plan_;
+  const std::filesystem::path folder_;  // Of the leases. Empty if no other node can take over.
+  const std::string job_;
+  const std::chrono::duration<double> duration_;
   comm::Descriptor claim_;  // Among launchers on one host.
-  comm::Descriptor file_;
+  std::unique_ptr<Lease> lease_;
+  LeaseState seen_;
+  Clock::time_point changed_ = Clock::now();
   bool leads_ = false;
   bool took_over_ = false;
   bool saw_leader_ = false;
