@@ -91,6 +91,16 @@ void Engine::Attach() {
   sync_.emplace(layout_, collectives_, config_, options_.timeline, mean_);
 }
 
+void Engine::LayOutAnew() {
+  sync_.reset();
+  gradient_views_.clear();
+  mean_.clear();
+  layout_ = FlatLayout(model_.parameters);
+  mean_ = layout_.Zeros();
+  gradient_views_ = layout_.Views(mean_);
+  sync_.emplace(layout_, collectives_, config_, options_.timeline, mean_);
+}
+
 absl::Status Engine::FindUnused(std::span<uint8_t> votes) {
   unused_.clear();
   for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!sync_->used(i));

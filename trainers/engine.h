@@ -80,6 +80,9 @@ class Engine {
   void Detach();
   void Attach();
 
+  // Between steps: follows the parameters that are trainable now. All ranks have the same ones.
+  void LayOutAnew();
+
   // The mean over all replicas.
   const Flat& gradients() const { return mean_; }
   // As GradientSync::shards.
@@ -129,7 +132,7 @@ class Engine {
   ReplicaRange replicas_;
   ReplicaBuffers buffers_;  // A set for each replica, and one more for evaluation and trials.
   FlatLayout layout_;
-  const Flat mean_;
+  Flat mean_;
   std::optional<GradientSync> sync_;
   DeviceStopwatch waiting_;
   std::vector<at::Tensor> gradient_views_;

@@ -117,6 +117,7 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
   // Replicas move between the ranks.
   if (live() || config.audit > 0) RETURN_IF_ERROR(job_.RequireSame({{"the kind of device", device_kind_}}));
   ASSIGN_OR_RETURN(summary.devices, job_.AllGather(device_kind_));
+  if (job_.joining()) summary.devices = {device_kind_};  // It has heard nothing of the others yet.
   summary.variables = LibraryVariables();
   const std::vector<std::string>& kinds = summary.devices;
   const auto other = std::ranges::find_if(kinds, [&](const std::string& kind) { return kind != kinds[0]; });

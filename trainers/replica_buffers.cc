@@ -3,9 +3,19 @@
 #include <ATen/ops/_foreach_copy.h>
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <map>
 
 namespace lockstep::trainers {
+
+bool IsBatchNormBuffer(const models::NamedTensor& buffer) {
+  return buffer.name.ends_with("running_mean") || buffer.name.ends_with("running_var") ||
+         buffer.name.ends_with("num_batches_tracked");
+}
+
+bool HasBuffersBesidesBatchNorm(const models::Model& model) {
+  return !std::ranges::all_of(model.buffers, IsBatchNormBuffer);
+}
 
 ReplicaBuffers::ReplicaBuffers(std::vector<models::NamedTensor> buffers, int sets, at::Device device, bool by_copy)
     : buffers_(std::move(buffers)), by_copy_(by_copy) {

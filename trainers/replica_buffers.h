@@ -9,6 +9,10 @@
 
 namespace lockstep::trainers {
 
+bool IsBatchNormBuffer(const models::NamedTensor& buffer);
+// Whether training may depend on buffers, which ddp shares among replicas and horovod does not.
+bool HasBuffersBesidesBatchNorm(const models::Model& model);
+
 // Several sets of a model's buffers, such as BatchNorm's statistics. Each set is one block of memory, and the model
 // sees one of them at a time.
 class ReplicaBuffers {

@@ -82,6 +82,7 @@ cc_library(
         "//include:model",
         "//models:make_model",
         "//models:torch_errors",
+        "//trainers:replica_buffers",
         "//trainers/device:setup",
         "//trainers/optim:schedule",
         "//trainers/optim:update_rule",

@@ -14,15 +14,11 @@
 #include "models/torch_errors.h"
 #include "trainers/device/setup.h"
 #include "trainers/optim/update_rule.h"
+#include "trainers/replica_buffers.h"
 #include "trainers/tasks/evaluation.h"
 
 namespace lockstep::experiments {
 namespace {
-
-bool IsBatchNormBuffer(const models::NamedTensor& buffer) {
-  return buffer.name.ends_with("running_mean") || buffer.name.ends_with("running_var") ||
-         buffer.name.ends_with("num_batches_tracked");
-}
 
 absl::Status Probe(const models::Model& model, const data::Dataset& dataset, at::Device device) {
   const data::Split& train = dataset.train;
@@ -94,15 +90,11 @@ absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Datas
 
 absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan, const models::Model& model) {
   const bool pooled = config.sync_batchnorm && config.replicas > 1;
-  if (pooled || std::ranges::none_of(model.buffers, IsBatchNormBuffer) ||
+  if (pooled || std::ranges::none_of(model.buffers, trainers::IsBatchNormBuffer) ||
       plan.BatchesOf(plan.steps() - 1).back().count > 1)
     return absl::OkStatus();
   return Invalid("a replica's ", plan.samples_per_replica, " samples in batches of ", plan.batch_size,
                  " leave a batch of one sample, on which BatchNorm can't train.\nChange --batch-size or --replicas.");
-}
-
-bool HasBuffersBesidesBatchNorm(const models::Model& model) {
-  return !std::ranges::all_of(model.buffers, IsBatchNormBuffer);
 }
 
 }  // namespace lockstep::experiments

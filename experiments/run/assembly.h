@@ -20,9 +20,6 @@ absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Datas
 // Refuses a batch that BatchNorm can't take.
 absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan, const models::Model& model);
 
-// Whether training may depend on buffers, which ddp shares among replicas and horovod does not.
-bool HasBuffersBesidesBatchNorm(const models::Model& model);
-
 }  // namespace lockstep::experiments
 
 #endif  // EXPERIMENTS_RUN_ASSEMBLY_H_

@@ -260,7 +260,7 @@ class Worker {
   }
 
   absl::Status Train() {
-    const bool has_other_buffers = HasBuffersBesidesBatchNorm(model_);
+    const bool has_other_buffers = trainers::HasBuffersBesidesBatchNorm(model_);
     trainers::LoopOptions options{
         .plan = task_->plan(),
         .other_state = [this] { return task_->GatherOptimizerState(); },

@@ -138,8 +138,8 @@ class StepRange {
 class Run {
  public:
   // Blocks until all ranks have come, gives them rank 0's parameters and buffers, and sets LibTorch's thread count.
-  // Both arguments must outlive this. The module must keep its parameters and update its buffers in place, and a
-  // parameter that is frozen now must stay so. A process has one Run or DataParallel at a time.
+  // Both arguments must outlive this. The module must keep its parameters and update its buffers in place. A process
+  // has one Run or DataParallel at a time.
   Run(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const RunOptions& options = {});
   // For a shared_ptr or a module holder, such as torch::nn::Sequential.
   template <typename Pointer, typename = decltype(std::declval<Pointer&>()->named_parameters())>

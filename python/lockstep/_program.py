@@ -21,8 +21,8 @@ class Program:
 
     tensors: ModuleTensors
 
-    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        self.model, self.optimizer = model, optimizer
+    def __init__(self, model: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
+        self.model, self.optimizers = model, optimizers
         self.device = torch.device("cpu")
         self.kept: dict[str, Any] = {}
         self.suspects: list[str] = []  # What has changed during a replica's turn.
@@ -46,7 +46,8 @@ class Program:
 
     def built_in_state(self) -> dict[str, Any]:
         extra = ExtraState(self.model)
-        return {"optimizer": self.optimizer} | ({"extra_state": extra} if extra.parts else {})
+        optimizers = {f"optimizer{index or ''}": one for index, one in enumerate(self.optimizers)}
+        return optimizers | ({"extra_state": extra} if extra.parts else {})
 
     def on_place(self, device: str, _text: str) -> None:
         self.device = torch.device(device)
@@ -64,7 +65,7 @@ class Program:
         return self.tensors.weights()
 
     def on_learning_rate(self, _name: str, _text: str) -> Values:
-        rate = self.optimizer.param_groups[0].get("lr")
+        rate = self.optimizers[0].param_groups[0].get("lr")
         return {"lr": 0 if rate is None else _native.lazy_number(rate)}
 
     def on_describe(self, name: str, _text: str) -> Values:
@@ -87,7 +88,7 @@ class Program:
 
     def on_suspects(self, _name: str, _text: str) -> Values:
         names = ", ".join(f"`{name}`" for name in self.suspects[:4])
-        advice = "Keep such state in a registered buffer, and draw from a global generator."
+        advice = "If the loss depends on one, make it a buffer of the module, or work it out from step.index."
         return {
             "text": f"A replica's turn changes {names}, which the replicas of a process share. {advice}" * bool(names)
         }

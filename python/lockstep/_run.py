@@ -6,7 +6,7 @@ import operator
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref, c_double, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from types import TracebackType
@@ -55,7 +55,7 @@ class Run:
     def __init__(
         self,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer,
+        optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer],
         *,
         replicas: int = 1,
         seed: int = 0,
@@ -87,9 +87,10 @@ class Run:
         `settings` names whatever else defines the experiment; a run doesn't go on with other values. Without `device`,
         the run takes the module's kind. The rest mean what the settings of the same names mean to `lockstep train`.
         """
-        if not isinstance(model, nn.Module) or not isinstance(optimizer, torch.optim.Optimizer):
+        optimizers: list[Any] = list(optimizer) if isinstance(optimizer, list | tuple) and optimizer else [optimizer]
+        if not isinstance(model, nn.Module) or not all(isinstance(one, torch.optim.Optimizer) for one in optimizers):
             given = f"{type(model).__name__} and {type(optimizer).__name__}"
-            raise TypeError(f"Run takes an nn.Module and a torch.optim.Optimizer, not {given}.")
+            raise TypeError(f"Run takes an nn.Module and one or more of torch.optim.Optimizer, not {given}.")
         script = Path(sys.argv[0]).stem if Path(sys.argv[0]).is_file() else "python"
         options = {
             "replicas": replicas,
@@ -115,7 +116,7 @@ class Run:
         about = {"name": script, "out": os.fspath(out or ""), "quiet": bool(quiet), "sync_batchnorm": syncs}
         while Run._idle:
             Run._idle.pop()._close(None)
-        program, handle = Program(model, optimizer), c_void_p()
+        program, handle = Program(model, optimizers), c_void_p()
         lists = [_native.texts(values) for values in (about, options, settings or {})]
         _native.interruptibly(lambda: _native.run_join(*lists, program.callback, byref(handle)))
         self._program, self._handle = program, handle
@@ -410,6 +411,7 @@ class Run:
         try:
             while (index := self._next_step()) >= 0:
                 yield Step(self, index, steps_per_epoch, batches, ahead)
+                self._program.kept[FOUND].end_step(index)
         finally:
             if ahead is not None:
                 ahead.close()
@@ -437,7 +439,7 @@ class Run:
             self._generators.follow_torch_seed()
             self._replica, updates.in_turn = replica.value, True
             batch = self._upload(batch)
-            watch = TurnWatch(tensors.module) if index == 0 and not self._turn_was_watched else None
+            watch = TurnWatch(self._program.kept[FOUND].modules) if index == 0 and not self._turn_was_watched else None
             yield batch
             if watch is not None:
                 self._turn_was_watched = True

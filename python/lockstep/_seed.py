@@ -56,13 +56,25 @@ class Generators:
     def __init__(self, owners: Mapping[str, object], spared: Iterable[object] = ()) -> None:
         seen = {id(one) for one in (*spared, *_GLOBAL_GENERATORS, torch.default_generator)}
         states: list[object] = []
+        self._owners = owners
         self._owned: list[tuple[Any, int]] = []
-        for _, thing in _objects.reachable(owners):
+        self._numbers: dict[str, int] = {}
+        for path, thing in _objects.reachable(owners):
             if id(thing) not in seen and (state := state_of(thing)) is not None:
                 seen.add(id(thing))
                 states.append(state)
                 # Those that are in step, as for an image and its mask, stay so.
-                self._owned.append((thing, states.index(state) + 1))
+                self._numbers[path] = states.index(state) + 1
+                self._owned.append((thing, self._numbers[path]))
+
+    def __getstate__(self) -> tuple[Mapping[str, object], dict[str, int]]:
+        return self._owners, self._numbers
+
+    def __setstate__(self, state: tuple[Mapping[str, object], dict[str, int]]) -> None:
+        """A loader's worker that was not forked has global variables of its own, which a pickle would only copy."""
+        self._owners, self._numbers = state
+        found = _objects.reachable(self._owners) if self._numbers else ()
+        self._owned = [(one, self._numbers[path]) for path, one in found if path in self._numbers and state_of(one)]
 
     def follow_torch_seed(self) -> None:
         """Seeds them all from the seed that torch has just been given."""

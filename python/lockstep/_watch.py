@@ -73,12 +73,12 @@ def watch_tallies(function: object) -> Snapshot:
 class TurnWatch:
     """Compares the program's state before and after one replica's turn."""
 
-    def __init__(self, model: nn.Module) -> None:
-        variables = _objects.global_variables()
+    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+        self._variables = variables = _objects.global_variables()
         self._names = {id(value): name for name, value in variables.items()}
         generators = {name: value for name, value in variables.items() if _seed.state_of(value) is not None}
         self._generators = Snapshot(generators, lambda *_: iter(()), _seed.state_of)
-        self._attributes = Snapshot({"the module": model})
+        self._attributes = Snapshot(modules)
         sequences: tuple[type, ...] = (type(iter([])), type(iter(())))
         streams = [one for one in gc.get_objects() if type(one) in sequences or is_a(one, _BaseDataLoaderIter)]
         self._streams = [(stream, self._position(stream)) for stream in streams]
@@ -94,7 +94,9 @@ class TurnWatch:
         return names[0] if names else "an iterator" if moved else None
 
     def changes(self) -> list[str]:
-        return self._generators.changes() + self._attributes.changes()
+        now = _objects.global_variables()
+        rebound = [name for name, value in self._variables.items() if now.get(name) is not value and name[:1] != "_"]
+        return self._generators.changes() + self._attributes.changes() + rebound
 
 
 class SettingsWatch:

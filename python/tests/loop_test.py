@@ -179,7 +179,8 @@ class Loop(Case):
             def set_extra_state(self, count):
                 self.count = count
 
-        first, second = Counting(3, 1), Counting(3, 1)
+        first = Counting(3, 1)
+        second = copy.deepcopy(first)
         first.count = 5
         self.train(model=first)
         self.train(model=second)

@@ -47,26 +47,30 @@ class Augmented:
     """Owns generators of all kinds, none of them seeded, and uses a global one."""
 
     def __init__(self):
-        self.transforms = [random.Random(), numpy.random.RandomState(), torch.Generator()]
-        self.transforms[2].seed()
+        self.transforms = [random.Random(), numpy.random.RandomState()]
         self.strength = 1
 
     def __len__(self):
         return len(X)
 
     def __getitem__(self, row):
-        plain, legacy, torchs = self.transforms
-        noise = plain.random() + legacy.rand() + SHARED_GENERATOR.normal() + torch.rand(4, generator=torchs)
+        plain, legacy = self.transforms
+        noise = plain.random() + legacy.rand() + SHARED_GENERATOR.normal()
         return X[row] + self.strength * noise
+
+
+def scale_by_a_long_sum(rows):
+    return torch.stack(rows) * torch.rand(1 << 20).sum() / (1 << 19)
 
 
 class Noisy(nn.Linear):
     def __init__(self):
         super().__init__(4, 4)
-        self.generator = numpy.random.default_rng()
+        self.generator = torch.Generator()
+        self.generator.seed()
 
     def forward(self, x):
-        return super().forward(x) + self.generator.normal()
+        return super().forward(x) + torch.rand(4, generator=self.generator)
 
 
 class Counting(nn.Linear):
@@ -149,11 +153,8 @@ class OneProcess(Case):
         self.assertEqual(digest(self.out), digest(self.other))
 
     def test_workers_change_no_bit_with_several_threads(self):
-        def collate(rows):
-            return torch.stack(rows) * torch.rand(1 << 20).sum() / (1 << 19)
-
         for out, workers in ((self.out, 0), (self.other, 1)):
-            train(out, data=list(X), collate_fn=collate, num_workers=workers, options={"threads": 2})
+            train(out, data=list(X), collate_fn=scale_by_a_long_sum, num_workers=workers, options={"threads": 2})
         self.assertEqual(digest(self.out), digest(self.other))
 
     def test_a_counter_in_the_module_is_named(self):
@@ -184,10 +185,10 @@ class OneProcess(Case):
             )
             self.assertTrue(summary(out)["replayable"])
 
-    def test_the_self_test_adds_two_turns_to_a_thousand_steps(self):
+    def test_the_self_test_adds_one_turn_to_a_thousand_steps(self):
         turns = []
         train(self.out, data=8000, loss_of=lambda model, rows: turns.append(None) or square(model, X[rows % 32]))
-        self.assertEqual(len(turns), 2 * 1000 + 2)
+        self.assertEqual(len(turns), 2 * 1000 + 1)
         self.assertTrue(summary(self.out)["replayable"])
 
     def test_a_cache_may_grow(self):

@@ -125,6 +125,30 @@ class Freezing(Program):
             self.model[2].eval()
 
 
+class Thawing(Program):
+    def set_up(self):
+        self.model[0].requires_grad_(False)
+        self.first = self.model[0].weight.clone()
+
+    def before(self, step):
+        if step.index == 2:
+            self.model[0].requires_grad_(True)
+
+    def result(self):
+        assert self.model[0].weight.requires_grad and not self.model[0].weight.equal(self.first)
+
+
+class CountingGlobally(Program):
+    def set_up(self):
+        global iteration
+        iteration = 0
+
+    def before(self, step):
+        global iteration
+        iteration += 1
+        self.optimizer.param_groups[0]["lr"] = iteration / 100
+
+
 class AddingAGroup(Program):
     def trained(self):
         return self.model[3].parameters()
@@ -252,6 +276,12 @@ class Resume(Case):
 
     def test_keeps_what_was_frozen_on_the_way(self):
         self.comes_back(Freezing)
+
+    def test_trains_and_keeps_what_was_thawed_on_the_way(self):
+        self.comes_back(Thawing)
+
+    def test_keeps_a_scripts_count_of_steps(self):
+        self.comes_back(CountingGlobally)
 
     def test_keeps_an_added_group(self):
         self.comes_back(AddingAGroup)

@@ -13,7 +13,7 @@ for strategy in ddp horovod; do
 done
 elastic=("${train[@]}" --elastic --processes=3 --strategy=horovod)
 
-TEST_FAULTS="freeze:1:9 leave:2:40" "${elastic[@]}" --timeout=8 --out=frozen
+TEST_FAULTS="freeze:1:11 leave:2:40" "${elastic[@]}" --timeout=8 --out=frozen
 same frozen horovod
 expect_equal "$(events frozen)" "silent:2 left:1"
 grep -q '"step":5,"event":"silent","who":"rank 1 on .*"seconds":[6-9]' frozen/changes.jsonl

@@ -209,18 +209,21 @@ void Change() {
       optimizer.add_param_group(net.hidden->parameters());
       net.head->bias.requires_grad_(false);
       net.norm->eval();
+      optimizer.add_param_group(std::vector{net.frozen.requires_grad_()});
     }
     double draws[2] = {};
     for (double& draw : draws) {
       for (const at::Tensor& rows : step) {
         draw = torch::rand({}).item<double>();
-        const at::Tensor scores = net.forward(x.index_select(0, rows)) + (arguments.contains("counts") ? ++turns : 0);
+        const at::Tensor scores =
+            net.frozen[0] * net.forward(x.index_select(0, rows)) + (arguments.contains("counts") ? ++turns : 0);
         run.Backward(arguments.contains("edit") ? scores.abs().mean() : scores.square().mean());
       }
       optimizer.step();
     }
     TORCH_CHECK(draws[0] != draws[1], "two passes drew the same number");
   }
+  TORCH_CHECK(net.frozen[0].item<double>() != 1, "a thawed parameter has not trained");
   const auto twice = [](const at::Tensor& rows) { return 2 * rows; };
   TORCH_CHECK(run.Predict(11, 4, twice).equal(2 * torch::arange(11)), "the predictions are out of order");
   run.Finish();
@@ -240,12 +243,12 @@ void Misuse(const std::string& mistake) {
       if (makes("skip")) continue;
       if (makes("outside")) run.Backward(net.rare.sum());
       if (makes("late")) run.Keep("late", late);
-      if (makes("thaw")) net.frozen.requires_grad_();
       if (makes("throw")) throw std::logic_error("the program's own fault");
       if (makes("die")) std::raise(SIGKILL);
       if (mistake == "return" && step.index() == 1) return;
       for (const at::Tensor& rows : step) {
         const at::Tensor losses = net.forward(torch::randn({rows.size(0), 3})).square(), loss = losses.mean();
+        if (makes("thaw")) net.frozen.requires_grad_();
         if (makes("forget")) continue;
         if (makes("plain")) loss.backward();
         if (makes("vector")) run.Backward(losses);

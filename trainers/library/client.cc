@@ -120,6 +120,7 @@ absl::Status Client::Place(const ModulePlacer& place) {
   for (const models::NamedTensor& parameter : model_.parameters) {
     if (!parameter.tensor.requires_grad()) frozen_.push_back(parameter);
   }
+  thawed_.resize(frozen_.size());
   const at::Device found = FlatLayout(model_.parameters).device();
   if (found == device()) return absl::OkStatus();
   return Invalid("the module is on ", found.str(), ", but the option `device` is cpu.\nSet it to cuda.");
@@ -140,11 +141,24 @@ absl::Status Client::Adopt(const ModulePlacer& place, Facts facts, const EngineO
   return engine_.emplace(model_, config_, group_.collectives(), options).BroadcastModel();
 }
 
-absl::Status Client::CheckStillFrozen() const {
-  for (const auto& [name, parameter] : frozen_) {
-    if (!parameter.requires_grad()) continue;
-    return Invalid(name, " was frozen when ", face_, " was made, and no longer is.\n",
-                   "Leave it trainable until then, and freeze it afterwards.");
+void Client::FollowThaws() {
+  const auto is_trainable = [](const models::NamedTensor& parameter) { return parameter.tensor.requires_grad(); };
+  if (std::ranges::equal(frozen_, thawed_, {}, is_trainable)) return;
+  std::transform(frozen_.begin(), frozen_.end(), thawed_.begin(), is_trainable);
+  // Those that were trainable at first stay in, so that the layout doesn't depend on what a process has seen.
+  std::vector<at::Tensor> paused;
+  for (const auto& [name, parameter] : model_.parameters) {
+    if (!parameter.requires_grad() && std::ranges::count(frozen_, name, &models::NamedTensor::name) == 0)
+      paused.push_back(parameter.set_requires_grad(true));
+  }
+  engine_->LayOutAnew();
+  for (const at::Tensor& parameter : paused) parameter.set_requires_grad(false);
+}
+
+absl::Status Client::CheckStillFrozen(std::string_view advice) const {
+  for (size_t i = 0; i < frozen_.size(); ++i) {
+    if (thawed_[i] || !frozen_[i].tensor.requires_grad()) continue;
+    return Invalid(frozen_[i].name, " was frozen, and no longer is.\n", advice);
   }
   return absl::OkStatus();
 }

@@ -53,8 +53,10 @@ class Client {
   absl::Status Adopt(const ModulePlacer& place, Facts facts, const EngineOptions& options);
   // The plugin that `comm` stands for, where this rank would use one of `gpus`.
   absl::StatusOr<std::string> SettlePlugin(const std::string& comm, int gpus) const;
-  // Nothing would average a thawed parameter's gradient, and the ranks would drift apart.
-  absl::Status CheckStillFrozen() const;
+  // Between steps: has the engine take in the parameters that were frozen at first, as long as they are trainable.
+  void FollowThaws();
+  // Nothing else would average a thawed parameter's gradient, and the ranks would drift apart.
+  absl::Status CheckStillFrozen(std::string_view advice) const;
 
   // An error in `body` fails the job, and its root cause is thrown.
   void Call(absl::FunctionRef<absl::Status()> body);
@@ -96,7 +98,8 @@ class Client {
   const std::unique_ptr<comm::Job> job_;
   Group group_;
   models::Model model_;
-  std::vector<models::NamedTensor> frozen_;
+  std::vector<models::NamedTensor> frozen_;  // At first.
+  std::vector<bool> thawed_;                 // Of those, as the engine has them.
   bool in_call_ = false;
   bool closed_ = false;
   std::optional<Engine> engine_;  // Last, as it uses the others until it is destroyed.

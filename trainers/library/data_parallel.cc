@@ -61,7 +61,7 @@ class DataParallel::State : public trainers::Client {
   }
 
   absl::Status Backward(const at::Tensor& loss) {
-    RETURN_IF_ERROR(CheckStillFrozen());
+    RETURN_IF_ERROR(CheckStillFrozen("Leave it trainable until DataParallel is made, and freeze it afterwards."));
     engine().Backward(loss, {}, /*last_batch=*/true);
     // Ranks tell each other if they have loaded parameters.
     uint8_t none_loaded = !ParametersHaveMoved();

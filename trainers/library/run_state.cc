@@ -401,6 +401,7 @@ absl::Status RunState::BeginPass(bool repeats) {
   if (stage_ != Stage::kInStep) return Invalid("this step is over, as the loop over steps has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
   RETURN_IF_ERROR(ShareWrittenBuffers());
+  FollowThaws();
   if (has_gradients_) ++position_.pass;
   if (has_gradients_ && !repeats) ++position_.draw;
   pass_.emplace(engine(), job(), *loop_, *trap_, position_, batch_rows_->Of(position_));
@@ -445,7 +446,7 @@ int64_t RunState::replica() const {
 
 absl::Status RunState::Backward(const at::Tensor& loss, std::optional<trainers::LazyNumber> weight, bool last_batch) {
   if (!pass_) return Invalid("backward passes belong inside the loop over a step's replicas.");
-  RETURN_IF_ERROR(CheckStillFrozen());
+  RETURN_IF_ERROR(CheckStillFrozen("Thaw it before the loop over replicas."));
   if (weight && weight->unread.defined())
     weight = weight->unread.is_floating_point() ? trainers::LazyNumber{weight->Read()} : Snapshot(*weight);
   return pass_->Backward(loss, weight, last_batch);

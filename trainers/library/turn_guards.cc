@@ -10,7 +10,8 @@ namespace lockstep::trainers {
 namespace {
 
 constexpr char kNoGradientYet[] =
-    "a gradient was used inside the loop over a step's replicas, where they have no mean yet.\nClip, read or apply "
+    "a gradient was used inside the loop over a step's replicas, which has not reached its end, so there is no mean "
+    "yet.\nClip, read or apply "
     "the gradients after that loop, and call the optimizer's step() there.";
 
 // LibTorch's callbacks are plain functions.

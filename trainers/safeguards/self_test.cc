@@ -10,7 +10,8 @@ namespace lockstep::trainers {
 absl::StatusOr<std::optional<ReplicaRange>> SelfTest::BeginStep(Position position) {
   step_ = position.epoch * steps_per_epoch_ + position.step + 1;
   engine_.set_checksummed(false);
-  if (step_ != kHistoryStep && step_ != kBuffersStep) return std::nullopt;
+  if (step_ != kHistoryStep && (step_ != kBuffersStep || !HasBuffersBesidesBatchNorm(engine_.model())))
+    return std::nullopt;
   ASSIGN_OR_RETURN(const std::vector<std::string> votes, job_.AllGather(skipped_ ? "skip" : ""));
   if (std::ranges::count(votes, "skip") > 0) return std::nullopt;
   ASSIGN_OR_RETURN(const at::Tensor rows, engine_.GatherBuffers());

@@ -13,9 +13,10 @@
 
 namespace lockstep::trainers {
 
-// Finds out whether a replica's result depends on more than the weights, its batch and its seed. In two early steps,
-// each rank first computes the last replica of the next rank, so that this replica is computed twice with different
-// histories. The second time it also gets the buffers that the other strategy would give it.
+// Finds out whether a replica's result depends on more than the weights, its batch and its seed. In an early step, each
+// rank first computes the last replica of the next rank, so that this replica is computed twice with different
+// histories. If the model has buffers of its own, the next step does so with those that the other strategy would give
+// it.
 class SelfTest final : public StepCheck {
  public:
   // The first step is left out, so that the program has made whatever it makes on first use.

@@ -243,13 +243,17 @@ TEST(GradientSync, SendsWhileBackwardStillRuns) {
       Collectives collectives(communicator, at::kCPU);
       Timeline timeline;
       GradientSync sync(layout, collectives, {.replicas = 2, .strategy = strategy, .bucket_mb = 0}, &timeline);
+      // The first pass finds out which parameters get several gradients, and sends nothing before its end.
+      sync.Backward(early.mul(late).sum(), {}, true);
+      RETURN_IF_ERROR(sync.Finish());
+      const size_t earlier = timeline.Events(0, 0).size();
       const at::Tensor middle = early.mul(2);
       bool overlapped = false;
       middle.register_hook([&](const at::Tensor&) {
         for (int tries = 0; tries < 20000 && !overlapped;
              ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
-          overlapped = timeline.Events(0, 0).find(strategy == "horovod" ? "fused gradients\""
-                                                                        : "gradient bucket 0\"") != std::string::npos;
+          overlapped = timeline.Events(0, 0).find(strategy == "horovod" ? "fused gradients\"" : "gradient bucket 0\"",
+                                                  earlier) != std::string::npos;
         }
       });
       sync.Backward(middle.mul(late).sum(), {}, true);

@@ -143,11 +143,15 @@ TEST(Launcher, GivesMpiNoDaemonWithoutTheSecret) {
 TEST(Launcher, AdmitsOnlyANodeWithTheUsersOwnSecret) {
   const std::filesystem::path home = ScratchFolder() / "first", other = ScratchFolder() / "second";
   for (const auto& folder : {home, other}) ASSERT_OK(MakeFolders(folder));
-  Scene first("sum comm=gloo" + Node(0), {{"HOME", home}}), stranger("sum comm=gloo" + Node(1), {{"HOME", other}});
+  const auto start = [](int node, const std::filesystem::path& folder) {
+    return Scene(absl::StrSplit(absl::StrCat("env -u LOCKSTEP_SECRET ", kWorker, " sum comm=gloo", Node(node)), ' '),
+                 {{"HOME", folder}}, Pipe::Open().value());
+  };
+  Scene first = start(0, home), stranger = start(1, other);
   EXPECT_EQ(stranger.Status(), 2);
   EXPECT_THAT(stranger.Read(), HasSubstr("scp -p 127.0.0.1:.lockstep-secret ~/"));
   std::filesystem::copy(home / ".lockstep-secret", other, std::filesystem::copy_options::overwrite_existing);
-  EXPECT_EQ(Scene("sum comm=gloo" + Node(1), {{"HOME", other}}).Status(), 0);
+  EXPECT_EQ(start(1, other).Status(), 0);
   EXPECT_EQ(first.Status(), 0);
 }
 
