@@ -9,6 +9,7 @@
 #include "comm/control/network.h"
 #include "comm/control/protocol.h"
 #include "comm/control/rendezvous.h"
+#include "comm/control/secret.h"
 #include "comm/control/traffic.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
@@ -191,7 +192,7 @@ TEST_F(OverTcp, ANodeThatIsYetToRestartMayDoSo) {
 TEST_F(OverTcp, TellsEveryRankOfADeathBeforeTheyMet) {
   for (const int dead : {0, 2}) {
     auto survivor = Start(2 - dead, 3, "", 1h);
-    const std::jthread launcher([&] { ReportDeath(Place(dead, 3), ""); });
+    const std::jthread launcher([&] { ReportDeath(Place(dead, 3), ReadSecret().value()); });
     auto latecomer = Start(1, 3, "", 1h);
     const auto names_it = FailsWith(absl::StrCat("rank ", dead, " on ", HostName(), " died"));
     EXPECT_THAT((std::vector{survivor.get(), latecomer.get()}), Each(names_it));
