@@ -9,10 +9,10 @@
 
 #include "base/testing.h"
 #include "comm/abi/lockstep_comm.h"
-#include "comm/control/diagnosis.h"
-#include "comm/control/network.h"
+#include "comm/membership/diagnosis.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
+#include "comm/wire/network.h"
 
 namespace lockstep::comm {
 namespace {

@@ -13,16 +13,16 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "comm/abi/lockstep_comm.h"
-#include "comm/control/diagnosis.h"
+#include "comm/control/agent_channel.h"
 #include "comm/control/grace.h"
-#include "comm/control/launcher_door.h"
-#include "comm/control/meeting_point.h"
-#include "comm/control/network.h"
-#include "comm/control/protocol.h"
-#include "comm/control/rendezvous.h"
-#include "comm/control/secret.h"
 #include "comm/control/watchdog.h"
+#include "comm/membership/diagnosis.h"
+#include "comm/membership/protocol.h"
 #include "comm/plugin_communicator.h"
+#include "comm/rendezvous/meeting_point.h"
+#include "comm/rendezvous/rendezvous.h"
+#include "comm/wire/network.h"
+#include "comm/wire/secret.h"
 
 namespace lockstep::comm {
 namespace {
@@ -148,21 +148,21 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const std::optional<LaunchEnviron
   hello.marks = std::move(options.marks);
 
   ASSIGN_OR_RETURN(MeetingPoint point, FindMeetingPoint(place, options.interface, timing.timeout));
-  absl::StatusOr<Membership> met = Rendezvous(place, hello, secret, point, timing, options.warn);
-  if (!met.ok()) TellLauncher(place, {.event = Report::Event::kFailed, .code = met.status().code()});
-  ASSIGN_OR_RETURN(Membership membership, std::move(met));
+  absl::StatusOr<Admission> met = Rendezvous(place, hello, secret, point, timing, options.warn);
+  if (!met.ok()) TellAgent(place, {.event = Report::Event::kFailed, .code = met.status().code()});
+  ASSIGN_OR_RETURN(Admission admission, std::move(met));
   auto state = std::make_unique<State>();
-  const std::vector<int>& nodes = membership.roster.nodes;
+  const std::vector<int>& nodes = admission.roster.nodes;
   state->environment = place;
   state->joining = place.joining;
   state->local_rank = place.local_rank.value_or(
-      place.joining ? membership.roster.local_rank : std::count(&nodes[0], &nodes[place.rank], nodes[place.rank]));
-  state->roster = membership.roster;
+      place.joining ? admission.roster.local_rank : std::count(&nodes[0], &nodes[place.rank], nodes[place.rank]));
+  state->roster = admission.roster;
   state->named_interface = options.interface;
   if (point.plugin) state->plugins.insert(&point.plugin->table());
-  state->hub = std::move(membership.hub);
-  state->watchdog = std::make_unique<Watchdog>(std::move(membership.connection), std::move(membership.unread), place,
-                                               membership.roster, grace, std::move(options.last_resort));
+  state->hub = std::move(admission.hub);
+  state->watchdog = std::make_unique<Watchdog>(std::move(admission.connection), std::move(admission.unread), place,
+                                               admission.roster, grace, std::move(options.last_resort));
   std::unique_ptr<Job> job(new Job(std::move(state)));
 
   const absl::StatusOr<Interface> interface = job->state_->FindInterface();
@@ -218,6 +218,8 @@ absl::StatusOr<std::string> Job::Combine(std::string value,
   return BroadcastState(values.empty() ? "" : combine(values));
 }
 
+absl::Status Job::Meet(std::string what) { return state_->watchdog->Collect(kFirstToAll, std::move(what)).status(); }
+
 absl::Status Job::Agree(const absl::Status& status) {
   ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, "Job::Agree", WriteStatus(status)));
   std::map<int, absl::Status> errors;
@@ -265,7 +267,7 @@ absl::StatusOr<Communicator*> Job::Connect(const Plugin& plugin, int cuda_device
 }
 
 absl::Status Job::Leave(int exit_status) {
-  if (joining() && !state_->left) Withdraw("left", "left.");
+  if (joining() && !state_->left) Withdraw(Change::Cause::kLeft, "left.");
   if (std::exchange(state_->left, true)) return state_->withdrawn ? absl::OkStatus() : state_->watchdog->verdict();
   absl::Status status = state_->TakeLeave(exit_status);
   while (IsInterruption(status)) {
@@ -273,13 +275,13 @@ absl::Status Job::Leave(int exit_status) {
     if (status.ok()) status = state_->TakeLeave(exit_status);
   }
   if (!status.ok()) return state_->watchdog->delivered() ? status : Fail(status);
-  TellLauncher(environment(), {Report::Event::kEnded});
+  TellAgent(environment(), {Report::Event::kEnded});
   state_->hub.reset();  // The process may end at once, so the others must have their goodbye first.
   return absl::OkStatus();
 }
 
-absl::Status Job::Open(const std::string& seat, int most_ranks) {
-  return state_->watchdog->Collect(kAllToFirst, kOpen, Pack(Fields{seat, absl::StrCat(most_ranks)})).status();
+absl::Status Job::Open(const std::string& gpu, int most_ranks) {
+  return state_->watchdog->Collect(kAllToFirst, kOpen, Pack(Fields{gpu, absl::StrCat(most_ranks)})).status();
 }
 
 absl::StatusOr<std::vector<Change>> Job::Regroup(bool admit, const std::function<void()>& let_go) {
@@ -292,11 +294,11 @@ absl::StatusOr<std::vector<Change>> Job::Regroup(bool admit, const std::function
   return state_->roster.changes;
 }
 
-absl::StatusOr<bool> Job::AwaitAdmission(const std::string& seat, const std::function<void()>& let_go,
+absl::StatusOr<bool> Job::AwaitAdmission(const std::string& gpu, const std::function<void()>& let_go,
                                          const std::function<bool()>& gives_up) {
   state_->CloseCommunicators();
   let_go();
-  state_->watchdog->AskForRoster(Encode(Kind::kReady, Fields{seat}));
+  state_->watchdog->AskForRoster(Encode(Kind::kReady, Fields{gpu}));
   for (bool taken = false; !taken;) {
     if (gives_up()) return false;
     ASSIGN_OR_RETURN(taken, state_->TakeRoster());
@@ -304,9 +306,9 @@ absl::StatusOr<bool> Job::AwaitAdmission(const std::string& seat, const std::fun
   return true;
 }
 
-void Job::Withdraw(const std::string& event, const std::string& why) {
+void Job::Withdraw(Change::Cause cause, const std::string& why) {
   state_->left = state_->withdrawn = true;
-  state_->watchdog->Withdraw(event, why);
+  state_->watchdog->Withdraw({cause, why});
   state_->CloseCommunicators();
   state_->hub.reset();
 }
@@ -317,9 +319,9 @@ bool Job::IsInterruption(const absl::Status& status) const {
   return !status.ok() && status == state_->watchdog->interruption() && !state_->watchdog->delivered();
 }
 
-bool Job::has_newcomers() const { return state_->hub->lobby().has_admissible(); }
-int Job::available_nodes() const { return state_->hub->lobby().nodes(); }
-void Job::NoteCheckpoint() const { TellLauncher(environment(), {Report::Event::kCheckpoint}); }
+bool Job::has_newcomers() const { return state_->hub->has_newcomers(); }
+int Job::available_nodes() const { return state_->hub->available_nodes(); }
+void Job::NoteCheckpoint() const { TellAgent(environment(), {Report::Event::kCheckpoint}); }
 
 absl::Status Job::Fail(const absl::Status& error) {
   Complaint complaint{error};
@@ -330,12 +332,6 @@ absl::Status Job::Fail(const absl::Status& error) {
   absl::Status verdict = state_->watchdog->Fail(complaint);
   state_->CloseCommunicators();
   return verdict;
-}
-
-bool MayPass(absl::StatusCode code) {
-  using enum absl::StatusCode;
-  return code == kUnavailable || code == kAborted || code == kInternal || code == kUnknown ||
-         code == kDeadlineExceeded || code == kDataLoss || code == kCancelled;
 }
 
 void PrintErrorOnce(const absl::Status& error) {

@@ -12,8 +12,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "comm/communicator.h"
-#include "comm/control/change.h"
 #include "comm/launch/launch_environment.h"
+#include "comm/membership/change.h"
 #include "comm/plugin.h"
 
 namespace lockstep::comm {
@@ -87,6 +87,8 @@ class Job {
   // What `combine` makes, on rank 0, of every rank's value. Newcomers get an empty string.
   absl::StatusOr<std::string> Combine(std::string value,
                                       const std::function<std::string(const std::vector<std::string>&)>& combine);
+  // Waits for all ranks. If some do anything else instead, the job fails, and says that the rest are "in `what`".
+  absl::Status Meet(std::string what);
   // The error of the lowest rank that has one, after its rank and host unless all failed alike. The job goes on.
   absl::Status Agree(const absl::Status& status);
   // Fails on all ranks unless they pass equal maps, and names what differs and where. The job goes on.
@@ -98,18 +100,18 @@ class Job {
   // job, with an error that names both sides. Newcomers that are still waiting exit with rank 0's `exit_status`.
   absl::Status Leave(int exit_status = 0);
 
-  // Lets the job outlive its ranks, and take newcomers up to `most_ranks`. No two ranks get the same `seat`, such as a
-  // GPU, unless that is empty.
-  absl::Status Open(const std::string& seat, int most_ranks);
+  // Lets the job outlive its ranks, and take newcomers up to `most_ranks`. No two ranks get the same `gpu`, unless that
+  // is empty.
+  absl::Status Open(const std::string& gpu, int most_ranks);
   // Closes the communicators, runs `let_go` to end their use, and waits for all ranks that are left. Ranks may then
   // have other numbers, but for 0. With `admit`, newcomers come in. It may also be called with no interruption.
   absl::StatusOr<std::vector<Change>> Regroup(bool admit, const std::function<void()>& let_go);
   // A newcomer's Open and Regroup. Returns false as soon as `gives_up` holds.
-  absl::StatusOr<bool> AwaitAdmission(const std::string& seat, const std::function<void()>& let_go,
+  absl::StatusOr<bool> AwaitAdmission(const std::string& gpu, const std::function<void()>& let_go,
                                       const std::function<bool()>& gives_up);
 
-  // Leaves by itself, and the others are told `event` and `why`, as in Change. A job that can't do without it fails.
-  void Withdraw(const std::string& event, const std::string& why);
+  // Leaves by itself, and the others are told `cause` and `why`, as in Change. A job that can't do without it fails.
+  void Withdraw(Change::Cause cause, const std::string& why);
   bool withdrawn() const;
   // Whether `status` is the one that calls return until the ranks have regrouped.
   bool IsInterruption(const absl::Status& status) const;
@@ -129,9 +131,6 @@ class Job {
 
   std::unique_ptr<State> state_;
 };
-
-// Whether a job that failed with this might not fail again.
-bool MayPass(absl::StatusCode code);
 
 // Prints `error`, unless it came from Join, a Job or a Communicator and another rank of this node prints the same.
 void PrintErrorOnce(const absl::Status& error);

@@ -6,13 +6,13 @@
 #include <thread>
 
 #include "base/testing.h"
-#include "comm/control/network.h"
-#include "comm/control/protocol.h"
-#include "comm/control/rendezvous.h"
-#include "comm/control/secret.h"
-#include "comm/control/traffic.h"
+#include "comm/membership/protocol.h"
+#include "comm/rendezvous/rendezvous.h"
 #include "comm/testing/ranks.h"
 #include "comm/testing/test_plugin.h"
+#include "comm/wire/network.h"
+#include "comm/wire/secret.h"
+#include "comm/wire/traffic.h"
 
 namespace lockstep::comm {
 namespace {
@@ -154,7 +154,7 @@ TEST_F(OverTcp, TellsJobsOfOneSizeApartByTheirMarks) {
   EXPECT_OK(first.get());
 }
 
-TEST_F(OverTcp, KeepsANodesSeatsForOneLauncher) {
+TEST_F(OverTcp, KeepsANodesRanksForOneLauncher) {
   const auto worker = [&](int rank, const char* launcher) {
     LaunchEnvironment place = Place(rank, 2);
     place.launcher_id = launcher;

@@ -12,7 +12,7 @@
 
 #include "comm/abi/lockstep_comm.h"
 #include "comm/communicator.h"
-#include "comm/control/protocol.h"
+#include "comm/membership/protocol.h"
 #include "comm/plugin.h"
 
 namespace lockstep::comm {

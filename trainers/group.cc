@@ -93,7 +93,7 @@ std::string Group::DeviceName() const {
   return absl::StrCat(device_.str(), " (", device_kind_, gpu_uuid_.empty() ? "" : ", ", gpu_uuid_, ")");
 }
 
-std::string Group::Seat() const {
+std::string Group::GpuId() const {
   // NCCL tells GPUs apart by host too, and can be told to share one.
   const char *host_id = std::getenv("NCCL_HOSTID"), *sharing = std::getenv("NCCL_MULTI_RANK_GPU_ENABLE");
   if (!plugin_on_gpu() || (sharing != nullptr && *sharing == '1')) return "";
@@ -129,11 +129,11 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
 }
 
 absl::Status Group::Connect() {
-  const std::string seat = Seat();
-  const auto find_clash = [](const std::vector<std::string>& seats) {
-    return std::string(CheckDistinct(seats).message());
+  const std::string gpu = GpuId();
+  const auto find_clash = [](const std::vector<std::string>& gpus) {
+    return std::string(CheckDistinct(gpus).message());
   };
-  ASSIGN_OR_RETURN(const std::string clash, job_.Combine(seat.empty() ? absl::StrCat(job_.rank()) : seat, find_clash));
+  ASSIGN_OR_RETURN(const std::string clash, job_.Combine(gpu.empty() ? absl::StrCat(job_.rank()) : gpu, find_clash));
   if (!clash.empty()) return job_.Agree(Invalid(clash));
   // A lone rank leaves NCCL unstarted, which would settle on an interface before the peers' network is known.
   ASSIGN_OR_RETURN(comm::Communicator * communicator,

@@ -46,8 +46,8 @@ class Group {
   at::Device device() const { return device_; }
   // Such as "cuda:1 (Tesla V100, cuDNN 91002, GPU-0a1b…)".
   std::string DeviceName() const;
-  // What this rank can't share with another: its GPU, or nothing.
-  std::string Seat() const;
+  // Names this rank's GPU, which it can't share with another, or is empty.
+  std::string GpuId() const;
   // Whether ranks may come and go. MPI's can't.
   bool live() const { return job_.environment().elasticity == comm::Elasticity::kLive && plugin().launcher.empty(); }
   const comm::PluginInfo& plugin() const { return plugin_->info(); }

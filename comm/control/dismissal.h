@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "comm/control/protocol.h"
+#include "comm/membership/protocol.h"
 
 namespace lockstep::comm {
 

@@ -7,11 +7,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "comm/control/diagnosis.h"
+#include "comm/control/agent_channel.h"
+#include "comm/control/awake_clock.h"
 #include "comm/control/dismissal.h"
-#include "comm/control/launcher_door.h"
-#include "comm/control/network.h"
-#include "comm/control/traffic.h"
+#include "comm/membership/diagnosis.h"
+#include "comm/wire/network.h"
+#include "comm/wire/traffic.h"
 
 namespace lockstep::comm {
 namespace {
@@ -137,11 +138,11 @@ void Watchdog::TakeRoster(Roster roster) {
   store_.clear();
 }
 
-void Watchdog::Withdraw(const std::string& event, const std::string& why) {
+void Watchdog::Withdraw(const Withdrawal& withdrawal) {
   std::unique_lock lock(mutex_);
   withdrawn_ = true;
-  TellLauncher(environment_, {Report::Event::kWithdrew});
-  Post(Encode(Kind::kWithdrawal, Fields{event, why}));
+  TellAgent(environment_, {Report::Event::kWithdrew});
+  Post(Encode(Kind::kWithdrawal, withdrawal.Write()));
   changed_.wait(lock, [&] { return ended_ || !verdict_.ok(); });
   delivered_ = true;
 }
@@ -195,8 +196,7 @@ std::vector<Progress> Watchdog::Snapshot() const {
 }
 
 void Watchdog::Decide(const absl::Status& verdict) {
-  if (verdict_.ok() && !withdrawn_)
-    TellLauncher(environment_, {.event = Report::Event::kFailed, .code = verdict.code()});
+  if (verdict_.ok() && !withdrawn_) TellAgent(environment_, {.event = Report::Event::kFailed, .code = verdict.code()});
   verdict_.Update(verdict);
   changed_.notify_all();
 }

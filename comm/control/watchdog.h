@@ -13,10 +13,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "comm/control/connection.h"
-#include "comm/control/protocol.h"
-#include "comm/control/timing.h"
+#include "comm/membership/protocol.h"
+#include "comm/membership/timing.h"
 #include "comm/plugin_communicator.h"
+#include "comm/wire/connection.h"
 
 namespace lockstep::comm {
 
@@ -49,7 +49,7 @@ class Watchdog {
   // Nothing if it has not come within `patience`.
   absl::StatusOr<std::optional<Roster>> AwaitRoster(std::chrono::milliseconds patience);
   // Returns when the hub has let this rank go.
-  void Withdraw(const std::string& event, const std::string& why);
+  void Withdraw(const Withdrawal& withdrawal);
   // The last resort, for a communicator that can't keep its guarantee.
   void EndProcess();
   // The verdict, if there is one yet.

@@ -11,7 +11,7 @@ cc_library(
     name = "launch_environment",
     srcs = ["launch_environment.cc"],
     hdrs = ["launch_environment.h"],
-    implementation_deps = ["//comm/control:host_name"],
+    implementation_deps = ["//comm/wire:host_name"],
     visibility = ["//visibility:public"],
     deps = [
         ":ancestry",

@@ -10,8 +10,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
-#include "comm/control/host_name.h"
 #include "comm/launch/ancestry.h"
+#include "comm/wire/host_name.h"
 
 namespace lockstep::comm {
 namespace {

@@ -29,7 +29,7 @@ def train(rank: int, args: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     images = read_idx(args.data / "train-images-idx3-ubyte", 16).view(-1, 28, 28) / 255
     dataset = TensorDataset(images, read_idx(args.data / "train-labels-idx1-ubyte", 8).long())
-    sampler = DistributedSampler(dataset)
+    sampler: DistributedSampler[int] = DistributedSampler(dataset)
     loader = DataLoader(dataset, batch_size=32, sampler=sampler)
 
     torch.manual_seed(0)

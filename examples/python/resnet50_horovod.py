@@ -34,7 +34,7 @@ def main() -> None:
     torch.set_num_threads(1)
     device = torch.device("cuda", hvd.local_rank()) if torch.cuda.is_available() else torch.device("cpu")
     dataset = read_cifar10(args.data)
-    sampler = DistributedSampler(dataset, num_replicas=hvd.size(), rank=hvd.rank())
+    sampler: DistributedSampler[int] = DistributedSampler(dataset, num_replicas=hvd.size(), rank=hvd.rank())
     loader = DataLoader(dataset, batch_size=args.batch_size, sampler=sampler)
 
     torch.manual_seed(0)

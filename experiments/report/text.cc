@@ -1,6 +1,8 @@
 #include "experiments/report/text.h"
 
 #include <algorithm>
+#include <clocale>
+#include <cwchar>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -18,10 +20,13 @@ std::u32string PrintableLetters(std::string_view text) {
   return letters;
 }
 
-// Accents take no room; East Asian scripts and emoji take two columns.
+// In columns of a terminal, whatever the user's locale. A letter that the C library doesn't know takes one.
 int WidthOf(char32_t c) {
-  if (c >= 0x300 && c < 0x370) return 0;
-  return (c >= 0x2e80 && c < 0xd7a4) || (c >= 0xff00 && c < 0xff61) || c >= 0x1f300 ? 2 : 1;
+  static const auto utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const auto users = uselocale(utf8);
+  const int width = wcwidth(static_cast<wchar_t>(c));
+  uselocale(users);
+  return width < 0 ? 1 : width;
 }
 
 }  // namespace

@@ -13,8 +13,8 @@
 #include "models/make_model.h"
 #include "models/torch_errors.h"
 #include "trainers/device/setup.h"
+#include "trainers/engine/replica_buffers.h"
 #include "trainers/optim/update_rule.h"
-#include "trainers/replica_buffers.h"
 #include "trainers/tasks/evaluation.h"
 
 namespace lockstep::experiments {

@@ -9,14 +9,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<fs::path> FindRun(const Request& request, const std::string& launch_id) {
-  if (!request.resume.empty()) return request.resume;
-  if (request.continue_run && !request.out.empty() && trainers::IsRunFolder(request.out)) return request.out;
-  // A restart alone must not take over a folder that the first attempt was refused.
-  return request.continue_run || request.restarted ? trainers::RunFolder::FindLaunch(request.out, launch_id)
-                                                   : std::nullopt;
-}
-
 absl::Status ReadSettings(const fs::path& path, const Request& request, bool placed, EarlierRun& run) {
   ASSIGN_OR_RETURN(run.record, ReadRun(path));
   ASSIGN_OR_RETURN(run.config, ResumedConfig(run.record, request, placed));
@@ -29,13 +21,22 @@ absl::Status ReadSettings(const fs::path& path, const Request& request, bool pla
 
 }  // namespace
 
-absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request, const std::string& launch_id,
-                                                         bool placed) {
-  const std::optional<fs::path> path = FindRun(request, launch_id);
-  if (!path) return std::nullopt;
+std::optional<fs::path> FindRun(const Request& request, const std::string& launch_id) {
+  if (!request.resume.empty()) return request.resume;
+  if (request.continue_run && !request.out.empty() && trainers::IsRunFolder(request.out)) return request.out;
+  // A restart alone must not take over a folder that the first attempt was refused.
+  return request.continue_run || request.restarted ? trainers::RunFolder::FindLaunch(request.out, launch_id)
+                                                   : std::nullopt;
+}
+
+absl::StatusOr<EarlierRun> ReadEarlierRun(trainers::Origin& origin, const Request& request, bool placed) {
+  const fs::path& path = origin.path();
   EarlierRun run;
-  ASSIGN_OR_RETURN(run.folder, trainers::RunFolder::Open(*path));
-  RETURN_IF_ERROR(ReadSettings(*path, request, placed, run));
+  RETURN_IF_ERROR(ReadSettings(path, request, placed, run));
+  if (origin.replay) {
+    RETURN_IF_ERROR(origin.ReadCheckpoint());
+    return run;
+  }
   const Summary& summary = run.record.summary;
   const bool was_finished = summary.status == "finished";
   const int64_t epochs_done = was_finished                ? run.record.config.epochs
@@ -48,20 +49,12 @@ absl::StatusOr<std::optional<EarlierRun>> OpenEarlierRun(const Request& request,
   const bool has_weights = was_finished && CheckFinalWeights(run.record).ok();
   run.finished = has_weights && run.config.epochs == epochs_done;
   if (run.finished) return run;
-  ASSIGN_OR_RETURN(run.checkpoint, run.folder->ReadCheckpoint(summary.run_id));
-  if (!was_finished || run.checkpoint) return run;
-  return Invalid(path->string(), " is finished, and has no checkpoint to ",
+  RETURN_IF_ERROR(origin.ReadCheckpoint());
+  if (!was_finished || origin.checkpoint) return run;
+  return Invalid(path.string(), " is finished, and has no checkpoint to ",
                  has_weights ? "go on from.\nStart a new run from its weights, with --init="
                              : "restore its missing or damaged weights from.\nTrain a new run with lockstep train ",
-                 ShellQuoted((*path / (has_weights ? trainers::kWeightsFile : trainers::kConfigFile)).string()));
-}
-
-absl::StatusOr<std::optional<EarlierRun>> ReadReplayedRun(const trainers::Replay& replay, const Request& request,
-                                                          bool placed) {
-  EarlierRun run;
-  RETURN_IF_ERROR(ReadSettings(replay.run(), request, placed, run));
-  ASSIGN_OR_RETURN(run.checkpoint, replay.ReadStart());
-  return run;
+                 ShellQuoted((path / (has_weights ? trainers::kWeightsFile : trainers::kConfigFile)).string()));
 }
 
 absl::Status CheckSameInputs(const EarlierRun& earlier, const Summary& now, const std::string& data_location) {

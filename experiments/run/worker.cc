@@ -18,11 +18,8 @@
 #include "models/io/weights.h"
 #include "models/make_model.h"
 #include "models/torch_errors.h"
-#include "trainers/checkpoint/state.h"
 #include "trainers/group.h"
-#include "trainers/loop.h"
-#include "trainers/record/recorder.h"
-#include "trainers/record/replay.h"
+#include "trainers/session/session.h"
 #include "trainers/settings/settings.h"
 #include "trainers/tasks/classification.h"
 
@@ -66,23 +63,15 @@ class Worker {
     if (status.ok()) return signal_;
     if (config_.cuda_graph) task_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
     status = job_.Fail(status);
-    if (journal() != nullptr) journal()->Fail(status);
+    session_.Fail(status);
     return status;
   }
 
  private:
-  trainers::Journal* journal() const {
-    return replay_ ? replay_.get() : static_cast<trainers::Journal*>(recorder_.get());
-  }
-
   absl::Status FindEarlierRun(std::string& config_text) {
-    ASSIGN_OR_RETURN(replay_, trainers::Replay::FromVariables());
-    const bool placed = options_.launch.placed();
-    ASSIGN_OR_RETURN(earlier_, replay_ ? ReadReplayedRun(*replay_, request_, placed)
-                                       : OpenEarlierRun(request_, options_.launch_id, placed));
-    if (!earlier_) return absl::OkStatus();
-    folder_ = std::move(earlier_->folder);
-    checkpoint_ = std::move(earlier_->checkpoint);
+    ASSIGN_OR_RETURN(origin_, trainers::Origin::Find(FindRun(request_, options_.launch_id)));
+    if (!origin_.earlier) return absl::OkStatus();
+    ASSIGN_OR_RETURN(earlier_, ReadEarlierRun(origin_, request_, options_.launch.placed()));
     config_text = ToToml(earlier_->config);
     return absl::OkStatus();
   }
@@ -154,7 +143,7 @@ class Worker {
 
   absl::Status LeaveFinishedRun() {
     if (first_) {
-      absl::PrintF("%s is already finished, with weights sha256 %s\n", folder_->path().string(),
+      absl::PrintF("%s is already finished, with weights sha256 %s\n", origin_.path().string(),
                    earlier_->record.summary.weights_sha256);
       fflush(stdout);
     }
@@ -179,7 +168,7 @@ class Worker {
                                                              : absl::OkStatus();
     }));
     RETURN_IF_ERROR(group_.OnFirst(
-        [this] { return !checkpoint_ && !config_.init.empty() ? LoadInitialWeights() : absl::OkStatus(); }));
+        [this] { return !origin_.checkpoint && !config_.init.empty() ? LoadInitialWeights() : absl::OkStatus(); }));
 
     RETURN_IF_ERROR(group_.Connect());
     if (!request_.trace.empty()) timeline_.emplace();
@@ -213,45 +202,22 @@ class Worker {
     return absl::OkStatus();
   }
 
-  trainers::StateRestorer OptimizerRestorer() {
-    return std::bind_front(&trainers::Classification::RestoreOptimizer, &*task_);
-  }
-
-  absl::Status Start() {
-    summary_.run_id = trainers::NewRunId();
-    if (earlier_ && !replay_) CarryOver(earlier_->record.summary, summary_);
-    RETURN_IF_ERROR(task_->BroadcastState());
-    ASSIGN_OR_RETURN(progress_,
-                     RestoreState(std::move(checkpoint_), config_.epochs, task_->engine(), job_, OptimizerRestorer()));
-    static const StopSignals until_the_process_ends;
-    std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
-    return group_.OnFirst(
-        [this] { return replay_ ? replay_->Begin(summary_, config_.epochs, task_->plan().steps()) : BeginFolder(); });
-  }
-
-  absl::Status BeginFolder() {
+  absl::Status DescribeStart() {
+    origin_.CarryInto(summary_);
+    if (origin_.replay) return absl::OkStatus();
     for (const std::string& note : dataset_.notes) PrintNote(note);
     if (config_.eval && dataset_.test.count == 0) PrintNote("the data has no test images, so there is no evaluation.");
-    // Found out now, and not after hours of training.
-    if (!request_.trace.empty()) RETURN_IF_ERROR(AppendToFile(request_.trace, ""));
-    if (folder_ == nullptr) {
-      ASSIGN_OR_RETURN(folder_, trainers::RunFolder::Create(request_.out, config_.name));
-    }
+    summary_.launch = options_.launch_id;
     summary_.automatic = placement_.automatic;
-    summary_.overridden = earlier_ ? earlier_->record.summary.overridden : Facts();
     if (earlier_ && request_.file.empty()) {
+      summary_.overridden = earlier_->record.summary.overridden;
       for (const Setting* changed : Differences(earlier_->record.config, config_))
         summary_.overridden.emplace(changed->key, changed->Text(earlier_->record.config));
     } else {
       summary_.overridden = Overridden(config_, request_);
     }
-    summary_.launch = options_.launch_id;
-    summary_.startup_seconds =
-        std::chrono::duration<double>(std::chrono::system_clock::now() - options_.started).count();
-    recorder_ = std::make_unique<trainers::Recorder>(std::move(folder_), summary_);
-    RETURN_IF_ERROR(recorder_->Begin(config_, progress_, task_->plan().steps(), earlier_ && request_.restarted));
-    recorder_->Announce(progress_.steps_done, earlier_.has_value());
-    return absl::OkStatus();
+    // A trace that can't be written is found out now, and not after hours of training.
+    return request_.trace.empty() ? absl::OkStatus() : AppendToFile(request_.trace, "");
   }
 
   absl::StatusOr<trainers::Figures> Evaluate() {
@@ -259,24 +225,33 @@ class Worker {
     return trainers::Figures{{"test_loss", score.loss}, {"test_accuracy", score.accuracy}};
   }
 
-  absl::Status Train() {
+  absl::Status Start() {
+    RETURN_IF_ERROR(task_->BroadcastState());
+    RETURN_IF_ERROR(group_.OnFirst([this] { return DescribeStart(); }));
     const bool has_other_buffers = trainers::HasBuffersBesidesBatchNorm(model_);
+    if (has_other_buffers && config_.cuda_graph && config_.replicas > 1) {
+      session_.Disclaim(
+          "The model has buffers besides BatchNorm's, and a graph can't be tested for whether they make ddp and "
+          "horovod give other bits.");
+    }
     trainers::LoopOptions options{
         .plan = task_->plan(),
         .other_state = [this] { return task_->GatherOptimizerState(); },
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
         .advice = "Lower --lr, or try --warmup-epochs or --clip-norm.",
-        .restore_other_state = OptimizerRestorer(),
+        .restore_other_state = std::bind_front(&trainers::Classification::RestoreOptimizer, &*task_),
         .tests_itself = has_other_buffers && !config_.cuda_graph};
     if (config_.eval && dataset_.test.count > 0) options.evaluate = [this] { return Evaluate(); };
-    trainers::Loop loop(config_, task_->engine(), group_, journal(), progress_, std::move(options));
-    if (!summary_.replayable) loop.SkipSelfTest();
-    if (has_other_buffers && config_.cuda_graph && config_.replicas > 1) {
-      loop.Disclaim(
-          "The model has buffers besides BatchNorm's, and a graph can't be tested for whether they make ddp and "
-          "horovod "
-          "give other bits.");
-    }
+    std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then gives an error, as a full disk does.
+    absl::Status begun = session_.Begin(
+        config_, task_->engine(), {.out = request_.out, .restarted = request_.restarted, .since = options_.started},
+        std::move(options));
+    static const std::unique_ptr<StopSignals> until_the_process_ends = session_.TakeSignals();
+    return begun;
+  }
+
+  absl::Status Train() {
+    trainers::Loop& loop = session_.loop();
     while (true) {
       ASSIGN_OR_RETURN(const bool more, loop.Next());
       if (!more) break;
@@ -311,16 +286,13 @@ class Worker {
   models::Model model_;
   std::optional<trainers::Timeline> timeline_;
   std::optional<trainers::Classification> task_;
-  trainers::Progress progress_;
+  trainers::Session session_{group_};
+  Summary& summary_ = session_.summary();
   int signal_ = 0;
 
   // The first rank's.
-  std::unique_ptr<trainers::RunFolder> folder_;
+  trainers::Origin& origin_ = session_.origin();
   std::optional<EarlierRun> earlier_;
-  std::optional<trainers::Checkpoint> checkpoint_;
-  Summary summary_;
-  std::unique_ptr<trainers::Recorder> recorder_;  // Takes over the folder.
-  std::unique_ptr<trainers::Replay> replay_;      // In its place, under `lockstep verify`.
 };
 
 }  // namespace

@@ -5,10 +5,12 @@ It needs only Python's own library, as pip installs nothing for it under --no-bu
 
 import argparse
 import base64
+import contextlib
 import csv
 import hashlib
 import importlib.util
 import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,7 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from native import CHECKOUT, add_builds, cache_folder, find_builds, install_torch
+from native import CHECKOUT, add_builds, cache_folder, find_builds, install_torch, source_version
 
 TORCH_VERSIONS = ["2.10.0", "2.11.0", "2.16.0"]
 TAG = "py3-none-manylinux_2_28_x86_64"
@@ -61,11 +63,20 @@ def write_archive(path: Path, files: Mapping[str, Path | str], record_name: str)
         add(record_name, record.getvalue().encode(), executable=False)
 
 
+def metadata(version: str) -> dict[str, str]:
+    return {
+        "METADATA": METADATA.format(version=version) + (CHECKOUT / "README.md").read_text("utf-8"),
+        "WHEEL": f"Wheel-Version: 1.0\nGenerator: lockstep\nRoot-Is-Purelib: false\nTag: {TAG}\n",
+        "entry_points.txt": ENTRY_POINTS,
+    }
+
+
 def make_wheel(out: Path, torches: list[Path], cpu_too: bool) -> Path:
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="wheel.", dir=cache_folder()) as temporary:  # /tmp may have no room.
         scratch, package = Path(temporary), CHECKOUT / "python"
-        version = add_builds(scratch, find_builds(torches, cpu_too))
+        version = source_version()
+        add_builds(scratch, find_builds(torches, cpu_too))
         info = f"lockstep-{version}.dist-info"
         files: dict[str, Path | str] = {
             "_lockstep_build.py": package / "_lockstep_build.py",
@@ -74,17 +85,28 @@ def make_wheel(out: Path, torches: list[Path], cpu_too: bool) -> Path:
             **files_below(package / "lockstep_checks", "lockstep_checks", "*.py"),
             **files_below(scratch / "builds", "lockstep/builds"),
             **files_below(scratch / "licenses", f"{info}/licenses"),
-            f"{info}/METADATA": METADATA.format(version=version) + (CHECKOUT / "README.md").read_text("utf-8"),
-            f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: lockstep\nRoot-Is-Purelib: false\nTag: {TAG}\n",
-            f"{info}/entry_points.txt": ENTRY_POINTS,
+            **{f"{info}/{name}": text for name, text in metadata(version).items()},
         }
         wheel = out / f"lockstep-{version}-{TAG}.whl"
         write_archive(wheel.with_suffix(".part"), files, f"{info}/RECORD")
     return wheel.with_suffix(".part").replace(wheel)
 
 
+def prepare_metadata_for_build_wheel(metadata_directory: str, config_settings: object = None) -> str:
+    """Without this, pip would build the whole wheel while it says that it prepares the metadata."""
+    version = source_version()
+    info = Path(metadata_directory, f"lockstep-{version}.dist-info")
+    info.mkdir()
+    for name, text in metadata(version).items():
+        (info / name).write_text(text, "utf-8")
+    return info.name
+
+
 def build_wheel(wheel_directory: str, config_settings: object = None, metadata_directory: object = None) -> str:
     """For the torch that pip lets it see, or else for all in TORCH_VERSIONS."""
+    # pip hides a build's output, and this one takes many minutes. Bazel shows its progress on its standard error.
+    with contextlib.suppress(OSError), open("/dev/tty", "w") as terminal:
+        os.dup2(terminal.fileno(), sys.stderr.fileno())
     spec = importlib.util.find_spec("torch")
     own = [Path(spec.origin).parent] if spec is not None and spec.origin is not None else []
     torches = own or [install_torch(version) for version in TORCH_VERSIONS]

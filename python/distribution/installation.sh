@@ -5,5 +5,4 @@ set -euo pipefail
 source tools/install/assemble
 assemble
 tools/install/relocate --into="$runtime/lib" "--leave-out=${TORCH%/*}/*" python/native/libbinding.so "$tree/lib/libbinding.so"
-tools/lockstep --version >"$tree/version"
 mv "$tree" "$1"

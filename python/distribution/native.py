@@ -1,6 +1,7 @@
 """The wheel's native files: a build for each torch, and one runtime folder that all of them share."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -23,6 +24,13 @@ TORCHS_OWN = ("libgomp", "libomp", "libcudart", "libnccl")
 
 def output_of(*command: object) -> str:
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def source_version() -> str:
+    """What `lockstep --version` will print."""
+    (release,) = re.findall(r'kVersion\[\] = "(.*)"', (CHECKOUT / "base/version.h").read_text())
+    stamp = subprocess.run(["tools/stamp"], check=True, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True)
+    return f"{release}+{stamp.stdout.split()[1]}"
 
 
 def cache_folder() -> Path:
@@ -94,16 +102,15 @@ def relink(file: Path, runtime: Path, names: dict[str, str], tools: Path) -> Non
     output_of(tools / "patchelf", "--force-rpath", "--set-rpath", rpath, file)
 
 
-def add_builds(scratch: Path, builds: dict[str, Path]) -> str:
-    """Fills the folders `builds` and `licenses` of `scratch`, and returns Lockstep's version."""
+def add_builds(scratch: Path, builds: dict[str, Path]) -> None:
+    """Fills the folders `builds` and `licenses` of `scratch`."""
     third_party = CHECKOUT / "third_party"
     tools = Path(output_of(third_party / "conda/install", third_party / "locks/base.lock")) / "bin"
-    runtime, version = scratch / "builds/runtime", ""
+    runtime = scratch / "builds/runtime"
     names: dict[str, str] = {}
     for name, torch in builds.items():
         tree = scratch / name
         install(name, torch, tree)
-        version = (tree / "version").read_text().split()[1]
         for file in (file for pattern in BUILD_FILES for file in tree.glob(pattern)):
             copy(file, scratch / "builds" / name / file.relative_to(tree))
         names |= add_runtime(tree / "lib/lockstep/runtime", runtime, tools / "patchelf")
@@ -114,4 +121,3 @@ def add_builds(scratch: Path, builds: dict[str, Path]) -> str:
             relink(file, runtime, names, tools)
     for licence in ("LICENSE", "NOTICE"):
         copy(CHECKOUT / licence, scratch / "licenses" / licence)
-    return version

@@ -86,7 +86,7 @@ class ProcessGroup(dist.ProcessGroup):
     """Each method is what torch.distributed calls for the function that it names in errors."""
 
     def __init__(self, group: Group, owns_job: bool) -> None:
-        super().__init__(group.rank, group.size)
+        super().__init__(group.rank, group.size)  # type: ignore[call-arg]
         self._group, self._owns_job = group, owns_job
         self._name = self._description = ""
 

@@ -71,6 +71,6 @@ class CompilerGuard:
             return doubt
         return None
 
-    def _note(self, code: CodeType, _new_code: CodeType) -> None:
+    def _note(self, code: CodeType, new_code: CodeType) -> None:
         """The context gets its guards only after this hook."""
         self._compiled.append((code, CompileContext.get(), min(self._most_graphs, dynamo.recompile_limit)))

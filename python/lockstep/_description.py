@@ -43,7 +43,7 @@ def describe_optimizer(name: str, optimizer: torch.optim.Optimizer) -> dict[str,
 
 
 def describe_schedule(name: str, scheduler: Any) -> dict[str, str]:
-    """trainers/library/program_folder.h knows these keys by their start."""
+    """trainers/api/program_folder.h knows these keys by their start."""
     return _options(f"the schedule {name}", scheduler.state_dict())
 
 

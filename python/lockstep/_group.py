@@ -18,7 +18,7 @@ from lockstep._native import Error
 
 Variables = Mapping[str, object]
 
-# As in trainers/library/collective.h.
+# As in trainers/backend/request.h.
 Kind = enum.IntEnum("Kind", "ALL_REDUCE BROADCAST EXCHANGE BARRIER LEAVE", start=0)
 Op = enum.IntEnum("Op", "SUM PRODUCT MIN MAX BAND BOR BXOR", start=0)
 

@@ -25,6 +25,7 @@ class Entry(ctypes.Structure):
 
 Entries = POINTER(Entry)
 Callback = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_char_p, POINTER(Entries))
+RateCallback = ctypes.CFUNCTYPE(None, POINTER(Entries))
 Values = Mapping[str, str | float | torch.Tensor]
 
 
@@ -79,7 +80,7 @@ def _declare(name: str, *arguments: Any) -> Callable[..., None]:
 
 _Handle = _Tensor = c_void_p
 launcher = _declare("launcher", POINTER(Entries))
-run_join = _declare("run_join", Entries, Entries, Entries, Callback, POINTER(_Handle))
+run_join = _declare("run_join", Entries, Entries, Entries, Callback, RateCallback, POINTER(_Handle))
 run_start = _declare("run_start", _Handle)
 run_placement = _declare("run_placement", _Handle, POINTER(c_int64))
 run_keep = _declare("run_keep", _Handle, c_char_p)

@@ -1,5 +1,6 @@
 """Answers what the engine asks of a Python program: its tensors, its state, and its tests of batches."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,13 +31,19 @@ class Program:
         self.work: Callable[[list[int]], Any] | None = None
         self.needs_all_batches: Callable[[], bool] = bool
         self.raised: BaseException | None = None
-        self.callback = _native.Callback(self._answer)
+        self.callbacks = (
+            _native.Callback(self._answer_by_name),
+            _native.RateCallback(functools.partial(self._answer, self._learning_rate)),
+        )
         self._answer_in_use: object = None
         self._in_transit: Any = None
 
-    def _answer(self, request: bytes, name: bytes, text: bytes, answer: Any) -> None:
+    def _answer_by_name(self, request: bytes, name: bytes, text: bytes, answer: Any) -> None:
+        self._answer(lambda: getattr(self, f"on_{request.decode()}")(os.fsdecode(name), text.decode()), answer)
+
+    def _answer(self, method: Callable[[], Values | None], answer: Any) -> None:
         try:
-            values = getattr(self, f"on_{request.decode()}")(os.fsdecode(name), text.decode()) or {}
+            values = method() or {}
         except BaseException as error:
             self.raised = error
             values = {"": str(error) if isinstance(error, Error) else _native.describe(error).decode()}
@@ -64,7 +71,7 @@ class Program:
     def on_weights(self, _name: str, _text: str) -> Values:
         return self.tensors.weights()
 
-    def on_learning_rate(self, _name: str, _text: str) -> Values:
+    def _learning_rate(self) -> Values:
         rate = self.optimizers[0].param_groups[0].get("lr")
         return {"lr": 0 if rate is None else _native.lazy_number(rate)}
 

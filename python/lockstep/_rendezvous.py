@@ -64,7 +64,7 @@ def _start_store(group: Group, timeout: timedelta) -> Any:
         family = socket.AF_INET6 if ":" in group.address else socket.AF_INET
         listener = socket.create_server((group.address, 0), family=family)
         port = listener.getsockname()[1]
-        server = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
+        server: dict[str, Any] = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
         store = dist.TCPStore(group.address, port, is_master=True, timeout=timeout, **server)
     text = f"{group.address} {port}" if group.rank == 0 else ""
     told = group.exchange("init_process_group", torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu"))

@@ -118,7 +118,7 @@ class Run:
             Run._idle.pop()._close(None)
         program, handle = Program(model, optimizers), c_void_p()
         lists = [_native.texts(values) for values in (about, options, settings or {})]
-        _native.interruptibly(lambda: _native.run_join(*lists, program.callback, byref(handle)))
+        _native.interruptibly(lambda: _native.run_join(*lists, *program.callbacks, byref(handle)))
         self._program, self._handle = program, handle
         self._closer = weakref.finalize(self, _abandon, handle, program, os.getpid())
         self._in_call = False

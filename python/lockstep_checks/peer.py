@@ -14,11 +14,12 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, DistributedSampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, TensorDataset
 
 from lockstep_checks import datasets, resnet
 
@@ -37,7 +38,7 @@ def make_model(recipe: datasets.Recipe) -> nn.Module:
     return torchvision.models.resnet50()
 
 
-class PilImages(Dataset):
+class PilImages(Dataset[Any]):
     """Does for each sample what torchvision's data sets do under ToTensor."""
 
     def __init__(self, images: torch.Tensor, labels: torch.Tensor) -> None:
@@ -62,7 +63,7 @@ class Ddp:
 
     def prepare(self, model: nn.Module, tuned: bool) -> tuple[nn.Module, torch.optim.Optimizer]:
         if tuned:
-            model = model.to(memory_format=torch.channels_last)
+            model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         sgd = torch.optim.SGD(model.parameters(), lr=0.01)
         return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=tuned), sgd
 
@@ -103,7 +104,9 @@ def make_epochs(
     split = datasets.read_training_split(recipe, args.data)
     images, labels = (torch.frombuffer(part, dtype=torch.uint8) for part in split)
     images, labels = images.view(-1, *recipe.shape), labels.long()
-    sampler = DistributedSampler(labels, num_replicas=group.size, rank=group.rank)
+    sampler: DistributedSampler[int] = DistributedSampler(
+        TensorDataset(labels), num_replicas=group.size, rank=group.rank
+    )
     if args.tuned or args.stock:
         pixels, targets = images.to(device).div(255), labels.to(device)
 
@@ -150,6 +153,7 @@ def main() -> None:
     device = choose_device(args)
     group = Ddp(device) if args.framework == "ddp" else Horovod()
     torch.manual_seed(0)
+    model: Any
     model, sgd = group.prepare(make_model(datasets.RECIPES[args.recipe]).to(device), args.tuned)
     if args.compile:
         model = torch.compile(model, dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)

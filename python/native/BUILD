@@ -16,7 +16,7 @@ cc_library(
     hdrs = ["own_mpi.h"],
     deps = [
         "//base:status",
-        "//tools/cli/launcher:mpi_session",
+        "//comm/agent:mpi_session",
         "//trainers:group",
         "//trainers:packing",
         "@deps//:absl",
@@ -37,7 +37,7 @@ cc_binary(
         ":bridge",
         ":own_mpi",
         "//base:status",
-        "//trainers/library:collective_queue",
-        "//trainers/library:run_state",
+        "//trainers/api:run_state",
+        "//trainers/backend:negotiator",
     ],
 )

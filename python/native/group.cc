@@ -1,4 +1,4 @@
-// The job behind torch.distributed's back end and lockstep.horovod, as calls on a CollectiveQueue.
+// The job behind torch.distributed's back end and lockstep.horovod, as calls on a Negotiator.
 
 #include <algorithm>
 #include <set>
@@ -6,18 +6,18 @@
 #include "base/status.h"
 #include "python/native/bridge.h"
 #include "python/native/own_mpi.h"
-#include "trainers/library/collective_queue.h"
+#include "trainers/backend/negotiator.h"
 
 namespace lockstep::python {
 namespace {
 
-using trainers::Collective;
-using Work = std::shared_ptr<trainers::CollectiveQueue::Work>;
+using trainers::Request;
+using Work = std::shared_ptr<trainers::Negotiator::Work>;
 
 struct PythonGroup {
   std::optional<OwnMpi> mpi;
   std::optional<trainers::Client> client;
-  std::unique_ptr<trainers::CollectiveQueue> queue;
+  std::unique_ptr<trainers::Negotiator> queue;
 };
 
 }  // namespace
@@ -57,7 +57,7 @@ const char* lockstep_group_start(PythonGroup* group, const Entry** facts, const 
   return Report([&] {
     trainers::Client& client = *group->client;
     client.Call([&] {
-      ASSIGN_OR_RETURN(group->queue, trainers::CollectiveQueue::Start(client));
+      ASSIGN_OR_RETURN(group->queue, trainers::Negotiator::Start(client));
       return absl::OkStatus();
     });
     const comm::Job& job = client.job();
@@ -82,8 +82,8 @@ const char* lockstep_group_start(PythonGroup* group, const Entry** facts, const 
 }
 
 // `splits` is null or has `split_count` numbers. `refused` says that the error is in the arguments.
-const char* lockstep_group_submit(PythonGroup* group, Collective::Kind kind, const char* call, const char* name,
-                                  c10::TensorImpl* tensor, Collective::Op op, int root, const int64_t* splits,
+const char* lockstep_group_submit(PythonGroup* group, Request::Kind kind, const char* call, const char* name,
+                                  c10::TensorImpl* tensor, Request::Op op, int root, const int64_t* splits,
                                   int64_t split_count, c10::TensorImpl* output, Work** work, bool* refused) {
   return Report([&] {
     absl::StatusOr<Work> submitted = group->queue->Submit({.kind = kind,
@@ -104,7 +104,7 @@ const char* lockstep_group_submit(PythonGroup* group, Collective::Kind kind, con
 const char* lockstep_group_wait(PythonGroup* group, Work* work, double seconds, bool* done, int64_t* received) {
   return Report([&] {
     const std::optional<absl::Status> result = group->queue->Wait(**work, std::chrono::duration<double>(seconds));
-    *done = result.has_value() && (seconds > 0 || !result->ok() || trainers::CollectiveQueue::HasFinished(**work));
+    *done = result.has_value() && (seconds > 0 || !result->ok() || trainers::Negotiator::HasFinished(**work));
     if (*done) std::ranges::copy((*work)->collective.received, received);
     return result.value_or(absl::OkStatus());
   });

@@ -17,7 +17,7 @@ absl::Status OwnMpi::Connect(trainers::Group& group) {
   trainers::Packer all;
   RETURN_IF_ERROR(job.RequireSame({{"the plugin", group.plugin().name}}));
   RETURN_IF_ERROR(group.OnFirst([&] {
-    ASSIGN_OR_RETURN(session_, tools::MpiSession::Start({.mpirun = group.plugin().launcher, .processes = job.size()}));
+    ASSIGN_OR_RETURN(session_, comm::MpiSession::Start({.mpirun = group.plugin().launcher, .processes = job.size()}));
     for (int rank = 0; rank < job.size(); ++rank) {
       for (const auto& [name, value] : session_->variables(rank)) all.Add(rank).AddText(name).AddText(value);
     }

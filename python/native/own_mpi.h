@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "absl/status/status.h"
-#include "tools/cli/launcher/mpi_session.h"
+#include "comm/agent/mpi_session.h"
 #include "trainers/group.h"
 
 namespace lockstep::python {
@@ -16,7 +16,7 @@ class OwnMpi {
   absl::Status Connect(trainers::Group& group);
 
  private:
-  std::unique_ptr<tools::MpiSession> session_;
+  std::unique_ptr<comm::MpiSession> session_;
 };
 
 }  // namespace lockstep::python

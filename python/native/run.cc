@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "python/native/bridge.h"
 #include "python/native/own_mpi.h"
-#include "trainers/library/run_state.h"
+#include "trainers/api/run_state.h"
 
 namespace lockstep::python {
 namespace {
@@ -15,10 +15,23 @@ namespace {
 // Calls the Python method `request`. Its answer lasts until the next call, and is named "" if the method raised.
 using Callback = void (*)(const char* request, const char* name, const char* text, const Entry** answer);
 
+// Gives the optimizer's learning rate, once in each pass. The answer is as above.
+using RateCallback = void (*)(const Entry** answer);
+
 struct PythonRun {
   const Entry* Ask(const char* request, const std::string& name = "", const std::string& text = "") const {
     const Entry* answer = nullptr;
     callback(request, name.c_str(), text.c_str(), &answer);
+    return Checked(answer);
+  }
+
+  const Entry* AskForRate() const {
+    const Entry* answer = nullptr;
+    rate_callback(&answer);
+    return Checked(answer);
+  }
+
+  static const Entry* Checked(const Entry* answer) {
     if (answer == nullptr) throw std::runtime_error("the program was interrupted.");
     if (answer->name != nullptr && *answer->name == '\0') throw std::runtime_error(answer->text);
     return answer;
@@ -32,6 +45,7 @@ struct PythonRun {
   }
 
   Callback callback;
+  RateCallback rate_callback;
   OwnMpi mpi;
   std::optional<internal::RunState> state;
   at::Tensor rows;          // Those that Python was last given.
@@ -58,7 +72,7 @@ internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, 
                 return models::Model{.parameters = run.AskForTensors("parameters"),
                                      .buffers = run.AskForTensors("buffers")};
               },
-          .learning_rate = [&run] { return NumberOf(*run.Ask("learning_rate")); },
+          .learning_rate = [&run] { return NumberOf(*run.AskForRate()); },
           .weights = [&run] { return run.AskForTensors("weights"); },
           .describe = [&run] { return TextsOf(run.Ask("description")); },
           .suspects = [&run] { return std::string(run.Ask("suspects")->text); }};
@@ -89,9 +103,9 @@ extern "C" {
 // `program` has the name, `out`, `quiet` and `sync_batchnorm`; `options` are settings of any run, and `settings` the
 // user's own.
 const char* lockstep_run_join(const Entry* program, const Entry* options, const Entry* settings, Callback callback,
-                              PythonRun** joined) {
+                              RateCallback rate_callback, PythonRun** joined) {
   return Report([&] {
-    auto run = std::make_unique<PythonRun>(callback);
+    auto run = std::make_unique<PythonRun>(callback, rate_callback);
     Config config;
     trainers::SetOptions(config, TextsOf(options));
     config.sync_batchnorm = TextsOf(program).at("sync_batchnorm") == "true" && config.replicas > 1;

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import random
 import re
 import resource
@@ -278,6 +279,17 @@ class OneProcess(Case):
         with self.assertRaisesRegex(lockstep.Error, "SyncBatchNorm needs a process for each replica"):
             self.begin(nn.SyncBatchNorm(4))
 
+    def test_a_list_of_optimizers_and_an_evaluations_loss(self):
+        model = nn.Linear(4, 4)
+        optimizers = [torch.optim.Adam([parameter]) for parameter in model.parameters()]
+        with lockstep.Run(model, optimizers, out=self.folder / "run", quiet=True) as run:
+            for step in run.steps(X):
+                for x in step:
+                    run.backward(square(model, x))
+                figures = run.evaluate(X, lambda x: {"loss": square(model, x)})
+        self.assertEqual(json.loads((self.folder / "run/metrics.jsonl").read_text())["test_loss"], figures["loss"])
+        self.assertEqual(summary(self.folder / "run")["settings"]["kept"], "optimizer, optimizer1")
+
     def test_a_prediction_needs_a_row_for_each_sample(self):
         with self.assertRaisesRegex(lockstep.Error, "a row for each"), self.begin(model := nn.Linear(4, 4)) as run:
             run.predict(X, lambda x: model(x).mean())
@@ -343,6 +355,12 @@ def count_steps():
             optimizer.step()
 
 
+def thaw_on_one_rank(out):
+    model = nn.Sequential(nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4))
+    thaws = os.environ["RANK"] == "1"
+    train(out, lambda: model, before=lambda step: model[0].requires_grad_(thaws and step.index >= 2))
+
+
 class SeveralProcesses(Case):
     def setUp(self):
         super().setUp()
@@ -361,6 +379,10 @@ class SeveralProcesses(Case):
     def test_a_collective_in_the_loop_is_named(self):
         self.succeeds(torchrun(2) + program(gather_over_processes, out=self.out))
         self.assertRegex(summary(self.out)["disclaimer"], "calls c10d::allgather")
+
+    def test_a_rank_that_thaws_alone_is_named(self):
+        command = [*launch(2), *program(thaw_on_one_rank, out=str(self.folder / "run"))]
+        self.fails_with(r"rank 1 on \S+: in the thawing of 2 parameters, from 0.weight", command)
 
     def test_ranks_with_other_data_are_refused(self):
         self.fails_with("checksum of the data.*seed whatever splits", launch(2) + program(split_unseeded, out=self.out))

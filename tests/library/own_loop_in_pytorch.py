@@ -11,7 +11,7 @@ data = TensorDataset(images, nn.functional.avg_pool2d(images, 4).flatten(1).argm
 net = nn.Sequential(nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(144, 4))
 parallel = nn.parallel.DistributedDataParallel(net)
 optimizer = torch.optim.Adam(net.parameters(), 0.01)
-sampler = DistributedSampler(data)
+sampler: DistributedSampler[int] = DistributedSampler(data)
 for epoch in range(5):
     sampler.set_epoch(epoch)
     total = torch.zeros((), dtype=torch.float64)

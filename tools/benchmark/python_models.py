@@ -76,7 +76,7 @@ def train_with_lockstep(job: Job, args: Any) -> None:
 def train_with_ddp(job: Job, args: Any) -> None:
     group = peer.Ddp(torch.device("cpu"))
     model = nn.parallel.DistributedDataParallel(job.model, gradient_as_bucket_view=True)
-    sampler = DistributedSampler(job.data)
+    sampler: DistributedSampler[int] = DistributedSampler(job.data)
     for epoch in range(args.epochs):
         sampler.set_epoch(epoch)
         batches = torch.tensor(list(sampler)).split(job.batch)

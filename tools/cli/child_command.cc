@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 #include "base/status.h"
-#include "tools/cli/launcher/signal_queue.h"
+#include "comm/agent/signal_queue.h"
 
 namespace lockstep::tools {
 
@@ -23,13 +23,13 @@ TemporaryFolder::~TemporaryFolder() {
   if (std::error_code ignored; !path_.empty()) fs::remove_all(path_, ignored);
 }
 
-absl::StatusOr<int> RunToItsEnd(const Process::Options& options) {
-  ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open(O_NONBLOCK));
-  SignalQueue signals(std::move(pipe));
-  ASSIGN_OR_RETURN(Process process, Process::Start(options));
+absl::StatusOr<int> RunToItsEnd(const comm::Process::Options& options) {
+  ASSIGN_OR_RETURN(comm::Pipe pipe, comm::Pipe::Open(O_NONBLOCK));
+  comm::SignalQueue signals(std::move(pipe));
+  ASSIGN_OR_RETURN(comm::Process process, comm::Process::Start(options));
   int stop = 0;
   while (process.Running()) {
-    const std::optional<SignalQueue::Signal> signal = signals.Wait(1);
+    const std::optional<comm::SignalQueue::Signal> signal = signals.Wait(1);
     if (signal) stop = signal->number;
     if (signal && (!signal->from_terminal || options.log)) process.Signal(stop);
   }

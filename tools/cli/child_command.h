@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "tools/cli/launcher/process.h"
+#include "comm/agent/process.h"
 
 // For the subcommands that start a user's command to learn something about it.
 namespace lockstep::tools {
@@ -27,7 +27,7 @@ class TemporaryFolder {
 };
 
 // Passes stop signals on to the command. Returns the last of them, or 0.
-absl::StatusOr<int> RunToItsEnd(const Process::Options& options);
+absl::StatusOr<int> RunToItsEnd(const comm::Process::Options& options);
 
 }  // namespace lockstep::tools
 

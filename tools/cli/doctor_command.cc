@@ -12,12 +12,12 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "comm/agent/agent.h"
 #include "comm/job.h"
 #include "experiments/run/request.h"
 #include "models/torch_errors.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/launcher/cluster_flags.h"
-#include "tools/cli/launcher/launcher.h"
 #include "tools/cli/machine.h"
 #include "tools/cli/setting_flags.h"
 #include "trainers/sync/collectives.h"
@@ -154,7 +154,7 @@ absl::StatusOr<int> Doctor(const Arguments& arguments) {
                    "In a checkout, use: tools/bazel run //tools/gpu:acceptance");
   }
   ASSIGN_OR_RETURN(const Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const comm::Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
   const experiments::Machine machine = SurveyMachine(config);
   const comm::JobOptions job_options = JobOptionsOf(config);
@@ -171,10 +171,10 @@ absl::StatusOr<int> Doctor(const Arguments& arguments) {
   fflush(stdout);
   for (const comm::Plugin& plugin : findings.plugins) {
     const int usual = plugin.info().host_memory ? 2 : machine.survey.gpus.size();
-    LaunchPlan plan{cluster,    cluster.nproc_per_node.value_or(usual), arguments.argv, {}, {}, plugin.info().launcher,
-                    job_options};
+    comm::LaunchPlan plan{
+        cluster, cluster.nproc_per_node.value_or(usual), arguments.argv, {}, {}, plugin.info().launcher, job_options};
     plan.argv.push_back("--comm=" + plugin.info().path.string());
-    ASSIGN_OR_RETURN(const int status, LaunchWorkers(plan));
+    ASSIGN_OR_RETURN(const int status, comm::LaunchWorkers(plan));
     if (status > 128) return status;
     findings.healthy &= status == 0;
   }

@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "base/status.h"
+#include "comm/agent/agent.h"
 #include "comm/plugin.h"
 #include "experiments/run/run_record.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/launcher/launcher.h"
 #include "tools/cli/setting_flags.h"
 #include "trainers/record/run_folder.h"
 
@@ -79,12 +79,12 @@ absl::StatusOr<int> Join(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const experiments::RunRecord run, experiments::ReadRun(arguments.positional[0]));
   ASSIGN_OR_RETURN(std::vector<std::string> argv, WorkerCommand(arguments, run));
   RETURN_IF_ERROR(CheckIsJoinable(run));
-  LaunchPlan plan{.cluster = {.elastic = true},
-                  .argv = std::move(argv),
-                  .job_options = JobOptionsOf(run.config),
-                  .users_program = !run.summary.program.empty(),
-                  .joined_run = MeetingPlace(run.summary.rendezvous),
-                  .joined_run_status = std::bind_front(FinalStatusOf, run.folder)};
+  comm::LaunchPlan plan{.cluster = {.elastic = true},
+                        .argv = std::move(argv),
+                        .job_options = JobOptionsOf(run.config),
+                        .users_program = !run.summary.program.empty(),
+                        .joined_run = MeetingPlace(run.summary.rendezvous),
+                        .joined_run_status = std::bind_front(FinalStatusOf, run.folder)};
   if (plan.users_program) {
     plan.job_options.grace = comm::kProgramGrace;
     // As `lockstep launch` may have told the others.
@@ -92,7 +92,7 @@ absl::StatusOr<int> Join(const Arguments& arguments) {
     if (std::ranges::count(comm::AvailablePlugins(), run.config.comm) > 0)
       setenv("LOCKSTEP_COMM", run.config.comm.c_str(), /*overwrite=*/0);
   }
-  return LaunchWorkers(plan);
+  return comm::LaunchWorkers(plan);
 }
 
 }  // namespace
@@ -109,7 +109,7 @@ Command JoinCommand() {
               "  lockstep join runs/mine\n"
               "  lockstep join runs/mine -- python train.py",
           .run = Join,
-          .error_status = kExitDoNotRestart};
+          .error_status = comm::kExitDoNotRestart};
 }
 
 }  // namespace lockstep::tools

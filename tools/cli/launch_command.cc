@@ -5,13 +5,14 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "comm/agent/agent.h"
 #include "comm/control/grace.h"
 #include "comm/plugin.h"
 #include "comm/plugin_choice.h"
 #include "experiments/run/request.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/launcher/cluster_flags.h"
-#include "tools/cli/launcher/launcher.h"
+#include "tools/cli/launcher/shared_folder.h"
 #include "tools/cli/setting_flags.h"
 
 namespace lockstep::tools {
@@ -35,7 +36,7 @@ absl::Status CheckProgram(const std::string& name) {
 absl::StatusOr<int> Launch(const Arguments& arguments) {
   if (arguments.positional.empty()) return Invalid("name the program to start, after `--`.");
   RETURN_IF_ERROR(CheckProgram(arguments.positional[0]));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseElasticCluster(arguments));
+  ASSIGN_OR_RETURN(const comm::Cluster cluster, ParseElasticCluster(arguments));
   ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> environment, WorkerEnvironment(cluster));
   if (const std::optional<std::string> grace = arguments.Last("grace")) {
     RETURN_IF_ERROR(comm::ParseGrace(*grace, "--grace").status());
@@ -56,12 +57,12 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
   }
   if (!cluster.nproc_per_node) return Invalid("say how many processes to start with --nproc-per-node.");
   ASSIGN_OR_RETURN(Config config, experiments::NewConfig({.flags = GivenSettings(arguments)}));
-  LaunchPlan plan{.cluster = cluster,
-                  .processes = *cluster.nproc_per_node,
-                  .argv = arguments.argv,
-                  .job_options = JobOptionsOf(config),
-                  .users_program = true,
-                  .folder = arguments.Last("out").value_or("")};
+  comm::LaunchPlan plan{.cluster = cluster,
+                        .processes = *cluster.nproc_per_node,
+                        .argv = arguments.argv,
+                        .job_options = JobOptionsOf(config),
+                        .users_program = true,
+                        .folder = SharedFolderOf(arguments.Last("out").value_or(""))};
   // As torchrun does. LibTorch would give each process a thread for every core.
   if (plan.processes > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) plan.variables["OMP_NUM_THREADS"] = "1";
   config.comm = comm::NamedPlugin(config.comm);
@@ -75,7 +76,7 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
     plan.variables["LOCKSTEP_COMM"] = plugin.info().path;
     plan.mpirun = plugin.info().launcher;
   }
-  return LaunchWorkers(plan);
+  return comm::LaunchWorkers(plan);
 }
 
 }  // namespace
@@ -93,7 +94,7 @@ Command LaunchCommand() {
           .flags = std::move(flags),
           .footer = "Example:\n  lockstep launch --nproc-per-node=3 --comm=mpi -- ./my_training",
           .run = Launch,
-          .error_status = kExitDoNotRestart};
+          .error_status = comm::kExitDoNotRestart};
 }
 
 }  // namespace lockstep::tools

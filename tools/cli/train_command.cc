@@ -7,14 +7,15 @@
 #include "base/sha256.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "comm/control/diagnosis.h"
+#include "comm/agent/agent.h"
+#include "comm/agent/mpi_session.h"
 #include "comm/job.h"
+#include "comm/membership/diagnosis.h"
 #include "experiments/run/worker.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/launcher/cluster_flags.h"
 #include "tools/cli/launcher/launch_id.h"
-#include "tools/cli/launcher/launcher.h"
-#include "tools/cli/launcher/mpi_session.h"
+#include "tools/cli/launcher/shared_folder.h"
 #include "tools/cli/machine.h"
 #include "tools/cli/setting_flags.h"
 #include "trainers/record/run_folder.h"
@@ -30,7 +31,7 @@ using Clock = std::chrono::system_clock;
 // When Lockstep's launcher started, in nanoseconds, then a random number. It tells one launch from another.
 constexpr char kLaunchVariable[] = "LOCKSTEP_LAUNCH";
 
-int ExitStatusOf(const absl::Status& error) { return comm::MayPass(error.code()) ? 1 : kExitDoNotRestart; }
+int ExitStatusOf(const absl::Status& error) { return comm::MayPass(error.code()) ? 1 : comm::kExitDoNotRestart; }
 
 absl::StatusOr<Request> ToRequest(const Arguments& arguments) {
   Request request{.flags = GivenSettings(arguments),
@@ -113,12 +114,12 @@ bool WasRestarted(const Request& request, const Launch& launch, const std::strin
 
 // Rank 0 warns, once, of the rank that has the fewest cores.
 absl::Status WarnOfPinning(comm::Job& job, const Launch& launch, const Config& config) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> cores, job.Gather(absl::StrCat(AllowedCores())));
+  ASSIGN_OR_RETURN(const std::vector<std::string> cores, job.Gather(absl::StrCat(comm::AllowedCores())));
   if (job.rank() > 0) return absl::OkStatus();
   const auto fewest = std::ranges::min_element(cores, {}, [](const std::string& count) { return std::stoi(count); });
-  const std::optional<std::string> warning =
-      PinningWarning(launch.environment ? launch.environment->launcher : comm::Launcher::kLockstep, config.threads,
-                     std::stoi(*fewest), comm::NameRanks({static_cast<int>(fewest - cores.begin())}, job.hosts()));
+  const std::optional<std::string> warning = comm::PinningWarning(
+      launch.environment ? launch.environment->launcher : comm::Launcher::kLockstep, config.threads, std::stoi(*fewest),
+      comm::NameRanks({static_cast<int>(fewest - cores.begin())}, job.hosts()));
   if (warning) PrintWarning(*warning);
   return absl::OkStatus();
 }
@@ -142,7 +143,7 @@ int Work(Request request, const Launch& launch, const Config& config, Clock::tim
 absl::StatusOr<int> Train(const Arguments& arguments) {
   const Clock::time_point started = Clock::now();
   ASSIGN_OR_RETURN(const Request request, ToRequest(arguments));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseElasticCluster(arguments));
+  ASSIGN_OR_RETURN(const comm::Cluster cluster, ParseElasticCluster(arguments));
   if (cluster.elastic && !request.trace.empty())
     return Invalid("--trace follows a fixed set of ranks, so it can't go with an elastic run.");
   Launch launch{.nodes = cluster.nnodes,
@@ -167,18 +168,18 @@ absl::StatusOr<int> Train(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const experiments::Placement placement, experiments::Place(config, SurveyMachine(config), launch));
   if (placement.config.processes == 1 && cluster.max_restarts == 0 && !cluster.elastic)
     return Work(request, launch, config, started);
-  if (placement.config.comm == "mpi") SpareUcxHooks(cluster);
+  if (placement.config.comm == "mpi") comm::SpareUcxHooks(cluster);
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(placement.config.comm));
   const std::string launch_id =
       absl::StrCat(std::chrono::nanoseconds(started.time_since_epoch()).count(), "-", std::random_device()());
-  return LaunchWorkers(
+  return comm::LaunchWorkers(
       {.cluster = cluster,
        .processes = placement.processes_per_node,
        .argv = arguments.argv,
        .variables = {{kLaunchVariable, launch_id}},
        .mpirun = plugin.info().launcher,
        .job_options = TrainingJobOptions(request, config),
-       .folder = request.resume.empty() ? request.out : request.resume,
+       .folder = SharedFolderOf(request.resume.empty() ? request.out : request.resume),
        .takeover_flags = request.resume.empty() ? std::vector<std::string>{"--continue"} : std::vector<std::string>()});
 }
 
@@ -204,7 +205,7 @@ Command TrainCommand() {
               "  lockstep train experiments/mlp_mnist_4gpu.toml --out=runs/mine --continue\n"
               "  lockstep train --resume=runs/mine --epochs=20",
           .run = Train,
-          .error_status = kExitDoNotRestart};
+          .error_status = comm::kExitDoNotRestart};
 }
 
 }  // namespace lockstep::tools

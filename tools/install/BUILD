@@ -12,33 +12,15 @@ package(default_visibility = [
 
 exports_files(["relocate"])
 
-# Release 0.1 had the public headers at these paths too.
-OLD_PATHS = [
-    "models/kernels/kernels.h",
-    "models/layers.h",
-    "models/model.h",
-    "models/registry.h",
-    "tools/cli.h",
-    "trainers/data_parallel.h",
-]
-
-[genrule(
-    name = "forward_" + path.split("/")[-1][:-2],
-    outs = ["old_paths/" + path],
-    cmd = "echo '#include <lockstep/%s>' >$@" % path.split("/")[-1],
-) for path in OLD_PATHS]
-
 LIBRARIES = [
     "//tools/cli:cli",
-    "//trainers/library:data_parallel",
-    "//trainers/library:run",
+    "//trainers/api:data_parallel",
+    "//trainers/api:run",
 ]
 
 cc_library(
     name = "library",
-    hdrs = ["old_paths/" + path for path in OLD_PATHS],
     data = ["//comm_plugins"],
-    includes = ["old_paths"],
     visibility = ["//:__pkg__"],
     deps = LIBRARIES + ["//include:lockstep_comm"],
 )

@@ -39,7 +39,7 @@ cc_library(
         "//base:status",
         "//comm:job",
         "//models/io:weights",
-        "//trainers:engine",
+        "//trainers/engine",
         "//trainers/sync:checksum",
         "@deps//:absl",
         "@torch",

@@ -12,7 +12,7 @@
 #include "comm/job.h"
 #include "trainers/checkpoint/checkpoint.h"
 #include "trainers/checkpoint/reader.h"
-#include "trainers/engine.h"
+#include "trainers/engine/engine.h"
 
 // Saving, restoring and comparing what the ranks of a run hold.
 namespace lockstep::trainers {

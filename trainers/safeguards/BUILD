@@ -7,9 +7,9 @@ cc_library(
     deps = [
         ":step_check",
         "//base:status",
-        "//trainers:engine",
         "//trainers:group",
         "//trainers:packing",
+        "//trainers/engine",
         "//trainers/record:journal",
         "//trainers/sync:checksum",
         "@deps//:absl",
@@ -25,9 +25,9 @@ cc_library(
         "//base:status",
         "//base:stop_signals",
         "//base:text",
-        "//trainers:engine",
         "//trainers:group",
-        "//trainers:step_log",
+        "//trainers/engine",
+        "//trainers/engine:step_log",
         "@deps//:absl",
         "@torch",
     ],
@@ -51,7 +51,7 @@ cc_library(
     name = "step_check",
     hdrs = ["step_check.h"],
     deps = [
-        "//trainers:engine",
+        "//trainers/engine",
         "@deps//:absl",
     ],
 )

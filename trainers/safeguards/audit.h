@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "trainers/engine.h"
+#include "trainers/engine/engine.h"
 #include "trainers/group.h"
 #include "trainers/packing.h"
 #include "trainers/record/journal.h"

@@ -16,7 +16,7 @@ absl::StatusOr<bool> Recovery::Open(int replicas) {
   ASSIGN_OR_RETURN(buffers_, engine_.GatherBuffers());
   RETURN_IF_ERROR(group_.collectives().Drain());
   if (!job.joining()) {
-    RETURN_IF_ERROR(job.Open(group_.Seat(), replicas));
+    RETURN_IF_ERROR(job.Open(group_.GpuId(), replicas));
     return true;
   }
   const auto gives_up = [note_due = Clock::now() + kLongWait]() mutable {
@@ -26,7 +26,7 @@ absl::StatusOr<bool> Recovery::Open(int replicas) {
     }
     return StopSignals::Received() != 0;
   };
-  ASSIGN_OR_RETURN(needs_state_, job.AwaitAdmission(group_.Seat(), [this] { engine_.Detach(); }, gives_up));
+  ASSIGN_OR_RETURN(needs_state_, job.AwaitAdmission(group_.GpuId(), [this] { engine_.Detach(); }, gives_up));
   if (!needs_state_) return false;
   RETURN_IF_ERROR(Recover(Attach(), Clock::now()));
   return true;

@@ -10,9 +10,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "trainers/engine.h"
+#include "trainers/engine/engine.h"
+#include "trainers/engine/step_log.h"
 #include "trainers/group.h"
-#include "trainers/step_log.h"
 
 namespace lockstep::trainers {
 

@@ -19,10 +19,10 @@ enum class Order : char { kGoOn, kAdmit, kCheckpoint, kWait, kGiveUp };
 
 bool LacksNodes(const comm::Job& job) { return job.available_nodes() < job.environment().min_nodes; }
 
-// Rank 0 decides for all.
-class Chair {
+// Rank 0 decides for all whether the run has enough nodes to go on.
+class QuorumCheck {
  public:
-  Chair(const comm::Job& job, double timeout) : job_(job), timeout_(timeout) {}
+  QuorumCheck(const comm::Job& job, double timeout) : job_(job), timeout_(timeout) {}
 
   Order Decide() const {
     if (job_.has_newcomers()) return Order::kAdmit;
@@ -61,19 +61,19 @@ bool WantsRollCall(const comm::Job& job) {
 
 int LeaveOnSignal(comm::Job& job) {
   const int signal = StopSignals::Received();
-  job.Withdraw("left", absl::StrCat("left on signal ", signal, " (", strsignal(signal), ")."));
+  job.Withdraw(comm::Change::Cause::kLeft, absl::StrCat("left on signal ", signal, " (", strsignal(signal), ")."));
   return signal;
 }
 
 absl::StatusOr<int> CallRoll(comm::Job& job, Recovery& recovery, double timeout,
                              absl::FunctionRef<absl::Status()> checkpoint) {
   const bool first = job.rank() == 0;
-  Chair chair(job, timeout);
+  QuorumCheck quorum(job, timeout);
   while (true) {
     std::vector<std::string> answers;  // A signal and an order each.
     RETURN_IF_ERROR(recovery.Persist([&] {
       ASSIGN_OR_RETURN(answers, job.AllGather({static_cast<char>(StopSignals::Received()),
-                                               static_cast<char>(first ? chair.Decide() : Order::kGoOn)}));
+                                               static_cast<char>(first ? quorum.Decide() : Order::kGoOn)}));
       return absl::OkStatus();
     }));
     const auto signal_of = [](const std::string& answer) -> int { return static_cast<unsigned char>(answer[0]); };
@@ -87,12 +87,12 @@ absl::StatusOr<int> CallRoll(comm::Job& job, Recovery& recovery, double timeout,
       RETURN_IF_ERROR(recovery.Regroup(/*admit=*/true));
     } else if (order == Order::kCheckpoint) {
       RETURN_IF_ERROR(checkpoint());
-      if (first) chair.BeginToWait();
+      if (first) quorum.BeginToWait();
     } else if (order == Order::kWait) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     } else if (order == Order::kGiveUp) {
       return recovery.Persist([&] {
-        ASSIGN_OR_RETURN(const std::string why, job.Broadcast(first ? std::string(chair.GiveUp().message()) : ""));
+        ASSIGN_OR_RETURN(const std::string why, job.Broadcast(first ? std::string(quorum.GiveUp().message()) : ""));
         return job.Agree(absl::DeadlineExceededError(why));
       });
     } else {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "trainers/engine.h"
+#include "trainers/engine/engine.h"
 
 namespace lockstep::trainers {
 

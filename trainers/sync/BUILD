@@ -122,8 +122,8 @@ cc_library(
         ":progress_thread",
         ":reduction",
         ":scratch",
+        ":timeline",
         "//base:status",
-        "//trainers:timeline",
         "//trainers/device:side_stream",
         "//trainers/settings:choices",
         "//trainers/settings:config",
@@ -183,4 +183,11 @@ cc_library(
         "@deps//:absl",
         "@torch",
     ],
+)
+
+cc_library(
+    name = "timeline",
+    srcs = ["timeline.cc"],
+    hdrs = ["timeline.h"],
+    deps = ["@deps//:absl"],
 )

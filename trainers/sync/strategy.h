@@ -12,7 +12,7 @@
 #include "trainers/sync/collectives.h"
 #include "trainers/sync/flat_layout.h"
 #include "trainers/sync/reduction.h"
-#include "trainers/timeline.h"
+#include "trainers/sync/timeline.h"
 
 namespace lockstep::trainers {
 

@@ -16,11 +16,11 @@
 #include "lockstep/model.h"
 #include "trainers/checkpoint/reader.h"
 #include "trainers/device/setup.h"
-#include "trainers/engine.h"
+#include "trainers/engine/engine.h"
+#include "trainers/engine/pass.h"
+#include "trainers/engine/step_log.h"
 #include "trainers/optim/optimizer.h"
 #include "trainers/optim/schedule.h"
-#include "trainers/pass.h"
-#include "trainers/step_log.h"
 #include "trainers/tasks/evaluation.h"
 
 namespace lockstep::trainers {

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "trainers/evaluation_batches.h"
 #include "trainers/packing.h"
+#include "trainers/session/evaluation_batches.h"
 
 namespace lockstep::trainers {
 

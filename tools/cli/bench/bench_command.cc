@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "comm/agent/agent.h"
 #include "comm/job.h"
 #include "comm/plugin.h"
 #include "models/torch_errors.h"
@@ -20,7 +21,6 @@
 #include "tools/cli/bench/gpu_memory.h"
 #include "tools/cli/bench/measurement.h"
 #include "tools/cli/launcher/cluster_flags.h"
-#include "tools/cli/launcher/launcher.h"
 
 namespace lockstep::tools {
 namespace {
@@ -125,23 +125,23 @@ absl::Status RunTrials(const BenchSettings& settings, const comm::Plugin& plugin
                                           " wrong.\nDon't train with it before its conformance suite passes."));
 }
 
-absl::StatusOr<int> Launch(const BenchSettings& settings, const Cluster& cluster, const comm::Plugin& plugin,
+absl::StatusOr<int> Launch(const BenchSettings& settings, const comm::Cluster& cluster, const comm::Plugin& plugin,
                            const Arguments& arguments) {
   ASSIGN_OR_RETURN(const int gpus, plugin.info().host_memory ? 0 : CountGpus());
   const int total = settings.processes.value_or(gpus > 0 ? gpus * cluster.nnodes : std::max(2, cluster.nnodes));
   if (!cluster.nproc_per_node && total % cluster.nnodes != 0) {
     return Invalid("--processes is ", total, ", which can't be split evenly over ", cluster.nnodes, " nodes.");
   }
-  return LaunchWorkers({.cluster = cluster,
-                        .processes = cluster.nproc_per_node.value_or(total / cluster.nnodes),
-                        .argv = arguments.argv,
-                        .mpirun = plugin.info().launcher,
-                        .job_options = settings.job_options});
+  return comm::LaunchWorkers({.cluster = cluster,
+                              .processes = cluster.nproc_per_node.value_or(total / cluster.nnodes),
+                              .argv = arguments.argv,
+                              .mpirun = plugin.info().launcher,
+                              .job_options = settings.job_options});
 }
 
 absl::StatusOr<int> Bench(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const BenchSettings settings, ParseBenchSettings(arguments));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const comm::Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const auto environment, WorkerEnvironment(cluster));
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(settings.comm));
   if (!environment) return Launch(settings, cluster, plugin, arguments);
@@ -154,7 +154,7 @@ absl::StatusOr<int> Bench(const Arguments& arguments) {
     status = status.ok() ? (*job)->Leave() : (*job)->Fail(status);
   }
   comm::PrintErrorOnce(status);
-  return status.ok() ? 0 : absl::IsInvalidArgument(status) ? kExitDoNotRestart : 1;
+  return status.ok() ? 0 : absl::IsInvalidArgument(status) ? comm::kExitDoNotRestart : 1;
 }
 
 }  // namespace
@@ -169,7 +169,7 @@ Command BenchCommand() {
           .flags = std::move(flags),
           .footer = "Example:\n  lockstep bench all_reduce --comm=gloo --processes=4 -b 256K -e 64M -f 2",
           .run = Bench,
-          .error_status = kExitDoNotRestart};
+          .error_status = comm::kExitDoNotRestart};
 }
 
 }  // namespace lockstep::tools

@@ -2,7 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
-#include "comm/control/host_name.h"
+#include "comm/wire/host_name.h"
 #include "trainers/device/gpus.h"
 
 namespace lockstep::tools {
@@ -61,7 +61,7 @@ std::vector<Flag> ElasticClusterFlags() {
   return flags;
 }
 
-absl::StatusOr<Cluster> ParseElasticCluster(const Arguments& typed, const comm::Variables& variables) {
+absl::StatusOr<comm::Cluster> ParseElasticCluster(const Arguments& typed, const comm::Variables& variables) {
   const std::string nnodes = typed.Last("nnodes").value_or("");
   const size_t colon = nnodes.find(':');
   Arguments arguments = typed;
@@ -75,16 +75,16 @@ absl::StatusOr<Cluster> ParseElasticCluster(const Arguments& typed, const comm::
     arguments.flags["nnodes"] = {absl::StrCat(most)};
     min_nodes = least;
   }
-  ASSIGN_OR_RETURN(Cluster cluster, ParseCluster(arguments, variables));
+  ASSIGN_OR_RETURN(comm::Cluster cluster, ParseCluster(arguments, variables));
   cluster.min_nodes = min_nodes;
   cluster.elastic = min_nodes || typed.Last("elastic") == "true";
   cluster.numbered = !min_nodes || typed.Last("node-rank");
   return cluster;
 }
 
-absl::StatusOr<Cluster> ParseCluster(const Arguments& typed, const comm::Variables& variables) {
+absl::StatusOr<comm::Cluster> ParseCluster(const Arguments& typed, const comm::Variables& variables) {
   ASSIGN_OR_RETURN(const Arguments arguments, WithPodFlags(typed, variables));
-  Cluster cluster{.job_id = arguments.Last("job-id").value_or("")};
+  comm::Cluster cluster{.job_id = arguments.Last("job-id").value_or("")};
   ASSIGN_OR_RETURN(cluster.nnodes, Number(arguments, "nnodes", 1, 1, kMostProcesses));
   ASSIGN_OR_RETURN(cluster.node_rank, Number(arguments, "node-rank", 0, 0, kMostProcesses));
   ASSIGN_OR_RETURN(cluster.master_port, Number(arguments, "master-port", cluster.master_port, 1, 65535));
@@ -106,7 +106,7 @@ absl::StatusOr<Cluster> ParseCluster(const Arguments& typed, const comm::Variabl
   return cluster;
 }
 
-absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(const Cluster& cluster,
+absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(const comm::Cluster& cluster,
                                                                          const comm::Variables& variables) {
   ASSIGN_OR_RETURN(std::optional<comm::LaunchEnvironment> environment, comm::DetectLauncher(variables));
   if (!environment || environment->launcher == comm::Launcher::kLockstep) return environment;

@@ -6,23 +6,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "comm/agent/cluster.h"
 #include "comm/launch/launch_environment.h"
 #include "tools/cli/command.h"
 
 namespace lockstep::tools {
-
-struct Cluster {
-  int nnodes = 1;  // The most, if it is a range.
-  int node_rank = 0;
-  std::optional<int> nproc_per_node;
-  std::string master_addr = "127.0.0.1";
-  int master_port = 29500;
-  int max_restarts = 0;
-  std::string job_id;
-  bool elastic = false;
-  std::optional<int> min_nodes;  // Of a range.
-  bool numbered = true;          // Whether node_rank counts. Nodes of a range may go without.
-};
 
 // torchrun's flags: --nnodes, --node-rank, --nproc-per-node, --master-addr, --master-port, --max-restarts, and the
 // hidden, ignored --local-rank. Also --job-id.
@@ -31,16 +19,16 @@ std::vector<Flag> ClusterFlags();
 std::vector<Flag> ElasticClusterFlags();
 
 // In a Kubeflow pod that is to run several workers, its variables stand for the flags that are not given.
-absl::StatusOr<Cluster> ParseCluster(const Arguments& typed,
-                                     const comm::Variables& variables = comm::ProcessVariables());
-absl::StatusOr<Cluster> ParseElasticCluster(const Arguments& typed,
-                                            const comm::Variables& variables = comm::ProcessVariables());
+absl::StatusOr<comm::Cluster> ParseCluster(const Arguments& typed,
+                                           const comm::Variables& variables = comm::ProcessVariables());
+absl::StatusOr<comm::Cluster> ParseElasticCluster(const Arguments& typed,
+                                                  const comm::Variables& variables = comm::ProcessVariables());
 
 // The environment to join with if this process is a worker, or nothing if it is to start workers itself: when no
 // launcher started it, or when srun or mpirun started it once a node, with --nnodes or --nproc-per-node. Fails if a
 // launcher would make `cluster` meaningless.
 absl::StatusOr<std::optional<comm::LaunchEnvironment>> WorkerEnvironment(
-    const Cluster& cluster, const comm::Variables& variables = comm::ProcessVariables());
+    const comm::Cluster& cluster, const comm::Variables& variables = comm::ProcessVariables());
 
 }  // namespace lockstep::tools
 

@@ -1,8 +1,8 @@
 #include "tools/cli/launcher/launch_id.h"
 
 #include "absl/strings/str_cat.h"
-#include "comm/control/network.h"
 #include "comm/launch/ancestry.h"
+#include "comm/wire/network.h"
 
 namespace lockstep::tools {
 namespace {

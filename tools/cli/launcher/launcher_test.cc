@@ -9,12 +9,12 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/testing.h"
-#include "comm/control/network.h"
+#include "comm/agent/mpi_session.h"
+#include "comm/agent/pinning.h"
+#include "comm/agent/process.h"
+#include "comm/wire/network.h"
 #include "tools/cli/launcher/cluster_flags.h"
 #include "tools/cli/launcher/launch_id.h"
-#include "tools/cli/launcher/mpi_session.h"
-#include "tools/cli/launcher/pinning.h"
-#include "tools/cli/launcher/process.h"
 
 namespace lockstep::tools {
 namespace {
@@ -29,11 +29,13 @@ constexpr char kWorker[] = "tools/cli/launcher/test_worker";
 class Scene {
  public:
   explicit Scene(const std::string& words, comm::Variables variables = {})
-      : Scene(absl::StrSplit(absl::StrCat(kWorker, " ", words), ' '), std::move(variables), Pipe::Open().value()) {}
+      : Scene(absl::StrSplit(absl::StrCat(kWorker, " ", words), ' '), std::move(variables),
+              comm::Pipe::Open().value()) {}
 
-  Scene(const std::vector<std::string>& argv, comm::Variables variables, Pipe output) : output_(std::move(output)) {
+  Scene(const std::vector<std::string>& argv, comm::Variables variables, comm::Pipe output)
+      : output_(std::move(output)) {
     variables.merge(comm::ProcessVariables());
-    launcher_.emplace(Process::Start({argv[0], argv, variables, output_.writer.get()}).value());
+    launcher_.emplace(comm::Process::Start({argv[0], argv, variables, output_.writer.get()}).value());
     output_.writer.Close();
   }
 
@@ -54,11 +56,11 @@ class Scene {
     return launcher_->exit_status();
   }
 
-  Process& launcher() { return *launcher_; }
+  comm::Process& launcher() { return *launcher_; }
 
  private:
-  Pipe output_;
-  std::optional<Process> launcher_;
+  comm::Pipe output_;
+  std::optional<comm::Process> launcher_;
   std::string text_;
 };
 
@@ -145,7 +147,7 @@ TEST(Launcher, AdmitsOnlyANodeWithTheUsersOwnSecret) {
   for (const auto& folder : {home, other}) ASSERT_OK(MakeFolders(folder));
   const auto start = [](int node, const std::filesystem::path& folder) {
     return Scene(absl::StrSplit(absl::StrCat("env -u LOCKSTEP_SECRET ", kWorker, " sum comm=gloo", Node(node)), ' '),
-                 {{"HOME", folder}}, Pipe::Open().value());
+                 {{"HOME", folder}}, comm::Pipe::Open().value());
   };
   Scene first = start(0, home), stranger = start(1, other);
   EXPECT_EQ(stranger.Status(), 2);
@@ -218,7 +220,7 @@ TEST(Workers, MeetThroughAShellScriptUnderMpichsLauncher) {
   const std::string script =
       absl::StrCat("for rank in 0 1; do PMI_RANK=$rank PMI_SIZE=2 MPI_LOCALRANKID=$rank MPI_LOCALNRANKS=2 sh -c '",
                    kWorker, " sum comm=gloo timeout=30; true' & done; wait");
-  EXPECT_THAT(Scene({"sh", "-c", script}, {}, Pipe::Open().value()).Read(), HasSubstr("sum 3"));
+  EXPECT_THAT(Scene({"sh", "-c", script}, {}, comm::Pipe::Open().value()).Read(), HasSubstr("sum 3"));
 }
 
 TEST(BatchJobId, OutlastsARequeueButNamesNoInteractiveJob) {
@@ -294,15 +296,15 @@ TEST(WorkerEnvironment, AnOuterLauncherMayStartOneLauncherANode) {
 
 TEST(DaemonArguments, KeepOnlyParameters) {
   EXPECT_THAT(
-      DaemonArguments("node1 PRTE_PREFIX=/x;export PRTE_PREFIX;/x/bin/prted --daemonize --prtemca ess_base_vpid "
-                      "1 --prtemca prte_if_include \"eth0\" --prtemca prte_hnp_uri \"a@0.0;tcp://10.0.0.1:5\""),
+      comm::DaemonArguments("node1 PRTE_PREFIX=/x;export PRTE_PREFIX;/x/bin/prted --daemonize --prtemca ess_base_vpid "
+                            "1 --prtemca prte_if_include \"eth0\" --prtemca prte_hnp_uri \"a@0.0;tcp://10.0.0.1:5\""),
       ElementsAre("--prtemca", "ess_base_vpid", "1", "--prtemca", "prte_hnp_uri", "a@0.0;tcp://10.0.0.1:5"));
 }
 
 TEST(PinningWarning, GivesTheLaunchersOwnFlag) {
-  EXPECT_EQ(PinningWarning(comm::Launcher::kSrun, 4, 4), std::nullopt);
-  EXPECT_THAT(PinningWarning(comm::Launcher::kSrun, 4, 1).value(), HasSubstr("--cpus-per-task=4"));
-  EXPECT_THAT(PinningWarning(comm::Launcher::kMpirun, 4, 2).value(), HasSubstr("--bind-to none"));
+  EXPECT_EQ(comm::PinningWarning(comm::Launcher::kSrun, 4, 4), std::nullopt);
+  EXPECT_THAT(comm::PinningWarning(comm::Launcher::kSrun, 4, 1).value(), HasSubstr("--cpus-per-task=4"));
+  EXPECT_THAT(comm::PinningWarning(comm::Launcher::kMpirun, 4, 2).value(), HasSubstr("--bind-to none"));
 }
 
 }  // namespace

@@ -9,10 +9,10 @@
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "comm/agent/agent.h"
+#include "comm/agent/signal_queue.h"
 #include "comm/job.h"
 #include "tools/cli/launcher/cluster_flags.h"
-#include "tools/cli/launcher/launcher.h"
-#include "tools/cli/launcher/signal_queue.h"
 
 namespace lockstep::tools {
 namespace {
@@ -43,7 +43,7 @@ absl::StatusOr<int> Act(const std::string& scene, int restarts, comm::Job& job, 
 }
 
 absl::StatusOr<int> Run(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const comm::Cluster cluster, ParseCluster(arguments));
   ASSIGN_OR_RETURN(const auto environment, WorkerEnvironment(cluster));
   ASSIGN_OR_RETURN(const comm::Plugin plugin, comm::Plugin::Load(arguments.Last("comm").value_or("mpi")));
   const std::string& scene = arguments.argv.at(1);
@@ -51,12 +51,12 @@ absl::StatusOr<int> Run(const Arguments& arguments) {
                                  .timeout = std::chrono::seconds(std::stoi(arguments.Last("timeout").value_or("60"))),
                                  .grace = std::chrono::seconds(scene == "save" ? 60 : 3)};
   if (!environment) {
-    return LaunchWorkers({.cluster = cluster,
-                          .processes = cluster.nproc_per_node.value_or(2),
-                          .argv = arguments.argv,
-                          .mpirun = plugin.info().launcher,
-                          .job_options = options,
-                          .users_program = scene == "save"});
+    return comm::LaunchWorkers({.cluster = cluster,
+                                .processes = cluster.nproc_per_node.value_or(2),
+                                .argv = arguments.argv,
+                                .mpirun = plugin.info().launcher,
+                                .job_options = options,
+                                .users_program = scene == "save"});
   }
   if (scene == "freeze-early" && environment->rank == 0) raise(SIGSTOP);
   if (scene == "die-early" && environment->rank == environment->size - 1 && environment->restarts == 0) raise(SIGKILL);
@@ -81,5 +81,5 @@ int main(int argc, char** argv) {
   }
   const absl::StatusOr<int> status = lockstep::tools::Run(arguments);
   lockstep::comm::PrintErrorOnce(status.status());
-  return status.value_or(absl::IsInvalidArgument(status.status()) ? lockstep::tools::kExitDoNotRestart : 1);
+  return status.value_or(absl::IsInvalidArgument(status.status()) ? lockstep::comm::kExitDoNotRestart : 1);
 }

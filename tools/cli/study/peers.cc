@@ -2,7 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/status.h"
-#include "comm/control/network.h"
+#include "comm/wire/network.h"
 
 namespace lockstep::tools {
 namespace {
@@ -32,7 +32,7 @@ absl::StatusOr<comm::LaunchEnvironment> MoveAside(comm::LaunchEnvironment place,
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<comm::Job>> JoinPeers(const Cluster& cluster, const comm::JobOptions& options) {
+absl::StatusOr<std::unique_ptr<comm::Job>> JoinPeers(const comm::Cluster& cluster, const comm::JobOptions& options) {
   ASSIGN_OR_RETURN(std::optional<comm::LaunchEnvironment> place, WorkerEnvironment(cluster));
   if (!place && cluster.nnodes > 1) {
     place = {.rank = cluster.node_rank,

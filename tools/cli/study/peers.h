@@ -11,7 +11,7 @@ namespace lockstep::tools {
 
 // Joins the other processes that run this same `study` command: one on each node, or each of a launcher's ranks. Their
 // job lasts through all runs, and leaves the launcher's or the flags' meeting point free for those.
-absl::StatusOr<std::unique_ptr<comm::Job>> JoinPeers(const Cluster& cluster, const comm::JobOptions& options);
+absl::StatusOr<std::unique_ptr<comm::Job>> JoinPeers(const comm::Cluster& cluster, const comm::JobOptions& options);
 
 }  // namespace lockstep::tools
 

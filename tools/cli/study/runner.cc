@@ -9,12 +9,12 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "comm/agent/process.h"
+#include "comm/agent/signal_queue.h"
 #include "experiments/config/config_file.h"
 #include "experiments/report/text.h"
 #include "experiments/run/run_record.h"
 #include "experiments/study/folder.h"
-#include "tools/cli/launcher/process.h"
-#include "tools/cli/launcher/signal_queue.h"
 
 namespace lockstep::tools {
 namespace {
@@ -26,7 +26,7 @@ constexpr char kSeparator = '\0';
 
 class Runner {
  public:
-  Runner(comm::Job& peers, const RunnerOptions& options, Pipe pipe)
+  Runner(comm::Job& peers, const RunnerOptions& options, comm::Pipe pipe)
       : peers_(peers), options_(options), signals_(std::move(pipe)) {}
 
   absl::StatusOr<RunnerOutcome> Run(const std::vector<PlannedRun>& plan) {
@@ -82,12 +82,12 @@ class Runner {
     argv.insert(argv.end(), orders.begin(), orders.end());
     argv.insert(argv.end(), options_.train_flags.begin(), options_.train_flags.end());
 
-    ASSIGN_OR_RETURN(Process train, Process::Start({.program = ProgramPath(),
-                                                    .argv = argv,
-                                                    .variables = comm::ProcessVariables(),
-                                                    .signal_if_orphaned = SIGTERM}));
+    ASSIGN_OR_RETURN(comm::Process train, comm::Process::Start({.program = ProgramPath(),
+                                                                .argv = argv,
+                                                                .variables = comm::ProcessVariables(),
+                                                                .signal_if_orphaned = SIGTERM}));
     while (train.Running()) {
-      const std::optional<SignalQueue::Signal> signal = signals_.Wait(0.25);
+      const std::optional<comm::SignalQueue::Signal> signal = signals_.Wait(0.25);
       if (signal) stop_signal_ = signal->number;
       if (signal && !signal->from_terminal) train.Signal(signal->number);
     }
@@ -99,7 +99,7 @@ class Runner {
   }
 
   absl::StatusOr<int> AnyStopSignal() {
-    if (const std::optional<SignalQueue::Signal> late = signals_.Wait(0)) stop_signal_ = late->number;
+    if (const std::optional<comm::SignalQueue::Signal> late = signals_.Wait(0)) stop_signal_ = late->number;
     ASSIGN_OR_RETURN(const std::vector<std::string> all, peers_.AllGather(absl::StrCat(stop_signal_)));
     for (const int number : kStopSignals) {
       if (std::ranges::count(all, absl::StrCat(number)) > 0) return number;
@@ -109,7 +109,7 @@ class Runner {
 
   comm::Job& peers_;
   const RunnerOptions& options_;
-  SignalQueue signals_;
+  comm::SignalQueue signals_;
   int stop_signal_ = 0;
 };
 
@@ -117,7 +117,7 @@ class Runner {
 
 absl::StatusOr<RunnerOutcome> RunPlan(comm::Job& peers, const std::vector<PlannedRun>& plan,
                                       const RunnerOptions& options) {
-  ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open(O_NONBLOCK));
+  ASSIGN_OR_RETURN(comm::Pipe pipe, comm::Pipe::Open(O_NONBLOCK));
   return Runner(peers, options, std::move(pipe)).Run(plan);
 }
 

@@ -11,8 +11,8 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "comm/control/descriptor.h"
 #include "comm/plugin.h"
+#include "comm/wire/descriptor.h"
 #include "experiments/study/folder.h"
 #include "tools/cli/compare/reporting.h"
 #include "tools/cli/machine.h"
@@ -132,7 +132,7 @@ absl::Status Conclude(const fs::path& folder, const RunnerOutcome& outcome, Repo
 absl::StatusOr<int> RunStudy(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Study study, RequestedStudy(arguments));
   ASSIGN_OR_RETURN(const ReportOptions report_options, ParseReportOptions(arguments));
-  ASSIGN_OR_RETURN(const Cluster cluster, ParseCluster(arguments));
+  ASSIGN_OR_RETURN(const comm::Cluster cluster, ParseCluster(arguments));
   const Config shared = study.variants.front().config;
   ASSIGN_OR_RETURN(const std::unique_ptr<comm::Job> peers, JoinPeers(cluster, JobOptionsOf(shared)));
   RETURN_IF_ERROR(RequireSameStudy(*peers, study));

@@ -29,8 +29,8 @@ cc_test(
         "//base:testing",
         "//comm/testing:ranks",
         "//models:layers",
+        "//trainers/api:data_parallel",
         "//trainers/device:cuda_calls",
-        "//trainers/library:data_parallel",
         "//trainers/sync:gradient_sync",
         "@deps//:gtest_main",
         "@torch",
@@ -62,7 +62,7 @@ cc_binary(
     target_compatible_with = only_if(WITH_CUDA),
     deps = [
         "//models:layers",
-        "//trainers/library:data_parallel",
+        "//trainers/api:data_parallel",
         "@torch",
     ],
 )

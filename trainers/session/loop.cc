@@ -1,0 +1,347 @@
+#include "trainers/session/loop.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/status.h"
+#include "base/stop_signals.h"
+#include "trainers/safeguards/roll_call.h"
+
+namespace lockstep::trainers {
+namespace {
+
+// Each rank's message has its stop signal, whether it wants a roll call, its length for the next burst, any disclaimer,
+// and its steps. The result has the same for the whole job.
+std::string CombineBursts(const std::vector<std::string>& messages) {
+  std::vector<Unpacker> by_rank(messages.begin(), messages.end());
+  double signal = 0, roll_call = 0, first_length = 0;
+  std::string_view disclaimer;
+  for (Unpacker& message : by_rank) {
+    signal = std::max(signal, message.Take());
+    roll_call = std::max(roll_call, message.Take());
+    const double length = message.Take();
+    if (&message == by_rank.data()) first_length = length;
+    disclaimer = std::max(disclaimer, message.TakeText());
+  }
+  return Packer().Add(signal).Add(roll_call).Add(first_length).AddText(disclaimer).bytes() + TotalSteps(by_rank);
+}
+
+}  // namespace
+
+Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal, const Progress& start,
+           LoopOptions options)
+    : config_(config),
+      engine_(engine),
+      group_(group),
+      journal_(journal),
+      options_(std::move(options)),
+      progress_(start),
+      failed_allocations_(FailedAllocations(engine.device())) {
+  if (group.live()) {
+    recovery_.emplace(engine, group,
+                      Recovery::Hooks{.save = std::bind_front(&Loop::SaveForNewcomers, this),
+                                      .load = std::bind_front(&Loop::LoadAsNewcomer, this),
+                                      .regrouped = std::bind_front(&Loop::Regrouped, this)});
+  }
+  const bool elastic = group.job().environment().elasticity != comm::Elasticity::kNone;
+  if (config.audit > 0) {
+    audit_.emplace(config.audit, options_.plan.steps(), engine, group, journal,
+                   elastic ? Audit::Expel(std::bind_front(&Loop::Expel, this)) : nullptr);
+  }
+  if (options_.tests_itself) {
+    self_test_.emplace(
+        options_.plan.steps(), config.sync_batchnorm, engine, group.job(),
+        SelfTest::Hooks{std::bind_front(&Loop::Disclaim, this),
+                        [this] { return journal_ != nullptr ? journal_->TieToStrategy() : absl::OkStatus(); },
+                        options_.suspects});
+  }
+}
+
+Safeguards Loop::safeguards() {
+  if (rehearsing_) return {recovery()};
+  return {recovery(), audit_ ? &*audit_ : nullptr, self_test_ ? &*self_test_ : nullptr};
+}
+
+void Loop::Disclaim(std::string why) {
+  if (disclaimer_.empty()) disclaimer_ = std::move(why);
+  SkipSelfTest();
+}
+
+void Loop::SkipSelfTest() {
+  if (self_test_) self_test_->Skip();
+}
+
+void Loop::BeginRehearsal() {
+  rehearsing_ = true;
+  burst_.emplace_back();
+}
+
+void Loop::EndRehearsal(const Progress& progress) {
+  rehearsing_ = false;
+  burst_.clear();
+  progress_ = progress;
+  steps_saved_ = progress.steps_done;
+}
+
+absl::StatusOr<bool> Loop::Next() {
+  if (BurstIsOver()) {
+    const bool newcomer = group_.job().joining();
+    if (!std::exchange(begun_, true)) RETURN_IF_ERROR(Begin());
+    if (!newcomer) RETURN_IF_ERROR(SettleBurst());
+    if (roll_call_due_ && !Ended()) {
+      const auto checkpoint = [this] { return CheckAndSave(); };
+      ASSIGN_OR_RETURN(signal_, CallRoll(group_.job(), *recovery_, config_.timeout, checkpoint));
+    }
+    if (Ended()) return false;
+    burst_start_ = Clock::now();
+  }
+  burst_.emplace_back();
+  return true;
+}
+
+absl::Status Loop::Begin() {
+  Packer stops;
+  for (const int64_t step : journal_ != nullptr ? journal_->stops() : std::set<int64_t>()) stops.Add(step);
+  ASSIGN_OR_RETURN(const std::string told, group_.job().Broadcast(stops.bytes()));
+  for (Unpacker steps(told); !steps.empty();) replay_stops_.insert(steps.Take());
+  if (!recovery_) return absl::OkStatus();
+  roll_call_due_ = true;
+  ASSIGN_OR_RETURN(const bool is_in, recovery_->Open(config_.replicas));
+  if (!is_in) signal_ = LeaveOnSignal(group_.job());
+  return absl::OkStatus();
+}
+
+bool Loop::BurstIsOver() const {
+  const int64_t steps = std::ssize(burst_);
+  const bool follows_checkpoint = options_.leaves_evidence && progress_.steps_done == steps_saved_;
+  return steps == 0 || steps >= burst_length_ || follows_checkpoint ||
+         progress_.epoch_steps + steps == options_.plan.steps() || CheckpointIsDue(progress_.steps_done + steps) ||
+         IsBeforeLastStep(progress_.steps_done + steps);
+}
+
+absl::Status Loop::SettleBurst() {
+  const bool has_steps = !burst_.empty();
+  if (has_steps) RETURN_IF_ERROR(EndBurst());
+  if (settled_) return absl::OkStatus();
+  // A signal leaves no time for an evaluation, so that waits for the resume.
+  if (progress_.epoch_steps == options_.plan.steps() && (signal_ == 0 || !options_.evaluate)) {
+    RETURN_IF_ERROR(RecordEpoch());
+    RETURN_IF_ERROR(SaveCheckpoint());
+  } else if ((has_steps && CheckpointIsDue(progress_.steps_done)) || signal_ != 0) {
+    RETURN_IF_ERROR(CheckAndSave());
+  }
+  if (IsBeforeLastStep(progress_.steps_done) && progress_.steps_done > 0)
+    RETURN_IF_ERROR(Save(&Journal::AddStateBeforeLastStep));
+  return AskIfSettled();
+}
+
+bool Loop::Ended() const { return settled_ || signal_ != 0 || progress_.epochs_done >= config_.epochs; }
+
+absl::Status Loop::EndEarly(bool step_taken) {
+  if (!step_taken) burst_.pop_back();
+  if (!burst_.empty()) RETURN_IF_ERROR(EndBurst());
+  return progress_.epoch_steps > 0 && !settled_ ? RecordEpoch() : absl::OkStatus();
+}
+
+absl::Status Loop::Conclude(absl::FunctionRef<models::StoredCopies()> weights, const Figures& figures) {
+  if (group_.job().withdrawn()) return absl::OkStatus();
+  std::optional<absl::Status> told;
+  return Persist([&] {
+    return group_.OnFirst([&] {
+      if (!told) told = signal_ != 0 ? journal_->Interrupt() : journal_->Finish(weights().stored, figures);
+      return *told;
+    });
+  });
+}
+
+void Loop::Exclude(Clock::time_point start) {
+  const Clock::time_point now = Clock::now();
+  burst_start_ += now - std::max(start, std::exchange(excluded_until_, now));
+}
+
+bool Loop::CheckpointIsDue(int64_t steps_done) const {
+  if (replaying()) return replay_stops_.contains(steps_done);
+  return config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0;
+}
+
+bool Loop::IsBeforeLastStep(int64_t steps_done) const {
+  const int64_t steps = options_.plan.steps();
+  return options_.leaves_evidence && steps_done / steps == config_.epochs - 1 && steps_done % steps == steps - 1;
+}
+
+absl::Status Loop::EndBurst() {
+  constexpr double kBurstSeconds = 0.2;
+  const auto seconds = [this] { return std::chrono::duration<double>(Clock::now() - burst_start_).count(); };
+  RETURN_IF_ERROR(CheckKernelsHadRoom());
+  comm::Job& job = group_.job();
+  Packer own;
+  PackSteps(burst_, own);
+  const double next_length =
+      std::clamp(std::floor(kBurstSeconds * burst_.size() / seconds()), 1.0, 4.0 * burst_length_);
+  std::string combined;
+  RETURN_IF_ERROR(Persist([&] {
+    const int signal = recovery_ && !group_.first() ? 0 : StopSignals::Received();
+    const Packer news = Packer().Add(signal).Add(recovery_ && WantsRollCall(job)).Add(next_length).AddText(disclaimer_);
+    ASSIGN_OR_RETURN(combined, job.Combine(news.bytes() + own.bytes(), CombineBursts));
+    return absl::OkStatus();
+  }));
+  const std::vector<StepLog> burst = std::exchange(burst_, {});
+  Unpacker told(combined);
+  signal_ = std::max<int>(signal_, told.Take());
+  roll_call_due_ = told.Take() != 0;
+  burst_length_ = told.Take();
+  disclaimer_.clear();
+  if (const std::string_view why = told.TakeText(); !why.empty() && journal_ != nullptr)
+    RETURN_IF_ERROR(journal_->Disclaim(why));
+  progress_.seconds += seconds();
+  progress_.wait_seconds += engine_.TakeWaitSeconds();
+
+  std::vector<StepRecord> steps;
+  while (steps.size() < burst.size() && (steps.empty() || std::isfinite(steps.back().loss))) {
+    const StepTotals totals = UnpackTotals(told);
+    if (std::isnan(totals.weight_sum))
+      return Persist([&] { return job.Agree(Invalid("a loss's weight must be at least 0.")); });
+    steps.push_back({totals.loss(), totals.figures});
+    for (const BatchRange& batch : options_.plan.BatchesOf(progress_.epoch_steps))
+      progress_.samples += batch.count * config_.replicas;
+    progress_.loss_sum += totals.loss_sum;
+    progress_.weight_sum += totals.weight_sum;
+    ++progress_.epoch_steps;
+    ++progress_.steps_done;
+  }
+  last_figures_ = steps.back().figures;
+  if (journal_ != nullptr) RETURN_IF_ERROR(journal_->AddSteps(progress_, steps));
+  RETURN_IF_ERROR(AskIfSettled());
+  const double loss = steps.back().loss;
+  if (std::isfinite(loss) || settled_) return absl::OkStatus();
+  return Persist(
+      [&] { return job.Agree(Diverged(std::isnan(loss) ? "the loss became NaN at" : "the loss became infinite at")); });
+}
+
+absl::Status Loop::AskIfSettled() {
+  if (!replaying()) return absl::OkStatus();
+  return Persist([this] {
+    ASSIGN_OR_RETURN(const std::string told,
+                     group_.job().Broadcast(journal_ != nullptr && journal_->settled() ? "yes" : ""));
+    settled_ = !told.empty();
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Loop::RecordEpoch() {
+  if (progress_.weight_sum == 0 && progress_.epoch_steps == options_.plan.steps()) {
+    return Persist([this] {
+      return group_.job().Agree(Invalid(
+          "all of an epoch's losses have the weight 0, so it has trained nothing.\nCheck the labels and their mask."));
+    });
+  }
+  RETURN_IF_ERROR(CheckWeights());
+  if (options_.evaluate) {
+    RETURN_IF_ERROR(Persist([this] {
+      ASSIGN_OR_RETURN(last_figures_, options_.evaluate());
+      return CheckKernelsHadRoom();
+    }));
+  }
+  if (journal_ != nullptr)
+    RETURN_IF_ERROR(journal_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
+  progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
+  return absl::OkStatus();
+}
+
+// Short of memory for its workspace, cuDNN takes another algorithm without a word, and that rounds differently.
+absl::Status Loop::CheckKernelsHadRoom() {
+  const int64_t before = std::exchange(failed_allocations_, FailedAllocations(engine_.device()));
+  if (!config_.deterministic || failed_allocations_ <= before) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "an allocation on the GPU has failed. If it was cuDNN's workspace, cuDNN took another algorithm, which gives "
+      "other bits.\nFree the "
+      "GPU's memory or lower --batch-size, or accept other bits with --no-deterministic.");
+}
+
+// No loss follows the last step to show what it did.
+absl::Status Loop::CheckWeights() {
+  comm::Job& job = group_.job();
+  return Persist([&] {
+    RETURN_IF_ERROR(job.Agree(CheckForDrift(engine_, job)));
+    const absl::Status finite = CheckFinite(engine_);
+    return job.Agree(finite.ok() ? finite : Diverged(absl::StrCat(finite.message(), " by")));
+  });
+}
+
+// Bad weights must not get into a checkpoint.
+absl::Status Loop::CheckAndSave() {
+  RETURN_IF_ERROR(CheckWeights());
+  return SaveCheckpoint();
+}
+
+absl::Status Loop::SaveCheckpoint() {
+  RETURN_IF_ERROR(Save(&Journal::AddCheckpoint));
+  if (std::exchange(steps_saved_, progress_.steps_done) != progress_.steps_done) group_.job().NoteCheckpoint();
+  return absl::OkStatus();
+}
+
+absl::Status Loop::Save(absl::Status (Journal::*add)(const Progress&, std::vector<models::StoredTensor>)) {
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
+  const auto write = [&](std::vector<models::StoredTensor> tensors) {
+    return (journal_->*add)(progress_, std::move(tensors));
+  };
+  // The others wait here, and not in a step that is being timed.
+  comm::Job& job = group_.job();
+  return Persist([&] { return job.Agree(SaveState(engine_, other_state, job, write)); });
+}
+
+absl::StatusOr<std::string> Loop::SaveForNewcomers() {
+  std::string state;
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
+  RETURN_IF_ERROR(SaveState(engine_, other_state, group_.job(), [&](std::vector<models::StoredTensor> tensors) {
+    state = Serialize(Checkpoint{progress_, std::move(tensors)});
+    return absl::OkStatus();
+  }));
+  return state;
+}
+
+absl::Status Loop::LoadAsNewcomer(const std::string& state) {
+  const absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint({.bytes = state});
+  RETURN_IF_ERROR(Prefixed(checkpoint.status(), "the state that rank 0 sent "));
+  progress_ = checkpoint->progress;
+  steps_saved_ = progress_.steps_done;
+  const CheckpointReader reader(*checkpoint);
+  RETURN_IF_ERROR(reader.Fill("model/", WithPrefix("model/", engine_.model().parameters)));
+  return options_.restore_other_state(reader);
+}
+
+absl::Status Loop::Regrouped(const std::vector<comm::Change>& changes, bool admitted, Clock::time_point since) {
+  const double seconds = std::chrono::duration<double>(Clock::now() - since).count();
+  Exclude(since);
+  burst_length_ = 1;
+  roll_call_due_ = true;
+  if (admitted && audit_) audit_->Insist();
+  for (const auto& [cause, who, why] : changes) {
+    if (journal_ == nullptr) break;
+    RETURN_IF_ERROR(journal_->AddChange({.step = progress_.steps_done + std::max<int64_t>(1, std::ssize(burst_)),
+                                         .event = std::string(NameOf(cause)),
+                                         .who = who,
+                                         .why = why,
+                                         .processes = group_.job().size(),
+                                         .seconds = seconds / changes.size()}));
+  }
+  if (!audit_ || !audit_->goes_back()) return absl::OkStatus();
+  // The launcher restarts a job that ends with this code.
+  return group_.job().Agree(absl::UnavailableError("an audit has cast doubt on the steps since the last one."));
+}
+
+// It throws nothing, as the program might save what it has computed.
+void Loop::Expel(const absl::Status& finding) {
+  comm::Job& job = group_.job();
+  const absl::Status error = Invalid("rank ", job.rank(), " on ", job.hosts()[job.rank()], " ", finding.message());
+  if (journal_ != nullptr) journal_->Fail(error);
+  job.Withdraw(comm::Change::Cause::kExpelled, std::string(finding.message()));
+  comm::ExitWithError(error);
+}
+
+absl::Status Loop::Diverged(std::string_view what) const {
+  return absl::OutOfRangeError(absl::StrCat(what, " step ", progress_.steps_done, " (epoch ", progress_.epochs_done + 1,
+                                            ", step ", progress_.epoch_steps, ").\n", options_.advice));
+}
+
+}  // namespace lockstep::trainers
