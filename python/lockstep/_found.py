@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -45,23 +44,6 @@ class _Counters:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         attributes(self.owner).update(state)
-
-
-class _StepCounters:
-    """Global variables that count the steps, in a script that sets the learning rate by hand and so probably by one."""
-
-    def __init__(self) -> None:
-        self._first = {name: value for name, value in _objects.global_variables().items() if type(value) is int}
-        self.steps_done, self.are_wanted = 0, False
-
-    def state_dict(self) -> dict[str, Any]:
-        now = _objects.global_variables() if self.are_wanted else {}
-        counts = {name: first + self.steps_done for name, first in self._first.items()}
-        return {name: count for name, count in counts.items() if type(now.get(name)) is int and now[name] == count}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.are_wanted = bool(state)
-        attributes(sys.modules["__main__"]).update({name: state[name] for name in state if name in self._first})
 
 
 class _ChangedTensors:
@@ -130,14 +112,10 @@ class Found:
         self._add(self._other_optimizers(living(lambda kind: issubclass(kind, Optimizer))))
         self.optimizers |= self._things
         self._add(self._schedulers(living(_may_schedule), kept.values()))
-        has_scheduler = any(
-            _may_schedule(type(getattr(one, "owner", one))) for one in (*kept.values(), *self._things.values())
-        )
-        self._first_rates = None if has_scheduler else self._rates()
-        self._counters = self._things["step counters"] = _StepCounters()
         scalers = living(lambda kind: issubclass(kind, torch.amp.GradScaler))
         self._add((("GradScaler", _Storable(one)) for one in scalers if one.is_enabled()), may_be_idle=True)
         self._add(self._other_modules(living(lambda kind: issubclass(kind, nn.Module)), kept), may_be_idle=True)
+        by_kind.clear()  # It holds itself, and would keep all the program's objects until the next collection.
 
     def _other_optimizers(self, optimizers: list[Any]) -> Iterator[tuple[str, Any]]:
         for optimizer in optimizers:
@@ -195,20 +173,10 @@ class Found:
                         "Name them in the option `state`."
                     )
 
-    def _rates(self) -> list[Any]:
-        rates = [one.param_groups[0].get("lr") for one in self.optimizers.values()]
-        return [
-            rate._version if isinstance(rate, torch.Tensor) else rate for rate in rates
-        ]  # A GPU would make it wait.
+    def add(self, name: str, thing: object) -> None:
+        self._things[name] = thing
 
-    def end_step(self, index: int) -> None:
-        self._counters.steps_done = index + 1
-        if self._first_rates is not None and not self._counters.are_wanted:
-            self._counters.are_wanted = self._rates() != self._first_rates
-        if index == 0:
-            self._check_twins()
-
-    def _check_twins(self) -> None:
+    def check_twins(self) -> None:
         for twin, first_state in self._twins:
             if _first_state(twin) != first_state:
                 kind = type(twin.owner).__name__
@@ -218,7 +186,7 @@ class Found:
         return {name: one.owner for name, one in self._things.items() if isinstance(one, _Storable)}
 
     def state_dict(self) -> dict[str, Any]:
-        self._check_twins()
+        self.check_twins()
         return {
             "eval_mode": [name for name, part in self._tensors.parts.items() if not part.training],
             "groups": {

@@ -51,11 +51,11 @@ def global_variables() -> dict[str, Any]:
     return dict(attributes(sys.modules.get("__main__")))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 def _variables_of(function: FunctionType) -> Iterator[Named]:
@@ -66,7 +66,7 @@ def _variables_of(function: FunctionType) -> Iterator[Named]:
             continue
     if is_programs(function):
         known = function.__globals__
-        yield from ((name, known[name]) for name in dict.fromkeys(_names_in(function.__code__)) if name in known)
+        yield from ((name, known[name]) for name in dict.fromkeys(names_in(function.__code__)) if name in known)
         yield f"{function.__name__}.__defaults__", function.__defaults__
 
 

@@ -25,6 +25,7 @@ from lockstep._native import Error
 from lockstep._program import FOUND, Program
 from lockstep._updates import Updates
 from lockstep._upload import Uploader
+from lockstep._variables import Variables
 from lockstep._watch import TurnWatch
 
 
@@ -191,6 +192,7 @@ class Run:
             )
         if self._updates is None:
             self._check(self._find_state)
+            self._program.kept[FOUND].add("variables", Variables(sys._getframe(1), dataset, self._doubts.append))
         self._meet("steps")
         self._call(_native.run_begin, *lengths, reshuffle, digest.encode(), byref(planned))
         return self._loop(batches, planned.value, epochs, num_workers)
@@ -411,7 +413,8 @@ class Run:
         try:
             while (index := self._next_step()) >= 0:
                 yield Step(self, index, steps_per_epoch, batches, ahead)
-                self._program.kept[FOUND].end_step(index)
+                if index == 0:
+                    self._program.kept[FOUND].check_twins()
         finally:
             if ahead is not None:
                 ahead.close()

@@ -27,4 +27,5 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     "promise_test": ["//:README.md"],
     "resume_test": [],
     "run_test": [],
+    "variables_test": [],
 }.items()]

@@ -1,6 +1,7 @@
 """Ordinary code trains as its author meant, or loses the promise by name, or is stopped."""
 
 import copy
+import itertools
 import json
 import os
 import random
@@ -345,11 +346,11 @@ def split_unseeded(out):
 
 
 def count_steps():
-    model, count = nn.Linear(4, 4), 0
+    model, count = nn.Linear(4, 4), itertools.count(1)
     optimizer = torch.optim.SGD(model.parameters())
     with lockstep.Run(model, optimizer, replicas=2) as run:
         for step in run.steps(X, batch_size=4, epochs=1000):
-            optimizer.param_groups[0]["lr"] = (count := count + 1) / 100
+            optimizer.param_groups[0]["lr"] = next(count) / 100
             for x in step:
                 run.backward(square(model, x))
             optimizer.step()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import json
 import os
 import signal
@@ -224,11 +225,11 @@ class OtherShape(Program):
 
 
 class Counting(Program):
-    count = 0
+    def set_up(self):
+        self.count = itertools.count(1)
 
     def before(self, step):
-        self.count += 1
-        self.optimizer.param_groups[0]["lr"] = self.count / 100
+        self.optimizer.param_groups[0]["lr"] = next(self.count) / 100
 
 
 ENDS = {"finished": {}, "killed": {"kill_at": 7}, "stopped": {"stop_at": 5}}
