@@ -59,7 +59,8 @@ TEST(Leadership, PassesOnFromANodeThatKeepsItsLocksAndFencesThatOut) {
 }
 
 TEST(Leadership, TellsALateNodeOfTheEndUnlessItAsksForMore) {
-  comm::LaunchPlan first = Node(ScratchFolder() / "ended", 0), late = Node(ScratchFolder() / "ended", 1);
+  const std::filesystem::path folder = ScratchFolder() / "ended";
+  comm::LaunchPlan first = Node(folder, 0), late = Node(folder, 1);
   comm::Leadership(first).End(0);
   EXPECT_EQ(comm::Leadership(late).final_status(), 0);
   late.job_options.marks = {"more epochs"};
