@@ -32,6 +32,7 @@ cc_test(
         "//trainers/api:data_parallel",
         "//trainers/device:cuda_calls",
         "//trainers/sync:gradient_sync",
+        "@deps//:absl",
         "@deps//:gtest_main",
         "@torch",
         "@torch//:cudart",

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <thread>
 
+#include "absl/strings/str_split.h"
 #include "base/testing.h"
 #include "comm/testing/ranks.h"
 #include "lockstep/data_parallel.h"
@@ -26,6 +27,13 @@ TEST(Staging, AFinishedGradientDoesNotWaitForLaterKernels) {
     Collectives collectives(communicator, device);
     Timeline timeline;
     GradientSync sync(layout, collectives, {.replicas = 2, .strategy = "horovod", .cycle_time_ms = 1000}, &timeline);
+    // The first pass sends nothing before its end, as a parameter might get a second gradient.
+    sync.Backward(early.mul(late).sum(), {}, true);
+    RETURN_IF_ERROR(sync.Finish());
+    const auto count_sends = [&] {
+      return std::vector<std::string>(absl::StrSplit(timeline.Events(0, 0), "fused gradients\"")).size() - 1;
+    };
+    const size_t earlier_sends = count_sends();
     std::atomic<bool> released = false;
     bool sent = device.is_cpu();
     const at::Tensor middle = early.mul(2);
@@ -34,7 +42,7 @@ TEST(Staging, AFinishedGradientDoesNotWaitForLaterKernels) {
       const auto hold = [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); };
       cudaLaunchHostFunc(static_cast<cudaStream_t>(CurrentStream(device).handle), hold, &released);
       for (int tries = 0; tries < 2000 && !sent; ++tries, std::this_thread::sleep_for(std::chrono::milliseconds(10)))
-        sent = timeline.Events(0, 0).find("fused gradients\"") != std::string::npos;
+        sent = count_sends() > earlier_sends;
       released = true;
       released.notify_all();
     });
