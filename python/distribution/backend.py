@@ -37,6 +37,9 @@ ENTRY_POINTS = """\
 [console_scripts]
 lockstep = _lockstep_build:main
 lockstep-mpirun = _lockstep_build:mpirun
+
+[torch.distributed.backends]
+lockstep = lockstep._backend:register
 """
 
 

@@ -1,5 +1,6 @@
 """The back end "lockstep" of torch.distributed."""
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -241,7 +242,9 @@ def _create(options: Any, _backend_options: object) -> ProcessGroup:
     return ProcessGroup(group, owns_job=True)
 
 
+@functools.cache
 def register() -> None:
+    """Runs at `import lockstep`, and is the entry point by which newer versions of torch find the back end."""
     # Under torch.compile(DistributedDataParallel(...)), Dynamo would follow the reducer into these.
     for kind, names in ((ProcessGroup, ("allreduce", "broadcast")), (_Work, ("wait", "result"))):
         for name in names:
