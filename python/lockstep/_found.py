@@ -13,6 +13,7 @@ from lockstep import _kept, _objects, _state
 from lockstep._module import ModuleTensors
 from lockstep._native import Error
 from lockstep._objects import attributes, is_a
+from lockstep._watch import is_stream
 
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
@@ -115,6 +116,7 @@ class Found:
         scalers = living(lambda kind: issubclass(kind, torch.amp.GradScaler))
         self._add((("GradScaler", _Storable(one)) for one in scalers if one.is_enabled()), may_be_idle=True)
         self._add(self._other_modules(living(lambda kind: issubclass(kind, nn.Module)), kept), may_be_idle=True)
+        self.streams = living(is_stream)
         by_kind.clear()  # It holds itself, and would keep all the program's objects until the next collection.
 
     def _other_optimizers(self, optimizers: list[Any]) -> Iterator[tuple[str, Any]]:

@@ -423,7 +423,7 @@ class Run:
                 _native.run_release_signals(self._handle)
 
     def _pass(self, index: int, batches: Batches, ahead: ReadAhead | None) -> Iterator[Any]:
-        tensors, updates = self._program.tensors, self._updates
+        tensors, updates, found = self._program.tensors, self._updates, self._program.kept[FOUND]
         assert updates is not None
         self._check(tensors.check_parameters)
         self._check(tensors.restore_buffers)
@@ -442,7 +442,8 @@ class Run:
             self._generators.follow_torch_seed()
             self._replica, updates.in_turn = replica.value, True
             batch = self._upload(batch)
-            watch = TurnWatch(self._program.kept[FOUND].modules) if index == 0 and not self._turn_was_watched else None
+            watch = TurnWatch(found.modules, found.streams) if index == 0 and not self._turn_was_watched else None
+            found.streams.clear()
             yield batch
             if watch is not None:
                 self._turn_was_watched = True

@@ -1,6 +1,5 @@
 """Notices what a program's code changes on the side."""
 
-import gc
 import operator
 import sys
 from collections import deque
@@ -70,17 +69,20 @@ def watch_tallies(function: object) -> Snapshot:
     return Snapshot({"the function": function}, _parts_that_may_count)
 
 
+def is_stream(kind: type) -> bool:
+    """Whether TurnWatch can tell how far an iterator of this kind has been read."""
+    return issubclass(kind, (type(iter([])), type(iter(())), _BaseDataLoaderIter))
+
+
 class TurnWatch:
     """Compares the program's state before and after one replica's turn."""
 
-    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+    def __init__(self, modules: Mapping[str, nn.Module], streams: list[Any]) -> None:
         self._variables = variables = _objects.global_variables()
         self._names = {id(value): name for name, value in variables.items()}
         generators = {name: value for name, value in variables.items() if _seed.state_of(value) is not None}
         self._generators = Snapshot(generators, lambda *_: iter(()), _seed.state_of)
         self._attributes = Snapshot(modules)
-        sequences: tuple[type, ...] = (type(iter([])), type(iter(())))
-        streams = [one for one in gc.get_objects() if type(one) in sequences or is_a(one, _BaseDataLoaderIter)]
         self._streams = [(stream, self._position(stream)) for stream in streams]
 
     @staticmethod
