@@ -132,7 +132,7 @@ absl::Status RunState::DescribeSettings(int64_t count) {
 
 absl::Status RunState::RequireSameData() {
   // Unlike devices may round a transform differently.
-  const absl::Status same = job().RequireSame(
+  absl::Status same = job().RequireSame(
       {{"a checksum of the data", session_.summary().replayable ? session_.summary().data_digest : ""}});
   if (same.ok() || absl::IsUnavailable(same)) return same;
   return Invalid(same.message(), "\nGive every rank the whole data set, and seed whatever splits or shuffles it.");

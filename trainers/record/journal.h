@@ -25,6 +25,7 @@ class Journal {
   virtual absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) = 0;
   // The state from which a later start can take the run's last step again.
   virtual absl::Status AddStateBeforeLastStep(const Progress& /*progress*/,
+                                              // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides move it.
                                               std::vector<models::StoredTensor> /*tensors*/) {
     return absl::OkStatus();
   }
