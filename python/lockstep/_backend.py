@@ -190,6 +190,8 @@ class ProcessGroup(dist.ProcessGroup):
 
     @property
     def _device_types(self) -> list[torch.device]:
+        if self not in dist.distributed_c10d._world.pg_map:
+            return []  # While it makes a group with devices, torch 2.16 attaches a recorder that needs a C++ back end.
         return [torch.device("cpu"), *([torch.device("cuda")] if torch.cuda.is_available() else [])]
 
     def getBackendName(self) -> str:
