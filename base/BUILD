@@ -7,6 +7,11 @@ cc_library(
 )
 
 cc_library(
+    name = "packing",
+    hdrs = ["packing.h"],
+)
+
+cc_library(
     name = "files",
     srcs = ["files.cc"],
     hdrs = ["files.h"],

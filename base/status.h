@@ -1,6 +1,7 @@
 #ifndef BASE_STATUS_H_
 #define BASE_STATUS_H_
 
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -28,10 +29,17 @@ absl::Status Invalid(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 
+// `status` with another message, and all its marks.
+inline absl::Status Reworded(const absl::Status& status, std::string_view message) {
+  absl::Status reworded(status.code(), message);
+  status.ForEachPayload([&](std::string_view mark, const absl::Cord& value) { reworded.SetPayload(mark, value); });
+  return reworded;
+}
+
 // `status` with `pieces` put before its message.
 template <typename... Pieces>
 absl::Status Prefixed(const absl::Status& status, const Pieces&... pieces) {
-  return status.ok() ? status : absl::Status(status.code(), absl::StrCat(pieces..., status.message()));
+  return status.ok() ? status : Reworded(status, absl::StrCat(pieces..., status.message()));
 }
 
 }  // namespace lockstep

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <exception>
-#include <mutex>
 #include <set>
 
 #include "absl/strings/match.h"
@@ -26,6 +25,9 @@
 
 namespace lockstep::comm {
 namespace {
+
+// Marks an error that all ranks were given alike.
+constexpr char kAgreedMark[] = "lockstep/agreed";
 
 // Lends the job's store to a plugin, with keys that are one communicator's own.
 struct StoreAdapter {
@@ -74,15 +76,11 @@ struct Job::State {
   bool left = false;
   bool withdrawn = false;
 
-  std::mutex mutex;
-  std::string agreed_error;  // The last message that all ranks were given alike.
-
   std::unique_ptr<Hub> hub;
   std::unique_ptr<Watchdog> watchdog;
 
-  absl::Status Agreed(const absl::Status& status) {
-    const std::lock_guard lock(mutex);
-    if (!status.ok()) agreed_error = status.message();
+  absl::Status Agreed(absl::Status status) const {
+    status.SetPayload(kAgreedMark, absl::Cord());
     return Muted(status, roster.nodes[roster.rank] != roster.rank);
   }
 
@@ -324,11 +322,7 @@ int Job::available_nodes() const { return state_->hub->available_nodes(); }
 void Job::NoteCheckpoint() const { TellAgent(environment(), {Report::Event::kCheckpoint}); }
 
 absl::Status Job::Fail(const absl::Status& error) {
-  Complaint complaint{error};
-  {
-    const std::lock_guard lock(state_->mutex);
-    complaint.agreed = !state_->agreed_error.empty() && absl::StrContains(error.message(), state_->agreed_error);
-  }
+  const Complaint complaint{.error = error, .agreed = error.GetPayload(kAgreedMark).has_value()};
   absl::Status verdict = state_->watchdog->Fail(complaint);
   state_->CloseCommunicators();
   return verdict;

@@ -9,9 +9,11 @@ package(default_visibility = ["//visibility:public"])
 ) for name, deps in {
     "cli": [],
     "data_parallel": [
+        ":defaults",
         ":error",
         "@torch",
     ],
+    "defaults": [],
     "error": [],
     "kernels": [":model"],
     "layers": [":kernels"],
@@ -19,6 +21,7 @@ package(default_visibility = ["//visibility:public"])
     "model": ["@torch"],
     "registry": [":model"],
     "run": [
+        ":defaults",
         ":error",
         "@torch",
     ],

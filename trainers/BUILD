@@ -7,11 +7,6 @@ package(default_visibility = [
 ])
 
 cc_library(
-    name = "packing",
-    hdrs = ["packing.h"],
-)
-
-cc_library(
     name = "group",
     srcs = ["group.cc"],
     hdrs = ["group.h"],

@@ -89,5 +89,5 @@ cc_library(
     name = "message",
     srcs = ["message.cc"],
     hdrs = ["message.h"],
-    deps = [],
+    deps = ["//base:packing"],
 )

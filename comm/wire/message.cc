@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "base/packing.h"
+
 namespace lockstep::comm {
 namespace {
 
@@ -13,11 +15,9 @@ size_t PackedSize(std::span<const std::string> fields) {
 
 std::string PackAfter(std::string packed, std::span<const std::string> fields) {
   packed.reserve(packed.size() + PackedSize(fields));
-  for (const std::string& field : fields) {
-    const uint64_t size = field.size();
-    packed.append(reinterpret_cast<const char*>(&size), sizeof(size)).append(field);
-  }
-  return packed;
+  Packer packer(std::move(packed));
+  for (const std::string& field : fields) packer.AddText(field);
+  return std::move(packer).bytes();
 }
 
 }  // namespace
@@ -26,12 +26,7 @@ std::string Pack(std::span<const std::string> fields) { return PackAfter("", fie
 
 Fields Unpack(std::string_view packed) {
   Fields fields;
-  for (uint64_t size = 0; packed.size() >= sizeof(size); packed.remove_prefix(size)) {
-    memcpy(&size, packed.data(), sizeof(size));
-    packed.remove_prefix(sizeof(size));
-    if (size > packed.size()) break;
-    fields.emplace_back(packed.substr(0, size));
-  }
+  for (Unpacker in(packed); !in.empty();) fields.emplace_back(in.TakeText());
   return fields;
 }
 

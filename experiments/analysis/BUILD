@@ -23,10 +23,24 @@ cc_library(
     deps = [
         ":caveats",
         ":fairness",
+        ":figures",
         ":run",
         ":seeds",
         ":summary",
         ":verdict",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "figures",
+    srcs = ["figures.cc"],
+    hdrs = ["figures.h"],
+    deps = [
+        ":run",
+        ":statistics",
+        ":summary",
+        "//base:status",
         "@deps//:absl",
     ],
 )
@@ -59,6 +73,7 @@ cc_library(
     hdrs = ["run_folder.h"],
     deps = [
         ":run",
+        "//base:status",
         "//base:text",
         "//experiments/run:run_record",
     ],
@@ -98,6 +113,7 @@ cc_library(
     srcs = ["verdict.cc"],
     hdrs = ["verdict.h"],
     deps = [
+        ":figures",
         ":number_text",
         ":run",
         ":seeds",

@@ -28,7 +28,7 @@ std::string FileOfFirstWeights(const Run& run) {
 bool AreEqualByConstruction(const Variant& baseline, const Variant& variant) {
   const std::vector<ChangedSetting> changes = ChangedSettings(baseline.runs.front(), variant.runs.front());
   const auto matters = [](const ChangedSetting& change) {
-    return change.changes_mathematics || change.key == "epochs";
+    return change.changes_mathematics || change.key == "epochs" || change.key == "max_steps";
   };
   if (changes.empty() || std::ranges::any_of(changes, matters) ||
       SettingOf(variant.runs.front(), "reduction") != "ordered" || !UnfairnessOf(baseline, variant).empty() ||

@@ -60,7 +60,9 @@ Comparison Compare(std::vector<Variant> variants, const Criteria& criteria, cons
     WarnOfDivergence(variant, comparison.warnings);
   }
   comparison.targets = CompleteTargets(targets, by_seed);
-  const std::vector<Verdicts> verdicts = Judge(by_seed, criteria);
+  comparison.criteria = criteria;
+  comparison.criteria.by_step = AreComparedByStep(by_seed);
+  const std::vector<Verdicts> verdicts = Judge(by_seed, comparison.criteria);
   if (std::optional<std::string> note = OwnStrategiesNote(variants)) comparison.notes.push_back(*std::move(note));
 
   for (size_t i = 0; i < variants.size(); ++i) {
@@ -69,6 +71,8 @@ Comparison Compare(std::vector<Variant> variants, const Criteria& criteria, cons
     const VariantResult& baseline = comparison.results.front();
     result.replayable = std::ranges::all_of(
         result.variant.runs, [](const Run& run) { return !run.provenance || run.provenance->replayable; });
+    if (comparison.criteria.by_step) result.loss_by_step = CurveOf(by_seed[i], kLoss);
+    if (criteria.metric == Metric::kFigure) result.figure = CurveOf(by_seed[i], criteria.figure);
     MeasureScaling(baseline, result);
     const std::string shared_weights = SharedWeightsNote(std::array<const Variant*, 2>{&by_seed.front(), &by_seed[i]});
     if (by_seed.size() == 1 && !shared_weights.empty()) comparison.notes.push_back(shared_weights);

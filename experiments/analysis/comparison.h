@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "experiments/analysis/fairness.h"
+#include "experiments/analysis/figures.h"
 #include "experiments/analysis/run.h"
 #include "experiments/analysis/summary.h"
 #include "experiments/analysis/verdict.h"
@@ -15,7 +16,9 @@ namespace lockstep::analysis {
 struct VariantResult {
   Variant variant;  // With all its runs, as they were given.
   Summary summary;
-  bool replayable = true;  // False if the bits of some run depend on its plugin and processes.
+  bool replayable = true;                // False if the bits of some run depend on its plugin and processes.
+  std::vector<CurvePoint> loss_by_step;  // Empty unless the runs are compared by step.
+  std::vector<CurvePoint> figure;        // The one that they are judged by, if any.
 
   // The rest is against the first variant, which itself has only the speed-up and the efficiency.
   std::optional<Verdicts> verdicts;
@@ -30,6 +33,7 @@ struct VariantResult {
 // All that a report says.
 struct Comparison {
   std::string title;
+  Criteria criteria;
   Targets targets;
   std::vector<VariantResult> results;
   std::vector<std::string> warnings;

@@ -59,6 +59,9 @@ std::vector<std::string> UnfairnessOf(const Variant& baseline, const Variant& va
   if (own.epochs.back().number != first.epochs.back().number) {
     reasons.push_back(absl::StrCat("Other length: it ends at epoch ", own.epochs.back().number, " against ",
                                    first.epochs.back().number, ". The verdicts use the epochs that both have."));
+  } else if (own.provenance && first.provenance && own.provenance->global_batch == first.provenance->global_batch) {
+    NoteIfOther("steps in the last epoch", first.epochs.back().steps.value_or(0), own.epochs.back().steps.value_or(0),
+                reasons);
   }
   return reasons;
 }

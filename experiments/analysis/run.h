@@ -20,6 +20,13 @@ struct Epoch {
   std::optional<double> steps;
 };
 
+// One value of a logged figure.
+struct Sample {
+  int64_t step = 0;  // From 1. A log of epochs has none.
+  double epochs_done = 0;
+  double value = 0;
+};
+
 struct Setting {
   std::string value;
   bool changes_mathematics = true;  // Or else only where and how fast the run goes.
@@ -65,6 +72,7 @@ struct Run {
   std::optional<Provenance> provenance;  // Absent for an imported log.
   std::string taken;                     // For an imported log: what was read from it, in words.
   std::vector<Origin> origins;
+  std::map<std::string, std::vector<Sample>> figures;  // What a run folder has logged by step, its "loss" included.
 };
 
 // One way of training, with at least one run.

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "base/text.h"
 
 namespace lockstep::analysis {
 
-Run FromRunFolder(const experiments::RunRecord& record) {
+absl::StatusOr<Run> FromRunFolder(const experiments::RunRecord& record) {
   const Config& config = record.config;
   const experiments::Summary& summary = record.summary;
   std::error_code ignored;
@@ -48,6 +49,16 @@ Run FromRunFolder(const experiments::RunRecord& record) {
                           .wait_seconds = epoch.wait_seconds,
                           .samples_per_second = epoch.samples_per_second,
                           .steps = epoch.steps});
+  }
+  ASSIGN_OR_RETURN(const auto figures, trainers::ReadFigures(record.folder));
+  for (const auto& [name, values] : figures) {
+    auto epoch = record.epochs.begin();
+    for (int64_t steps_before = 0; const auto& [step, value] : values) {
+      while (epoch != record.epochs.end() && step > steps_before + epoch->steps) steps_before += epoch++->steps;
+      if (epoch == record.epochs.end()) break;
+      const double share = static_cast<double>(step - steps_before) / std::max<int64_t>(1, epoch->steps);
+      run.figures[name].push_back({step, static_cast<double>(epoch->epoch - 1) + share, value});
+    }
   }
   return run;
 }

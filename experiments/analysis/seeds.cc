@@ -37,6 +37,16 @@ Run MeanOf(const std::vector<const Run*>& reruns) {
       mean.provenance->weights_sha256.clear();
     }
   }
+  for (auto& [name, samples] : mean.figures) {
+    for (size_t i = 0; i < samples.size(); ++i) {
+      std::vector<double> values;
+      for (const Run* run : reruns) {
+        const auto own = run->figures.find(name);
+        if (own != run->figures.end() && i < own->second.size()) values.push_back(own->second[i].value);
+      }
+      samples[i].value = EstimateMean(values).mean;
+    }
+  }
   mean.epochs.clear();
   for (const auto& [number, epochs] : by_number) mean.epochs.push_back(MeanOf(epochs));
   return mean;

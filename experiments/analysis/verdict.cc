@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "experiments/analysis/figures.h"
 #include "experiments/analysis/number_text.h"
 #include "experiments/analysis/seeds.h"
 #include "experiments/analysis/summary.h"
@@ -105,7 +106,36 @@ std::string During(const std::vector<int64_t>& epochs) {
                       epochs.back());
 }
 
-Quantity ConvergenceQuantity(const Sides& sides, Metric metric) {
+// The training loss over the steps that every run has. A fifth of them stands for each of the early epochs.
+Quantity LossByStep(const Sides& sides, Metric metric) {
+  size_t steps = SIZE_MAX;
+  for (const auto& side : {sides.baseline, sides.variant}) {
+    for (const Run* run : side) steps = std::min(steps, run->figures.at(kLoss).size());
+  }
+  const size_t part = metric == Metric::kEarlyLoss
+                          ? steps
+                          : std::max<size_t>(1, steps / (metric == Metric::kDropRate ? kEarlyEpochs : 10));
+  const auto mean_from = [part](const Run& run, size_t first) {
+    return MeanOf(std::span(run.figures.at(kLoss)).subspan(first, part));
+  };
+  if (metric == Metric::kDropRate) {
+    return {absl::StrCat("drop rate over the fifths of steps 1-", steps),
+            [=](const Run& run) { return (mean_from(run, 0) - mean_from(run, steps - part)) / (kEarlyEpochs - 1); },
+            true};
+  }
+  return {absl::StrCat("mean loss over steps ", steps - part + 1, "-", steps),
+          [=](const Run& run) { return mean_from(run, steps - part); }};
+}
+
+Quantity FinalFigure(const std::string& figure, bool higher_is_better) {
+  return {"final " + figure, [figure](const Run& run) { return MeanOfLastTenth(SamplesOf(run, figure)); },
+          higher_is_better};
+}
+
+Quantity ConvergenceQuantity(const Sides& sides, const Criteria& criteria) {
+  const Metric metric = criteria.metric;
+  if (metric == Metric::kFigure) return FinalFigure(criteria.figure, criteria.higher_is_better);
+  if (criteria.by_step && metric != Metric::kAccuracy) return LossByStep(sides, metric);
   std::vector<int64_t> epochs =
       SharedEpochs(sides, [&](const Epoch& e) { return metric != Metric::kAccuracy || e.accuracy; });
   const auto loss = [](const Epoch& epoch) { return epoch.loss; };
@@ -187,10 +217,10 @@ Evidence Weigh(const Sides& sides, const Quantity& quantity, double margin, std:
 }
 
 // One run can't be tested, but it can be held against the scatter of the baseline's seeds.
-std::string AmongTheBaselinesSeeds(const Variant& baseline, const Run& run, Metric metric) {
+std::string AmongTheBaselinesSeeds(const Variant& baseline, const Run& run, const Criteria& criteria) {
   Sides sides = {.variant = {&run}};
   for (const Run& seed : baseline.runs) sides.baseline.push_back(&seed);
-  const Quantity quantity = ConvergenceQuantity(sides, metric);
+  const Quantity quantity = ConvergenceQuantity(sides, criteria);
   if (!quantity.of) return "";
   const std::vector<double> values = Measure(quantity, sides.baseline);
   const double own = quantity.of(run);
@@ -214,11 +244,27 @@ Evidence WeighConvergence(const Variant& baseline, const Variant& variant, const
                                          Counted(std::ssize(common.baseline), "seed"), ". There is nothing to test.")}};
   }
   const Sides sides = ChooseSides(baseline, variant);
-  Evidence evidence = Weigh(sides, ConvergenceQuantity(sides, criteria.metric), criteria.margin, "--margin");
+  Evidence evidence = Weigh(sides, ConvergenceQuantity(sides, criteria), criteria.margin, "--margin");
   if (baseline.runs.size() > 1 && variant.runs.size() == 1) {
-    evidence.verdict.explanation += AmongTheBaselinesSeeds(baseline, variant.runs.front(), criteria.metric);
+    evidence.verdict.explanation += AmongTheBaselinesSeeds(baseline, variant.runs.front(), criteria);
   }
   return evidence;
+}
+
+// A lower training loss may be overfitting, so a verdict on it must not pass over a test that says the opposite.
+std::string ContraryTestLoss(const Sides& sides, Outcome outcome) {
+  if (outcome != Outcome::kBetter && outcome != Outcome::kWorse) return "";
+  for (const std::string name : {"test_loss", "eval_loss", "val_loss"}) {
+    const auto lacks_it = [&](const Run* run) { return SamplesOf(*run, name).empty(); };
+    if (std::ranges::any_of(sides.baseline, lacks_it) || std::ranges::any_of(sides.variant, lacks_it)) continue;
+    const Quantity loss = FinalFigure(name, /*higher_is_better=*/false);
+    const double own = EstimateMean(Measure(loss, sides.variant)).mean;
+    const double baseline = EstimateMean(Measure(loss, sides.baseline)).mean;
+    if (!(outcome == Outcome::kWorse ? own < baseline : own > baseline)) return "";
+    return absl::StrCat(" But its ", loss.name, " is ", own < baseline ? "lower" : "higher", ", ", Rounded(own),
+                        " against ", Rounded(baseline), ". To judge by that, add --metric=", name, ".");
+  }
+  return "";
 }
 
 Verdict Conclude(const Evidence& evidence, double alpha) {
@@ -282,8 +328,12 @@ std::vector<Verdicts> Judge(std::span<const Variant> variants, const Criteria& c
   }
   const double alpha = kFalseAlarmRate / std::max(tests, 1);
   std::vector<Verdicts> verdicts;
-  for (const auto& [convergence, time] : evidence)
-    verdicts.emplace_back(Conclude(convergence, alpha), Conclude(time, alpha));
+  for (const auto& [convergence, time] : evidence) {
+    Verdict& verdict = verdicts.emplace_back(Conclude(convergence, alpha), Conclude(time, alpha)).convergence;
+    if (criteria.metric != Metric::kAccuracy && criteria.metric != Metric::kFigure)
+      verdict.explanation +=
+          ContraryTestLoss(ChooseSides(variants.front(), variants[verdicts.size()]), verdict.outcome);
+  }
   return verdicts;
 }
 

@@ -16,13 +16,16 @@ namespace lockstep::analysis {
 inline constexpr double kFalseAlarmRate = 0.05;
 
 // What convergence is judged by.
-enum class Metric { kEarlyLoss, kFinalLoss, kDropRate, kAccuracy };
+enum class Metric { kEarlyLoss, kFinalLoss, kDropRate, kAccuracy, kFigure };
 
 struct Criteria {
   Metric metric = Metric::kEarlyLoss;
   // Differences smaller than these shares of the baseline's value don't matter.
   double margin = 0.02;
   double time_margin = 0.05;
+  std::string figure;  // For Metric::kFigure. Every run has it.
+  bool higher_is_better = false;
+  bool by_step = false;  // Compare sets this, as AreComparedByStep says.
 };
 
 enum class Outcome { kSameBits, kEquivalent, kBetter, kWorse, kCantTell };

@@ -71,7 +71,7 @@ def check_page(browser, report, dark):
     assert "faster is better" in verdict.text and MARKUP_NAME in verdict.text, verdict.text
 
     browser.execute_script("arguments[0].scrollIntoView()", charts[0])
-    point = charts[0].find_element(By.CSS_SELECTOR, '[data-epoch="3"]')
+    point = charts[0].find_element(By.CSS_SELECTOR, '[data-place="epoch 3"]')
     ActionChains(browser).pause(0.3).move_to_element(point).perform()
     tip = browser.find_element(By.ID, "tip").text
     assert "Epoch 3" in tip and MARKUP_NAME in tip, tip

@@ -46,31 +46,52 @@ bool HasTimedLoss(const EpochSummary& epoch) {
 }
 bool HasAccuracy(const EpochSummary& epoch) { return epoch.accuracy && std::isfinite(epoch.accuracy->mean); }
 
+std::string Place(const EpochSummary& epoch) { return absl::StrCat("epoch ", epoch.number); }
+
 Point LossByEpoch(const EpochSummary& epoch) {
-  return {static_cast<double>(epoch.number), epoch.loss.mean, epoch.loss.interval, epoch.number,
+  return {static_cast<double>(epoch.number), epoch.loss.mean, epoch.loss.interval, Place(epoch),
           WithInterval(epoch.loss, 5)};
 }
 
 Point LossBySeconds(const EpochSummary& epoch) {
-  return {*epoch.elapsed, epoch.loss.mean, std::nullopt, epoch.number,
+  return {*epoch.elapsed, epoch.loss.mean, std::nullopt, Place(epoch),
           absl::StrCat(Rounded(epoch.loss.mean), " at ", Rounded(*epoch.elapsed, 3), " s")};
 }
 
 Point AccuracyByEpoch(const EpochSummary& epoch) {
   const analysis::Estimate& accuracy = *epoch.accuracy;
-  Point point = {static_cast<double>(epoch.number), 100 * accuracy.mean, std::nullopt, epoch.number,
+  Point point = {static_cast<double>(epoch.number), 100 * accuracy.mean, std::nullopt, Place(epoch),
                  PercentWithInterval(accuracy)};
   if (accuracy.interval) point.band = {100 * accuracy.interval->low, 100 * accuracy.interval->high};
   return point;
 }
 
-std::vector<Mark> ChangeMarks(const Comparison& comparison) {
+Chart WithCurves(Chart chart, const Comparison& comparison,
+                 std::vector<analysis::CurvePoint> analysis::VariantResult::* curve) {
+  const bool by_step = comparison.criteria.by_step;
+  chart.x_label = by_step ? "step" : "epoch";
+  for (int style = 0; const analysis::VariantResult& result : comparison.results) {
+    Series series = {result.variant.name, style++};
+    for (const auto& [step, epochs_done, value] : result.*curve) {
+      if (!std::isfinite(value.mean)) continue;
+      series.points.push_back(
+          {by_step ? static_cast<double>(step) : epochs_done, value.mean, value.interval,
+           by_step ? absl::StrCat("step ", step) : absl::StrCat("epoch ", analysis::Brief(epochs_done)),
+           WithInterval(value, 5)});
+    }
+    if (!series.points.empty()) chart.series.push_back(std::move(series));
+  }
+  return chart;
+}
+
+std::vector<Mark> ChangeMarks(const Comparison& comparison, bool by_step) {
   std::vector<Mark> marks;
   for (int style = 0; const analysis::VariantResult& result : comparison.results) {
     for (const analysis::Run& run : result.variant.runs) {
       if (!run.provenance) continue;
       for (const analysis::Change& change : run.provenance->changes)
-        marks.push_back({change.epochs_done, style, absl::StrCat(result.variant.name, ", ", ChangeText(change))});
+        marks.push_back({by_step ? static_cast<double>(change.step) : change.epochs_done, style,
+                         absl::StrCat(result.variant.name, ", ", ChangeText(change))});
     }
     ++style;
   }
@@ -78,7 +99,8 @@ std::vector<Mark> ChangeMarks(const Comparison& comparison) {
 }
 
 Chart TimeSplit(const Comparison& comparison) {
-  Chart chart = {.id = "time_split", .title = "Where an epoch's time goes", .x_label = "seconds an epoch"};
+  Chart chart = {
+      .id = "time_split", .title = "Where an epoch's time goes", .x_label = "seconds an epoch", .by_clock = true};
   int style = 0;
   for (const analysis::VariantResult& result : comparison.results) {
     const analysis::Summary& summary = result.summary;
@@ -101,17 +123,23 @@ Chart TimeSplit(const Comparison& comparison) {
 
 std::vector<Chart> ChartsOf(const Comparison& comparison) {
   return {
+      WithCurves({.id = "loss_by_step", .title = "Training loss by step", .marks = ChangeMarks(comparison, true)},
+                 comparison, &analysis::VariantResult::loss_by_step),
       WithSeries({.id = "loss_by_epoch",
                   .title = "Training loss by epoch",
                   .x_label = "epoch",
                   .by_epoch = true,
-                  .marks = ChangeMarks(comparison)},
+                  .marks = ChangeMarks(comparison, false)},
                  comparison, HasLoss, LossByEpoch),
-      WithSeries({.id = "loss_by_seconds", .title = "Training loss by the clock", .x_label = "seconds of training"},
+      WithSeries({.id = "loss_by_seconds",
+                  .title = "Training loss by the clock",
+                  .x_label = "seconds of training",
+                  .by_clock = true},
                  comparison, HasTimedLoss, LossBySeconds),
       WithSeries(
           {.id = "accuracy", .title = "Test accuracy", .x_label = "epoch", .by_epoch = true, .y_in_percent = true},
           comparison, HasAccuracy, AccuracyByEpoch),
+      WithCurves({.id = "metric", .title = comparison.criteria.figure}, comparison, &analysis::VariantResult::figure),
       TimeSplit(comparison),
   };
 }

@@ -15,7 +15,7 @@ struct Point {
   double x = 0;
   double y = 0;
   std::optional<analysis::Interval> band;
-  int64_t epoch = 0;
+  std::string place;  // Such as "epoch 3".
   std::string label;
 };
 
@@ -46,6 +46,7 @@ struct Chart {
   std::string title;
   std::string x_label;
   bool by_epoch = false;
+  bool by_clock = false;
   bool y_in_percent = false;
   std::vector<Series> series;
   std::vector<Bar> bars;
@@ -54,7 +55,7 @@ struct Chart {
   bool empty() const { return series.empty() && bars.empty(); }
 };
 
-// Always the same charts, with the loss by epoch first. One for which the runs have no figures is empty.
+// Always the same charts, with those of the loss first. One for which the runs have no figures is empty.
 std::vector<Chart> ChartsOf(const analysis::Comparison& comparison);
 
 }  // namespace lockstep::report

@@ -18,11 +18,11 @@ function show(chart, points, event) {
   const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(chart.getScreenCTM().inverse());
   // Sideways counts for more, as readers move along the axis.
   const distance = (point) => Math.hypot(4 * (point.cx.baseVal.value - at.x), point.cy.baseVal.value - at.y);
-  const epoch = points.reduce((a, b) => (distance(b) < distance(a) ? b : a)).dataset.epoch;
+  const place = points.reduce((a, b) => (distance(b) < distance(a) ? b : a)).dataset.place;
   hide();
   tip.replaceChildren();
-  addRow(`Epoch ${epoch}`, "", "");
-  for (const point of points.filter((candidate) => candidate.dataset.epoch === epoch)) {
+  addRow(place[0].toUpperCase() + place.slice(1), "", "");
+  for (const point of points.filter((candidate) => candidate.dataset.place === place)) {
     point.classList.add("shown");
     addRow(point.parentNode.dataset.name, point.dataset.value, getComputedStyle(point).color);
   }

@@ -139,8 +139,8 @@ std::string ChartSections(const Comparison& comparison) {
     const bool has_bands =
         std::ranges::any_of(chart.series, [](const Series& s) { return s.points.front().band.has_value(); });
     std::string caption = has_bands        ? "Lines are means over seeds, and bands their 95% intervals."
-                          : chart.by_epoch ? ""
-                                           : "Start-up and testing are not counted.";
+                          : chart.by_clock ? "Start-up and testing are not counted."
+                                           : "";
     if (!chart.marks.empty()) caption += " A stroke on the axis marks a worker that came or went, or a restart.";
     StrAppend(&html, Substitute("<figure id=\"$0\"><h2>$1</h2>\n<div class=\"wide\">$2</div>\n<div "
                                 "class=\"narrow\">$3</div>\n$4</figure>\n",

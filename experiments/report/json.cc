@@ -92,6 +92,16 @@ void PutCurves(Json& json, const std::vector<analysis::EpochSummary>& epochs) {
   }
 }
 
+Json CurveJson(const std::vector<analysis::CurvePoint>& curve) {
+  Json json;
+  for (const auto& [step, epochs_done, value] : curve) {
+    json["steps"].push_back(step);
+    json["values"].push_back(value.mean);
+    json["values_interval"].push_back(IntervalOf(value));
+  }
+  return json;
+}
+
 Json VariantJson(const analysis::VariantResult& result) {
   const analysis::Summary& summary = result.summary;
   Json json;
@@ -123,6 +133,8 @@ Json VariantJson(const analysis::VariantResult& result) {
   json["to_target_loss"] = ArrivalJson(summary.to_target_loss);
   json["to_target_accuracy"] = ArrivalJson(summary.to_target_accuracy);
   for (const analysis::Run& run : result.variant.runs) json["runs"].push_back(RunJson(run));
+  json["loss_by_step"] = CurveJson(result.loss_by_step);
+  json["metric"] = CurveJson(result.figure);
   Json curves;  // Apart, since looking a key up goes through all before it.
   PutCurves(curves, summary.epochs);
   for (auto curve = curves.begin(); curve != curves.end(); ++curve) json[curve.key()] = std::move(*curve);

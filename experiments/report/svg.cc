@@ -128,7 +128,7 @@ class Drawing {
       SubstituteAndAppend(&svg_, R"(<path class="grid" d="M$0 $1H$2"/>)", X(0), Y(up.Place(tick)), X(1));
       Text("end", left_ - 8, Y(up.Place(tick)) + 4, tick_text(tick));
     }
-    DrawXAxis(across, chart_.x_label + (up.logarithmic() ? " (loss on a logarithmic scale)" : ""));
+    DrawXAxis(across, chart_.x_label + (up.logarithmic() ? " (values on a logarithmic scale)" : ""));
     for (const Series& series : chart_.series) DrawSeries(series, across, up);
     for (const Mark& mark : chart_.marks) {
       // The axis may begin at the end of the first epoch.
@@ -153,9 +153,9 @@ class Drawing {
       if (i % stride == 0) points += Marker(series.style, x, y);
       // A page's script shows the values. A file has only the browser's own tooltips.
       SubstituteAndAppend(&points, R"(<circle class="point" cx="$0" cy="$1" r="7")", x, y);
-      SubstituteAndAppend(
-          &points, is_file_ ? "><title>$2, epoch $0: $1</title></circle>" : R"( data-epoch="$0" data-value="$1"/>)",
-          point.epoch, Escaped(point.label), Escaped(series.name));
+      SubstituteAndAppend(&points,
+                          is_file_ ? "><title>$2, $0: $1</title></circle>" : R"( data-place="$0" data-value="$1"/>)",
+                          point.place, Escaped(point.label), Escaped(series.name));
     }
     SubstituteAndAppend(&svg_, R"(<g $0 data-name="$1">)", StyleOf(series.style), Escaped(series.name));
     if (!band_top.empty())

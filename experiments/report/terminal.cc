@@ -120,7 +120,7 @@ std::string VerdictText(std::string_view subject, const analysis::Verdict& verdi
 }  // namespace
 
 std::string TerminalReport(const Comparison& comparison) {
-  std::string text = Plot(ChartsOf(comparison).front());
+  std::string text = Plot(ChartsOf(comparison)[comparison.criteria.by_step ? 0 : 1]);
   for (const Table& table : TablesOf(comparison)) text += TableText(comparison, table);
   for (const VariantResult& result : std::span(comparison.results).subspan(1)) {
     absl::StrAppend(

@@ -90,10 +90,11 @@ absl::StatusOr<std::string> TensorLines(const RunRecord& a, const RunRecord& b) 
 int64_t StepsOf(const RunRecord& run, const std::map<int64_t, double>& losses) {
   const int64_t logged = losses.empty() ? 0 : losses.rbegin()->first;
   if (run.summary.status != "finished" || run.epochs.empty()) return logged;
-  // A program may have left its loop early.
-  const EpochRecord& last = run.epochs.back();
-  return run.summary.program.empty() ? run.config.epochs * run.epochs[0].steps
-                                     : (last.epoch - 1) * run.epochs[0].steps + last.steps;
+  if (run.summary.program.empty() && run.config.max_steps == 0) return run.config.epochs * run.epochs[0].steps;
+  // The last epoch may have been cut short, and those of a program may differ in length.
+  int64_t steps = (run.epochs.back().epoch - std::ssize(run.epochs)) * run.epochs[0].steps;
+  for (const EpochRecord& epoch : run.epochs) steps += epoch.steps;
+  return steps;
 }
 
 }  // namespace

@@ -39,15 +39,16 @@ absl::StatusOr<EarlierRun> ReadEarlierRun(trainers::Origin& origin, const Reques
   }
   const Summary& summary = run.record.summary;
   const bool was_finished = summary.status == "finished";
-  const int64_t epochs_done = was_finished                ? run.record.config.epochs
-                              : run.record.epochs.empty() ? 0
-                                                          : run.record.epochs.back().epoch;
+  const int64_t epochs_done = was_finished && run.record.config.max_steps == 0 ? run.record.config.epochs
+                              : run.record.epochs.empty()                      ? 0
+                                                                               : run.record.epochs.back().epoch;
   if (run.config.epochs < epochs_done) {
     return Invalid("can't resume with epochs = ", run.config.epochs, ": the run is past that, at epoch ", epochs_done,
                    ".");
   }
   const bool has_weights = was_finished && CheckFinalWeights(run.record).ok();
-  run.finished = has_weights && run.config.epochs == epochs_done;
+  run.finished = has_weights && run.config.epochs == run.record.config.epochs &&
+                 run.config.max_steps == run.record.config.max_steps;
   if (run.finished) return run;
   RETURN_IF_ERROR(origin.ReadCheckpoint());
   if (!was_finished || origin.checkpoint) return run;

@@ -13,6 +13,7 @@ cc_library(
         ":study",
         "//base:files",
         "//base:status",
+        "//base:text",
         "//experiments/analysis:run",
         "//experiments/analysis:run_folder",
         "//experiments/config:config_file",
@@ -35,10 +36,18 @@ cc_library(
 )
 
 cc_library(
+    name = "program",
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
     name = "study",
     srcs = ["study.cc"],
     hdrs = ["study.h"],
     deps = [
+        ":program",
         "//base:status",
         "//base:text",
         "//experiments/config:config_file",

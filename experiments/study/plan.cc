@@ -25,6 +25,7 @@ std::vector<PlannedRun> Plan(const Study& study) {
       if (round >= variant.seeds.size()) continue;
       PlannedRun& run = runs.emplace_back(static_cast<int>(index), variant.config);
       run.config.name = variant.name;
+      run.program = variant.program;
       run.config.seed = variant.seeds[round];
       run.folder = absl::StrCat(folders[index], "/seed-", run.config.seed);
     }
@@ -53,7 +54,7 @@ std::optional<std::string> CloseSeedsWarning(const Study& study) {
     std::ranges::sort(seeds);
     const auto close =
         std::ranges::adjacent_find(seeds, [&](int64_t a, int64_t b) { return b - a < variant.config.epochs; });
-    if (!variant.config.reshuffle || close == seeds.end()) continue;
+    if (!variant.program.command.empty() || !variant.config.reshuffle || close == seeds.end()) continue;
     return absl::StrCat("Seeds ", close[0], " and ", close[1],
                         " share orders of the data, since an epoch is shuffled by seed + epoch. ",
                         "Choose seeds at least ", variant.config.epochs, " apart.");

@@ -15,6 +15,7 @@ struct PlannedRun {
   int variant = 0;
   Config config;                 // Named after the variant.
   std::filesystem::path folder;  // Within the study's.
+  Program program;
 };
 
 // The runs in order: a round for each seed, each begun by the next variant, so that a machine that warms up or gets

@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -22,8 +23,61 @@ std::string Where(const toml::node& node) {
   return absl::StrCat(node.source().path ? *node.source().path : "", ":", node.source().begin.line, ": ");
 }
 
+bool AppliesToPrograms(std::string_view key) {
+  return key == "name" || key == "seed" || key == "processes" || key == "comm";
+}
+
+absl::Status TakeCommand(toml::table& table, Program& program) {
+  const toml::node* command = table.get("command");
+  if (command == nullptr) return absl::OkStatus();
+  if (!command->is_array() || !command->as_array()->is_homogeneous<std::string>())
+    return Invalid(Where(*command),
+                   R"(command must be a list of arguments, such as ["python", "train.py", "--out={out}"].)");
+  program.command.clear();
+  for (const toml::node& word : *command->as_array()) program.command.push_back(word.as_string()->get());
+  if (!program.Keys().contains("out"))
+    return Invalid(Where(*command), "the command has no {out}.\nThe program must write its run folder there.");
+  table.erase("command");
+  return absl::OkStatus();
+}
+
+// Takes the values of the command's places, and leaves the settings that apply to any program.
+absl::Status TakeValues(toml::table& table, Program& program) {
+  RETURN_IF_ERROR(TakeCommand(table, program));
+  if (program.command.empty()) return absl::OkStatus();
+  const std::set<std::string> keys = program.Keys();
+  for (const auto& [name, node] : table) {
+    const std::string key(name.str());
+    if (key == "seed" || key == "seeds" || (AppliesToPrograms(key) && !keys.contains(key))) continue;
+    if (key == "out") return Invalid(Where(node), "the study chooses each run's {out}.\nRemove this line.");
+    if (!keys.contains(key))
+      return Invalid(Where(node), "the command has no {", key, "}, so that key would change nothing.");
+    if (!node.is_string() && !node.is_number() && !node.is_boolean())
+      return Invalid(Where(node), key, " must be a number, true, false or a text in quotes.");
+    program.values[key] = node.is_string()    ? node.as_string()->get()
+                          : node.is_integer() ? absl::StrCat(node.as_integer()->get())
+                          : node.is_boolean() ? (node.as_boolean()->get() ? "true" : "false")
+                                              : ExactText(node.as_floating_point()->get());
+  }
+  for (const auto& [key, value] : program.values) {
+    if (key != "name") table.erase(key);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckProgram(const Variant& variant) {
+  const std::set<std::string> keys = variant.program.Keys();
+  for (const std::string& key : keys) {
+    if (key != "seed" && key != "out" && !variant.program.values.contains(key))
+      return Invalid("the command's {", key, "} has no value.\nSet ", key, " in the variant, or above for all.");
+  }
+  if (keys.empty() || keys.contains("seed") || variant.seeds.size() == 1) return absl::OkStatus();
+  return Invalid("the command has no {seed}, so all seeds would give the same run.");
+}
+
 // Takes `seeds` or `seed` from a study's or a variant's table, and then its settings.
 absl::Status TakeSettings(toml::table& table, Variant& variant) {
+  RETURN_IF_ERROR(TakeValues(table, variant.program));
   const toml::node* seeds = table.get("seeds");
   if (seeds != nullptr) {
     if (table.contains("seed")) return Invalid(Where(*seeds), "both seed and seeds are set.\nRemove seed.");
@@ -66,10 +120,13 @@ absl::StatusOr<Variant> ReadVariant(toml::table& table, Variant variant) {
     variant.optional = optional->as_boolean()->get();
     table.erase("optional");
   }
-  const Config shared = variant.config;
+  const Variant shared = variant;
   RETURN_IF_ERROR(TakeSettings(table, variant));
   std::vector<std::string> changes;
-  for (const Setting* setting : Differences(shared, variant.config)) {
+  for (const auto& value : variant.program.values) {
+    if (std::ranges::count(shared.program.values, value) == 0) changes.push_back(value.first + "=" + value.second);
+  }
+  for (const Setting* setting : Differences(shared.config, variant.config)) {
     changes.push_back(absl::StrCat(setting->key, "=", setting->Text(variant.config)));
   }
   variant.name = table.contains("name") ? variant.config.name : changes.empty() ? "base" : absl::StrJoin(changes, " ");
@@ -78,8 +135,8 @@ absl::StatusOr<Variant> ReadVariant(toml::table& table, Variant variant) {
 }
 
 bool RunAlike(const Variant& a, const Variant& b) {
-  return std::ranges::all_of(Differences(a.config, b.config),
-                             [](const Setting* setting) { return setting->key == "name"; });
+  return a.program == b.program && std::ranges::all_of(Differences(a.config, b.config),
+                                                       [](const Setting* setting) { return setting->key == "name"; });
 }
 
 // Returns, for each variant, the flags that overrule a setting in which it differed from another.
@@ -88,16 +145,24 @@ absl::StatusOr<std::vector<std::string>> SetEverywhere(const std::map<std::strin
   std::vector<std::string> overruled(variants.size());
   for (const auto& [key, text] : flags) {
     ASSIGN_OR_RETURN(const Setting* setting, FindSetting(key));
-    const std::string first = setting->Text(variants.front().config);
-    const bool varies =
-        std::ranges::any_of(variants, [&](const Variant& v) { return setting->Text(v.config) != first; });
+    const auto text_in = [&](const Variant& v) {
+      return v.program.values.contains(key) ? v.program.values.at(key) : setting->Text(v.config);
+    };
+    const std::string first = text_in(variants.front());
+    const bool varies = std::ranges::any_of(variants, [&](const Variant& v) { return text_in(v) != first; });
     for (size_t i = 0; i < variants.size(); ++i) {
       Variant& variant = variants[i];
-      const std::string before = setting->Text(variant.config);
-      RETURN_IF_ERROR(Prefixed(setting->Set(variant.config, text), "--", setting->flag(), " "));
+      const std::string before = text_in(variant);
+      if (key != "seed" && key != "name" && variant.program.Keys().contains(key)) {
+        variant.program.values[key] = text;
+      } else if (variant.program.command.empty() || AppliesToPrograms(key)) {
+        RETURN_IF_ERROR(Prefixed(setting->Set(variant.config, text), "--", setting->flag(), " "));
+      } else {
+        return Invalid("the study's command has no {", key, "}, so --", setting->flag(), " would change nothing.");
+      }
       if (key == "seed") variant.seeds = {variant.config.seed};
       if (key == "comm") variant.optional = false;
-      if (!varies || key == "name" || key == "seed" || setting->Text(variant.config) == before) continue;
+      if (!varies || key == "name" || key == "seed" || text_in(variant) == before) continue;
       absl::StrAppend(&overruled[i], " --", setting->flag(), "=", text);
     }
   }
@@ -143,7 +208,7 @@ absl::StatusOr<Study> ReadStudy(const fs::path& path) {
   table.erase("variants");
 
   Variant shared;
-  RETURN_IF_ERROR(TakeBase(table, file, shared.config));
+  if (!table.contains("command")) RETURN_IF_ERROR(TakeBase(table, file, shared.config));
   shared.config.name = path.stem().string();
   RETURN_IF_ERROR(TakeSettings(table, shared));
   Study study = {.name = shared.config.name};
@@ -163,7 +228,8 @@ absl::Status ApplyFlags(const std::map<std::string, std::string>& flags, Study& 
   ASSIGN_OR_RETURN(const std::vector<std::string> overruled, SetEverywhere(flags, study.variants));
   std::vector<Variant> kept;
   for (size_t i = 0; i < all.size(); ++i) {
-    RETURN_IF_ERROR(Prefixed(Validate(all[i].config), "variant '", all[i].name, "': "));
+    RETURN_IF_ERROR(Prefixed(all[i].program.command.empty() ? Validate(all[i].config) : CheckProgram(all[i]),
+                             "variant '", all[i].name, "': "));
     bool redundant = false;
     for (size_t other = 0; other < all.size() && !overruled[i].empty(); ++other) {
       redundant |= (other < i || overruled[other].empty()) && RunAlike(all[i], all[other]);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "experiments/study/program.h"
 #include "trainers/settings/config.h"
 
 namespace lockstep::study {
@@ -17,6 +18,7 @@ struct Variant {
   Config config;  // Its seed is not used.
   std::vector<int64_t> seeds;
   bool optional = false;  // Whether to leave it out where its plugin can't run.
+  Program program;        // With a command, only the name, `processes` and `comm` of `config` count.
 };
 
 struct Study {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "lockstep/defaults.h"
 #include "lockstep/error.h"
 
 namespace torch::nn {
@@ -22,16 +23,16 @@ namespace lockstep {
 
 // These mean what the settings of the same names mean to `lockstep train`.
 struct DataParallelOptions {
-  std::string comm = "auto";   // Or a plugin's name or path. LOCKSTEP_COMM, if set, settles "auto".
-  std::string device = "cpu";  // With "cuda", the module is moved to this rank's GPU.
-  std::string strategy = "ddp";
-  std::string reduction = "ordered";
-  std::string compression = "none";
-  double bucket_mb = 25;
-  double fusion_threshold_mb = 128;
-  double cycle_time_ms = 1;
+  std::string comm = defaults::kComm;  // Or a plugin's name or path. LOCKSTEP_COMM, if set, settles "auto".
+  std::string device = "cpu";          // With "cuda", the module is moved to this rank's GPU.
+  std::string strategy = defaults::kStrategy;
+  std::string reduction = defaults::kReduction;
+  std::string compression = defaults::kCompression;
+  double bucket_mb = defaults::kBucketMb;
+  double fusion_threshold_mb = defaults::kFusionThresholdMb;
+  double cycle_time_ms = defaults::kCycleTimeMs;
   std::string interface;
-  double timeout = 120;
+  double timeout = defaults::kTimeout;
 };
 
 // Makes a training loop data-parallel, one replica a process:

@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "lockstep/defaults.h"
 #include "lockstep/error.h"
 
 namespace torch::nn {
@@ -27,23 +28,23 @@ namespace lockstep {
 struct RunOptions {
   size_t struct_size = sizeof(RunOptions);  // Lets later releases append fields. Leave it as it is.
   int64_t replicas = 1;
-  int64_t seed = 0;            // Of the order and of all that a step draws. Seed the first weights yourself.
-  std::string out = {};        // The run folder. Without one, each start makes a new folder below `runs`.
-  std::string name = {};       // In reports. Without one, the program's.
-  std::string comm = "auto";   // LOCKSTEP_COMM, if set, settles "auto".
+  int64_t seed = 0;                    // Of the order and of all that a step draws. Seed the first weights yourself.
+  std::string out = {};                // The run folder. Without one, each start makes a new folder below `runs`.
+  std::string name = {};               // In reports. Without one, the program's.
+  std::string comm = defaults::kComm;  // LOCKSTEP_COMM, if set, settles "auto".
   std::string device = "cpu";  // With "cuda", or "auto" where there is a GPU, the module is moved to this rank's.
-  std::string strategy = "ddp";
-  std::string reduction = "ordered";
-  std::string compression = "none";
-  int64_t threads = 1;
-  bool deterministic = true;
+  std::string strategy = defaults::kStrategy;
+  std::string reduction = defaults::kReduction;
+  std::string compression = defaults::kCompression;
+  int64_t threads = defaults::kThreads;
+  bool deterministic = defaults::kDeterministic;
   int64_t checkpoint_every = 0;
-  int64_t keep_checkpoints = 3;
-  double bucket_mb = 25;
-  double fusion_threshold_mb = 128;
-  double cycle_time_ms = 1;
+  int64_t keep_checkpoints = defaults::kKeepCheckpoints;
+  double bucket_mb = defaults::kBucketMb;
+  double fusion_threshold_mb = defaults::kFusionThresholdMb;
+  double cycle_time_ms = defaults::kCycleTimeMs;
   std::string interface = {};
-  double timeout = 120;
+  double timeout = defaults::kTimeout;
   bool quiet = false;  // Prints no progress.
   // Whatever else defines the experiment. `diff` shows these, and a run doesn't go on with other values.
   std::map<std::string, std::string> settings = {};
@@ -51,11 +52,12 @@ struct RunOptions {
 };
 
 struct StepOptions {
-  size_t struct_size = sizeof(StepOptions);  // As above.
-  int64_t batch_size = 32;                   // Of one replica.
+  size_t struct_size = sizeof(StepOptions);   // As above.
+  int64_t batch_size = defaults::kBatchSize;  // Of one replica.
   int64_t epochs = 1;
   int64_t steps_per_epoch = 0;
-  bool reshuffle = true;
+  bool reshuffle = defaults::kReshuffle;
+  int64_t max_steps = 0;  // Ends the run, if its epochs last that long.
 };
 
 using Figures = std::map<std::string, double>;

@@ -17,6 +17,7 @@ struct StoredTensor {
   std::string dtype;  // Such as "F32".
   std::vector<int64_t> shape;
   std::string_view bytes;  // Row-major, not owned, and perhaps not aligned.
+  bool frozen = false;     // A hint that it rarely changes. No file holds it.
 };
 
 using Metadata = std::map<std::string, std::string>;

@@ -1,5 +1,7 @@
 """Reads the batches that the engine names, with random numbers that depend on the batch's place in the run alone."""
 
+import contextlib
+import functools
 import multiprocessing
 import os
 import signal
@@ -15,13 +17,20 @@ from lockstep._upload import start_copy
 from lockstep._watch import SettingsWatch
 
 Collate = Callable[[list[Any]], Any]
+StartWorker = Callable[[int], None]
 Place = tuple[int, list[int]]  # A batch's seed and rows.
 
 
 class Batches:
     """A data set of whole batches, by their place. A number in place of `samples` stands for the rows themselves."""
 
-    def __init__(self, samples: Any, collate: Collate | None, spared: Iterable[object]) -> None:
+    def __init__(
+        self,
+        samples: Any,
+        collate: Collate | None,
+        spared: Iterable[object] = (),
+        start_worker: StartWorker | None = None,
+    ) -> None:
         """Generators that the data set or `collate` owns are seeded too, unless they are `spared`."""
         is_map = hasattr(samples, "__len__") and hasattr(samples, "__getitem__")
         if not isinstance(samples, int) and (not is_map or isinstance(samples, IterableDataset)):
@@ -30,7 +39,7 @@ class Batches:
                 "Give Lockstep the data set itself, as it decides which samples each replica gets."
             )
         self.samples: Any = samples
-        self.collate = collate
+        self.collate, self.start_worker = collate, start_worker
         self.count = samples if isinstance(samples, int) else len(samples)
         self.owners = {"the data set": samples, "collate_fn": collate}
         self.generators = Generators(self.owners, spared)
@@ -48,27 +57,37 @@ class Batches:
         seed, rows = place
         torch.default_generator.manual_seed(seed)
         self.generators.follow_torch_seed()
-        threads = torch.get_num_threads()
-        if threads == 1 or (self.collate is None and type(self.samples) in (int, TensorDataset, torch.Tensor)):
+        if self.collate is None and type(self.samples) in (int, TensorDataset, torch.Tensor):
             return self.read(rows)
-        torch.set_num_threads(1)  # As in a loader's worker, since a transform's rounding may depend on it.
-        try:
+        with one_thread():
             return self.read(rows)
-        finally:
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """As in a loader's worker, since a transform's rounding may depend on the number."""
+    threads = torch.get_num_threads()
+    if threads > 1:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        if threads > 1:
             torch.set_num_threads(threads)
 
-    def read_ahead(self, places: Iterator[Place], workers: int) -> Iterator[Any]:
-        dataset: Any = self
-        loader = DataLoader(
-            dataset,
-            batch_size=None,
-            sampler=places,
-            num_workers=workers,
-            collate_fn=_unchanged,
-            worker_init_fn=_outlast_stop_signals,
-            generator=torch.Generator(),
-        )
-        return iter(loader)
+
+def in_workers(dataset: Any, workers: int, start: StartWorker | None, places: Any = None) -> Iterator[Any]:
+    """The items of a stream, or those of a map at `places`."""
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        sampler=places,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        worker_init_fn=functools.partial(_start_worker, start),
+        generator=torch.Generator(),
+    )
+    return iter(loader)
 
 
 class ReadAhead:
@@ -83,20 +102,25 @@ class ReadAhead:
     def take(self, step: int, replicas: range) -> dict[int, Any]:
         # Workers have copies of the data set, which don't follow a call such as set_epoch.
         if self._settings is None or self._next != (step, replicas) or self._settings.changed():
-            self._coming = self._batches.read_ahead(self._places(step, replicas), self._workers)
+            self._coming = in_workers(
+                self._batches, self._workers, self._batches.start_worker, self._places(step, replicas)
+            )
             self._settings = SettingsWatch(self._batches.owners)
         self._next = step + 1, replicas
         return {replica: next(self._coming) for replica in replicas}
-
-    def close(self) -> None:
-        self._coming = iter(())
 
 
 def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _outlast_stop_signals(_worker: int) -> None:
+def _start_worker(start: StartWorker | None, worker: int) -> None:
+    _outlast_stop_signals()
+    if start is not None:
+        start(worker)
+
+
+def _outlast_stop_signals() -> None:
     """A terminal or a scheduler signals all processes, and the rank needs batches until it reaches a checkpoint."""
     stops = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)

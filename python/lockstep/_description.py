@@ -42,6 +42,12 @@ def describe_optimizer(name: str, optimizer: torch.optim.Optimizer) -> dict[str,
     return facts
 
 
+def describe_defaults(name: str, optimizer: torch.optim.Optimizer) -> dict[str, str]:
+    """For an optimizer whose groups may have been restored already. Restoring adds the key that this leaves out."""
+    defaults = {key: value for key, value in optimizer.defaults.items() if key != "differentiable"}
+    return {name: type(optimizer).__name__} | _options(name, defaults)
+
+
 def describe_schedule(name: str, scheduler: Any) -> dict[str, str]:
     """trainers/api/program_folder.h knows these keys by their start."""
     return _options(f"the schedule {name}", scheduler.state_dict())
@@ -56,7 +62,7 @@ def describe_parts(parts: Mapping[str, nn.Module]) -> dict[str, str]:
     }
 
 
-def _bytes_in(batch: Any) -> Iterator[bytes]:
+def bytes_in(batch: Any) -> Iterator[bytes]:
     """Of its numbers. Text is left out, as it may be a path, which is each host's own."""
     numpy = sys.modules.get("numpy")
     for _, part in _objects.reachable({"": batch}, _parts_of_batch):
@@ -84,7 +90,7 @@ def digest_of_data(batches: Batches, batch_size: int) -> str:
         rows = [index * batches.count // count for index in range(count)]
         read = [batches[first, rows[first : first + batch_size]] for first in range(0, count, batch_size)]
     digest, found = hashlib.sha256(), False
-    for piece in _bytes_in(read):
+    for piece in bytes_in(read):
         digest.update(piece)
         found = True
     return digest.hexdigest()[:32] if found else ""

@@ -1,9 +1,6 @@
 """A program's function over the batches of an evaluation or a prediction."""
 
-import io
-import struct
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -53,20 +50,7 @@ def _check_rows(outputs: Any, rows: int, path: str) -> None:
 
 def pack_outputs(outputs: Any, rows: int) -> torch.Tensor:
     _check_rows(outputs, rows, "the prediction")
-    text, tensors = _state.encode("the prediction", outputs)
-    file = io.BytesIO()
-    torch.save((text, {key: tensor.detach().to("cpu", copy=True) for key, tensor in tensors.items()}), file)
-    return torch.frombuffer(bytearray(file.getbuffer()), dtype=torch.uint8)
-
-
-def _unpack_outputs(packed: bytes) -> Iterator[Any]:
-    stream = io.BytesIO(packed)
-    while size := stream.read(8):
-        text, stored = torch.load(io.BytesIO(stream.read(int(struct.unpack("d", size)[0]))), weights_only=True)
-        outputs, tensors = _state.decode(text, torch.device("cpu"))
-        for key, tensor in tensors.items():
-            tensor.copy_(stored[key])
-        yield outputs
+    return torch.frombuffer(bytearray(_state.to_bytes("the prediction", outputs)), dtype=torch.uint8)
 
 
 def _join(batches: list[Any]) -> Any:
@@ -85,5 +69,5 @@ def _join(batches: list[Any]) -> Any:
     return torch.cat(batches) if isinstance(first, torch.Tensor) else sys.modules["numpy"].concatenate(batches)
 
 
-def join_outputs(packed: bytes) -> Any:
-    return _join(list(_unpack_outputs(packed)))
+def join_outputs(batches: list[bytes]) -> Any:
+    return _join([_state.from_bytes(batch) for batch in batches])

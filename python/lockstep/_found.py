@@ -92,7 +92,9 @@ def _held_by(owners: Iterable[Any]) -> set[int]:
 class Found:
     """Other optimizers, schedulers, gradient scalers and modules, with added parameter groups and the parts' modes."""
 
-    def __init__(self, tensors: ModuleTensors, kept: Mapping[str, Any], doubt: Callable[[str], None]) -> None:
+    def __init__(
+        self, tensors: ModuleTensors, kept: Mapping[str, Any], variables: object, doubt: Callable[[str], None]
+    ) -> None:
         self._tensors, self._doubt = tensors, doubt
         self._names = {id(parameter): name for name, parameter in tensors.parameters.items()}
         self.optimizers = {name: one for name, one in kept.items() if isinstance(one, Optimizer)}
@@ -116,7 +118,8 @@ class Found:
         scalers = living(lambda kind: issubclass(kind, torch.amp.GradScaler))
         self._add((("GradScaler", _Storable(one)) for one in scalers if one.is_enabled()), may_be_idle=True)
         self._add(self._other_modules(living(lambda kind: issubclass(kind, nn.Module)), kept), may_be_idle=True)
-        self.streams = living(is_stream)
+        self._things["variables"] = variables
+        self._streams = living(is_stream)
         by_kind.clear()  # It holds itself, and would keep all the program's objects until the next collection.
 
     def _other_optimizers(self, optimizers: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -175,8 +178,10 @@ class Found:
                         "Name them in the option `state`."
                     )
 
-    def add(self, name: str, thing: object) -> None:
-        self._things[name] = thing
+    def take_streams(self) -> list[Any]:
+        """The iterators that were alive at the start. It keeps none of them."""
+        streams, self._streams = self._streams, []
+        return streams
 
     def check_twins(self) -> None:
         for twin, first_state in self._twins:

@@ -1,6 +1,7 @@
 """The C functions of python/native. They run without the GIL, and raise Error."""
 
 import ctypes
+import io
 import os
 import sys
 import threading
@@ -26,6 +27,7 @@ class Entry(ctypes.Structure):
 Entries = POINTER(Entry)
 Callback = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_char_p, POINTER(Entries))
 RateCallback = ctypes.CFUNCTYPE(None, POINTER(Entries))
+GatherCallback = ctypes.CFUNCTYPE(None, c_int64, c_uint64, POINTER(Entries))
 Values = Mapping[str, str | float | torch.Tensor]
 
 
@@ -64,6 +66,14 @@ def integers(listed: Any) -> dict[str, int]:
     return {name: int(value) for name, value in numbers(listed).items()}
 
 
+def unpack(start: c_void_p, size: c_int64) -> list[bytes]:
+    """The fields of base/packing.h."""
+    stream, fields = io.BytesIO((ctypes.c_char * size.value).from_address(start.value or 0)), []
+    while length := stream.read(8):
+        fields.append(stream.read(int.from_bytes(length, "little")))
+    return fields
+
+
 def _raise_if_failed(message: Any, _function: Any, _arguments: Any) -> Any:
     if message is not None:
         raise Error(message.decode(errors="replace"))
@@ -80,21 +90,27 @@ def _declare(name: str, *arguments: Any) -> Callable[..., None]:
 
 _Handle = _Tensor = c_void_p
 launcher = _declare("launcher", POINTER(Entries))
-run_join = _declare("run_join", Entries, Entries, Entries, Callback, RateCallback, POINTER(_Handle))
+replicas_of_rank = _declare("replicas_of_rank", c_int, c_int, c_int, POINTER(c_int64))
+run_join = _declare("run_join", Entries, Entries, Entries, Entries, Callback, RateCallback, POINTER(_Handle))
 run_start = _declare("run_start", _Handle)
 run_placement = _declare("run_placement", _Handle, POINTER(c_int64))
 run_keep = _declare("run_keep", _Handle, c_char_p)
 run_meet = _declare("run_meet", _Handle, c_char_p)
 run_interrupt = _declare("run_interrupt", _Handle, c_char_p)
-run_begin = _declare("run_begin", _Handle, c_int64, c_int64, c_int64, c_int64, c_bool, c_char_p, POINTER(c_int64))
+run_begin = _declare("run_begin", _Handle, Entries, c_char_p, Entries, POINTER(c_int64))
 run_next_step = _declare("run_next_step", _Handle, POINTER(c_int64))
+run_describe_step = _declare("run_describe_step", _Handle, c_int64, c_bool)
+run_exclude = _declare("run_exclude", _Handle, c_double)
+run_settle = _declare("run_settle", _Handle, POINTER(Entries))
+run_all_gather = _declare("run_all_gather", _Handle, c_char_p, c_int64, POINTER(c_void_p), POINTER(c_int64))
+run_gather = _declare("run_gather", _Handle, GatherCallback, _Tensor, POINTER(c_int64))
 run_release_signals = _declare("run_release_signals", _Handle)
 run_batch = _declare(
     "run_batch", _Handle, c_int64, c_int64, POINTER(POINTER(c_int64)), POINTER(c_int64), POINTER(c_uint64)
 )
 run_begin_pass = _declare("run_begin_pass", _Handle, c_bool)
 run_stack = _declare("run_stack", _Handle, _Tensor, _Tensor)
-run_next_replica = _declare("run_next_replica", _Handle, POINTER(c_int64))
+run_next_replica = _declare("run_next_replica", _Handle, POINTER(c_int64), POINTER(c_bool))
 run_reseed_replica = _declare("run_reseed_replica", _Handle)
 run_backward = _declare("run_backward", _Handle, _Tensor, Entries, c_bool)
 run_step_loss = _declare("run_step_loss", _Handle, POINTER(c_double))

@@ -36,7 +36,7 @@ def attributes(thing: object) -> dict[str, Any]:
 
 
 @functools.cache
-def _is_programs(module_name: str) -> bool:
+def is_programs_module(module_name: str) -> bool:
     file = attributes(sys.modules.get(module_name)).get("__file__")
     in_library = not file or file.startswith(_LIBRARY_FOLDERS) or "site-packages" in file
     return module_name == "__main__" or not (in_library or module_name.partition(".")[0] == "lockstep")
@@ -44,7 +44,7 @@ def _is_programs(module_name: str) -> bool:
 
 def is_programs(class_or_function: Any) -> bool:
     """Whether the user wrote it, and not a library."""
-    return _is_programs(str(class_or_function.__module__))
+    return is_programs_module(str(class_or_function.__module__))
 
 
 def global_variables() -> dict[str, Any]:

@@ -30,18 +30,19 @@ class Program:
         # During an evaluation or a prediction:
         self.work: Callable[[list[int]], Any] | None = None
         self.needs_all_batches: Callable[[], bool] = bool
+        self.before_saving: Callable[[], None] = lambda: None  # On all ranks.
         self.raised: BaseException | None = None
         self.callbacks = (
             _native.Callback(self._answer_by_name),
-            _native.RateCallback(functools.partial(self._answer, self._learning_rate)),
+            _native.RateCallback(functools.partial(self.answer, self._learning_rate)),
         )
         self._answer_in_use: object = None
         self._in_transit: Any = None
 
     def _answer_by_name(self, request: bytes, name: bytes, text: bytes, answer: Any) -> None:
-        self._answer(lambda: getattr(self, f"on_{request.decode()}")(os.fsdecode(name), text.decode()), answer)
+        self.answer(lambda: getattr(self, f"on_{request.decode()}")(os.fsdecode(name), text.decode()), answer)
 
-    def _answer(self, method: Callable[[], Values | None], answer: Any) -> None:
+    def answer(self, method: Callable[[], Values | None], answer: Any) -> None:
         try:
             values = method() or {}
         except BaseException as error:
@@ -83,8 +84,10 @@ class Program:
         return _description.describe_optimizer(name, optimizer)
 
     def on_description(self, _name: str, _text: str) -> Values:
-        found: Found = self.kept[FOUND]
         facts = _description.describe_parts(self.tensors.parts)
+        found: Found | None = self.kept.get(FOUND)
+        if found is None:
+            return facts
         for name, optimizer in found.optimizers.items():
             if name not in self.kept:
                 facts |= _description.describe_optimizer(f"the optimizer {name}", optimizer)
@@ -99,6 +102,9 @@ class Program:
         return {
             "text": f"A replica's turn changes {names}, which the replicas of a process share. {advice}" * bool(names)
         }
+
+    def on_before_saving(self, _name: str, _text: str) -> None:
+        self.before_saving()
 
     def on_save(self, name: str, _text: str) -> Values:
         text, self._in_transit = _state.encode(name, _kept.state_of(name, self.kept[name]))

@@ -1,6 +1,7 @@
 """How the ranks of torch.distributed's default group meet in a Lockstep job."""
 
 import importlib
+import itertools
 import os
 import socket
 import sys
@@ -26,7 +27,8 @@ _FACE = "process group"
 _joined: list[Group] = []
 
 
-def _launcher_place() -> dict[str, int]:
+def launcher_place() -> dict[str, int]:
+    """Empty if no launcher started this process."""
     facts = _native.Entries()
     _native.launcher(byref(facts))
     return _native.integers(facts)
@@ -37,7 +39,7 @@ def export_launcher_variables() -> None:
     if "RANK" in os.environ or "WORLD_SIZE" in os.environ:
         return
     try:
-        place = _launcher_place()
+        place = launcher_place()
     except _native.Error:
         return  # Joining a job reports it, where an import should not.
     for key, variable in (("rank", "RANK"), ("size", "WORLD_SIZE"), ("local_rank", "LOCAL_RANK")):
@@ -79,7 +81,7 @@ def take_over_env_rendezvous() -> None:
 
     def handle(url: str, timeout: timedelta = dist.default_pg_timeout, **options: Any) -> Iterator[Any]:
         if _backend_being_made() == BACKEND:
-            place, asked = _launcher_place() or {"rank": 0, "size": 1}, dict(parse_qsl(urlparse(url).query))
+            place, asked = launcher_place() or {"rank": 0, "size": 1}, dict(parse_qsl(urlparse(url).query))
             rank = int(asked.get("rank", os.environ.get("RANK", place["rank"])))
             size = int(asked.get("world_size", os.environ.get("WORLD_SIZE", place["size"])))
             if (rank, size) == (place["rank"], place["size"]):
@@ -95,23 +97,34 @@ def _free_port() -> int:
         return probe.getsockname()[1]
 
 
+def variables_of_new_job(rank: int, all_gather: Callable[[str], list[str]], address: str) -> dict[str, object]:
+    """Those by which some ranks find each other. `address` is where the others reach rank 0."""
+    # Processes can share a Unix socket if they share a kernel and a network namespace.
+    host = Path("/proc/sys/kernel/random/boot_id").read_text().strip() + os.readlink("/proc/self/ns/net")
+    hosts = all_gather(host)
+    one_host = len(set(hosts)) == 1
+    meeting = f"{uuid.uuid4().hex} {0 if one_host else _free_port()} {address}" if rank == 0 else "none"
+    job, port, address = all_gather(meeting)[0].split()
+    variables = {"LOCKSTEP_RANK": rank, "LOCKSTEP_WORLD_SIZE": len(hosts), "LOCKSTEP_JOB_ID": job}
+    return variables | ({} if one_host else {"LOCKSTEP_MASTER_ADDR": address, "LOCKSTEP_MASTER_PORT": port})
+
+
 def join(store: Any, rank: int, size: int, timeout: timedelta, is_part: bool = False) -> Group:
     """Where no launcher numbered the ranks, as under mp.spawn or in a subgroup, they meet through torch's store."""
     if _joined:
         return _joined.pop()
-    store = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
-    # Processes can share a Unix socket if they share a kernel and a network namespace.
-    host = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/net")
-    store.set(f"host{rank}", host)
-    one_host = all(store.get(f"host{other}").decode() == host for other in range(size))
-    if rank == 0:
-        store.set("meeting", f"{uuid.uuid4().hex} {0 if one_host else _free_port()} {socket.gethostname()}")
-    job, port, first_host = store.get("meeting").decode().split()
-    variables = {"LOCKSTEP_RANK": rank, "LOCKSTEP_WORLD_SIZE": size, "LOCKSTEP_JOB_ID": job}
-    if not one_host:
-        while isinstance(store, dist.PrefixStore):
-            store = store.underlying_store
-        variables |= {"LOCKSTEP_MASTER_ADDR": getattr(store, "host", first_host), "LOCKSTEP_MASTER_PORT": port}
+    server, rounds = store, itertools.count()
+    while isinstance(server, dist.PrefixStore):
+        server = server.underlying_store
+
+    def all_gather(text: str) -> list[str]:
+        keys = dist.PrefixStore(f"{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}.{next(rounds)}", store)
+        keys.set(str(rank), text)
+        return [keys.get(str(other)).decode() for other in range(size)]
+
+    variables = variables_of_new_job(rank, all_gather, socket.gethostname())
+    if "LOCKSTEP_MASTER_ADDR" in variables and hasattr(server, "host"):
+        variables["LOCKSTEP_MASTER_ADDR"] = server.host
     if is_part:
         return Group(_FACE, _seconds(timeout), variables, is_part=True)
     return Group.of_all_ranks(_FACE, _seconds(timeout), variables)

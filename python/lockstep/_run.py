@@ -1,32 +1,39 @@
 """lockstep.Run: a program's own loop, led by the C++ engine."""
 
 import contextlib
-import ctypes
+import functools
 import operator
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from ctypes import byref, c_double, c_int64, c_uint64, c_void_p
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from ctypes import byref, c_bool, c_double, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import torch
 from torch import nn
+from torch.utils.data import IterableDataset
+from typing_extensions import Unpack
 
-from lockstep import _evaluation, _native, _seed, _sync_batchnorm
-from lockstep._batches import Batches, Collate, Place, ReadAhead
+from lockstep import _evaluation, _feed, _native, _seed, _state, _sync_batchnorm
+from lockstep._batches import Batches, Collate, Place
 from lockstep._description import digest_of_data
+from lockstep._feed import Feed, Round
 from lockstep._found import Found
 from lockstep._kept import name_each
 from lockstep._module import note_slow_dropout
 from lockstep._native import Error
+from lockstep._options import Options, check_are_known
 from lockstep._program import FOUND, Program
+from lockstep._stream import Streamed
 from lockstep._updates import Updates
 from lockstep._upload import Uploader
 from lockstep._variables import Variables
 from lockstep._watch import TurnWatch
+
+DEFAULT_BATCH_SIZE = 32
 
 
 def _abandon(handle: c_void_p, _program_that_it_calls: Program, owner: int) -> None:
@@ -34,6 +41,37 @@ def _abandon(handle: c_void_p, _program_that_it_calls: Program, owner: int) -> N
         error = _native.fatal_exception()
         _native.flush_output()
         _native.run_destroy(handle, _native.describe(error) if error else None)
+
+
+def script_name() -> str:
+    return Path(sys.argv[0]).stem if Path(sys.argv[0]).is_file() else "python"
+
+
+class Turn(NamedTuple):
+    replica: int
+    counts: bool  # An audit's and the self-test's don't.
+    size: int | None  # Of its batch, where the engine doesn't know it.
+
+
+class _Bookmark:
+    """Keeps a stream's place in the checkpoints."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._state: object = None
+        self.next_round: tuple[int, int] | None = None
+
+    def gather(self) -> None:
+        if self.next_round is not None:
+            self._state = self._feed.state_at(*self.next_round)
+
+    def state_dict(self) -> object:
+        return self._state
+
+    def load_state_dict(self, state: object) -> None:
+        self._state, self.next_round = state, None
+        if state is not None:
+            self._feed.restore(state)
 
 
 class Run:
@@ -65,71 +103,59 @@ class Run:
         settings: Mapping[str, object] | None = None,
         name: str | None = None,
         device: Literal["cpu", "cuda", "auto"] | None = None,
-        comm: str = "auto",
-        strategy: Literal["ddp", "horovod"] = "ddp",
-        reduction: Literal["ordered", "native"] = "ordered",
-        compression: Literal["none", "fp16"] = "none",
-        threads: int = 1,
-        deterministic: bool = True,
-        checkpoint_every: int = 0,
-        keep_checkpoints: int = 3,
-        bucket_mb: float = 25,
-        fusion_threshold_mb: float = 128,
-        cycle_time_ms: float = 1,
-        interface: str = "",
-        timeout: float = 120,
         quiet: bool = False,
-        audit: float = 0,
+        **options: Unpack[Options],
     ) -> None:
         """Blocks until all ranks have come, gives them rank 0's module, and sets torch's thread count.
 
         Checkpoints hold the module with its optimizers, schedulers, gradient scalers and copies, such as a moving
         average. `state` is what else they hold: one thing that `keep` takes, a list of them, or a dict of them by name.
         `settings` names whatever else defines the experiment; a run doesn't go on with other values. Without `device`,
-        the run takes the module's kind. The rest mean what the settings of the same names mean to `lockstep train`.
+        the run takes the module's kind. The other options are the settings of `lockstep train` of the same names: comm,
+        strategy, reduction, compression, threads, deterministic, checkpoint_every, keep_checkpoints, bucket_mb,
+        fusion_threshold_mb, cycle_time_ms, interface, timeout and audit.
         """
         optimizers: list[Any] = list(optimizer) if isinstance(optimizer, list | tuple) and optimizer else [optimizer]
         if not isinstance(model, nn.Module) or not all(isinstance(one, torch.optim.Optimizer) for one in optimizers):
             given = f"{type(model).__name__} and {type(optimizer).__name__}"
             raise TypeError(f"Run takes an nn.Module and one or more of torch.optim.Optimizer, not {given}.")
-        script = Path(sys.argv[0]).stem if Path(sys.argv[0]).is_file() else "python"
-        options = {
-            "replicas": replicas,
-            "seed": seed,
-            "name": name or script,
-            "device": device or ("cuda" if any(parameter.is_cuda for parameter in model.parameters()) else "cpu"),
-            "comm": comm,
-            "strategy": strategy,
-            "reduction": reduction,
-            "compression": compression,
-            "threads": threads,
-            "deterministic": deterministic,
-            "checkpoint_every": checkpoint_every,
-            "keep_checkpoints": keep_checkpoints,
-            "bucket_mb": bucket_mb,
-            "fusion_threshold_mb": fusion_threshold_mb,
-            "cycle_time_ms": cycle_time_ms,
-            "interface": interface,
-            "timeout": timeout,
-            "audit": audit,
-        }
-        syncs = replicas > 1 and _sync_batchnorm.is_in(model)
-        about = {"name": script, "out": os.fspath(out or ""), "quiet": bool(quiet), "sync_batchnorm": syncs}
+        check_are_known(options)
+        chosen = {"replicas": replicas, "seed": seed, "name": name, "device": device, **options}
+        self._start(model, optimizers, {"out": os.fspath(out or ""), "quiet": bool(quiet)}, chosen, settings or {}, {})
+        for key, kept in [*self._program.built_in_state().items(), *name_each(state).items()]:
+            self.keep(key, kept)
+
+    def _start(
+        self,
+        model: nn.Module,
+        optimizers: list[Any],
+        about: dict[str, Any],
+        options: dict[str, Any],
+        settings: Mapping[str, object],
+        variables: Mapping[str, object],
+    ) -> None:
+        """The last four are as for lockstep_run_join."""
+        on_gpu = any(parameter.is_cuda for parameter in model.parameters())
+        options |= {"name": options.get("name") or script_name()}
+        options |= {"device": options.get("device") or ("cuda" if on_gpu else "cpu")}
+        self._replica_count, self._seed, quiet = options["replicas"], options["seed"], about["quiet"]
+        syncs = self._replica_count > 1 and _sync_batchnorm.is_in(model)
+        about |= {"name": script_name(), "sync_batchnorm": syncs}
         while Run._idle:
             Run._idle.pop()._close(None)
         program, handle = Program(model, optimizers), c_void_p()
-        lists = [_native.texts(values) for values in (about, options, settings or {})]
+        lists = [_native.texts(values) for values in (about, options, settings, variables)]
         _native.interruptibly(lambda: _native.run_join(*lists, *program.callbacks, byref(handle)))
         self._program, self._handle = program, handle
         self._closer = weakref.finalize(self, _abandon, handle, program, os.getpid())
         self._in_call = False
-        self._replica: int | None = None  # Inside the loop over replicas.
+        self._turn: Turn | None = None  # Inside the loop over replicas.
         self._quiet = quiet
         self._notes: set[str] = set()
         self._doubts: list[str] = []
         self._compiler: Any = None
         self._updates: Updates | None = None
-        self._turn_was_watched = False
+        self._turn_watch: Callable[[], TurnWatch] | None = None  # Until a turn has been watched.
         self._undo = contextlib.ExitStack()  # Of what the run has changed in torch.
         weakref.finalize(self, self._undo.close)
 
@@ -137,23 +163,21 @@ class Run:
         self._read_placement()
         self.device = program.device
         self._upload = Uploader(self.device)
-        if deterministic or self.device.type == "cpu":
+        if options.get("deterministic", True) or self.device.type == "cpu":
             from lockstep import _compiler  # It imports Dynamo, which `import lockstep` should not wait for.
 
             self._compiler = _compiler.CompilerGuard()
             self._undo.callback(self._compiler.close)
         if syncs:
             this = weakref.proxy(self)
-            stack, in_turn = (lambda value: this._stack(value)), (lambda: this._replica is not None)
+            stack, in_turn = (lambda value: this._stack(value)), (lambda: this._turn is not None)
             self._undo.callback(_sync_batchnorm.take_over(stack, self.rank, in_turn))
-        if seed != 0 and torch.initial_seed() == _seed.DEFAULT_SEED:
+        if self._seed != 0 and torch.initial_seed() == _seed.DEFAULT_SEED:
             self._note(
-                f"`seed` came too late for the first weights. To vary them, call torch.manual_seed({seed}) first."
+                f"`seed` came too late for the first weights. To vary them, call torch.manual_seed({self._seed}) first."
             )
         if self.device.type == "cuda" and self.rank == 0 and not quiet:
             note_slow_dropout(model)
-        for key, kept in [*program.built_in_state().items(), *name_each(state).items()]:
-            self.keep(key, kept)
         self._generators = _seed.Generators({})
 
     def keep(self, name: str, kept: object) -> None:
@@ -168,34 +192,60 @@ class Run:
         self,
         dataset: Any,
         *,
-        batch_size: int = 32,
-        epochs: int = 1,
+        batch_size: int | None = None,
+        epochs: int | None = None,
+        max_steps: int = 0,
         steps_per_epoch: int = 0,
         reshuffle: bool = True,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
         collate_fn: Collate | None = None,
         num_workers: int = 0,
     ) -> Iterator["Step"]:
-        """The steps that are left after the last checkpoint in `out`, in the order of DistributedSampler.
+        """The steps that are left after the last checkpoint in `out`.
 
-        `dataset` is a map-style data set, or a count, for which a batch is its row numbers. `batch_size` is that of one
-        replica. Call it once. Until the loop ends, SIGTERM, SIGINT, SIGUSR1 and SIGUSR2 write a checkpoint and then
-        take their usual course.
+        `dataset` is a map-style data set, an IterableDataset, or a count, for which a batch is its row numbers.
+        `batch_size` is that of one replica, by default 32. The samples come in the order of DistributedSampler, unless
+        a `sampler` or `batch_sampler` gives that of all replicas. The run ends after `epochs` or `max_steps`, and with
+        neither after one epoch. Call it once. Until the loop ends, SIGTERM, SIGINT, SIGUSR1 and SIGUSR2 write a
+        checkpoint and then take their usual course.
         """
-        batches, planned = self._batches(dataset, collate_fn), c_int64()
-        lengths = [operator.index(length) for length in (batches.count, batch_size, epochs, steps_per_epoch)]
-        digest = digest_of_data(batches, batch_size)
-        if digest != digest_of_data(batches, batch_size):
-            digest = ""
-            self._doubts.append(
-                "The data set gives other samples each time it is asked for the same ones, so it has a counter, a "
-                "stream or a generator that Lockstep can't seed."
+        this, is_stream = weakref.proxy(self), isinstance(dataset, IterableDataset)
+        if is_stream and (sampler is not None or batch_sampler is not None or steps_per_epoch):
+            raise TypeError("a stream has its own order and epochs, so it takes no sampler and no steps_per_epoch.")
+        if batch_sampler is not None and (sampler is not None or batch_size is not None):
+            raise TypeError("a batch_sampler takes the place of sampler and batch_size.")
+        epochs = max(max_steps, 1) if epochs is None else epochs
+        size = operator.index(DEFAULT_BATCH_SIZE if batch_size is None else batch_size)
+        lengths = {"epochs": epochs, "max_steps": max_steps, "steps_per_epoch": steps_per_epoch, "reshuffle": reshuffle}
+        readers = _feed.Readers(
+            self._seed, self._replica_count, num_workers, lambda: this._replicas, lambda own: this._all_gather(own)
+        )
+        feed: Feed | None = None
+        batches = None if is_stream else self._batches(dataset, collate_fn)
+        if batches is None:
+            feed = Streamed(dataset, readers, size, collate_fn, reshuffle=reshuffle)
+        elif sampler is not None or batch_sampler is not None:
+            orders = _feed.Orders(sampler if batch_sampler is None else batch_sampler, self._seed)
+            group = functools.partial(_feed.in_batches, size=size) if batch_sampler is None else list
+            size = size if batch_sampler is None else max(map(len, orders(0)), default=1)
+            feed = _feed.Sampled(
+                batches, readers, lambda epoch: _feed.in_turn(group(orders(epoch * reshuffle)), readers.replicas)
             )
+        digest = self._digest_of(batches, size)
+        bookmark = _Bookmark(feed) if feed is not None and is_stream else None
         if self._updates is None:
-            self._check(self._find_state)
-            self._program.kept[FOUND].add("variables", Variables(sys._getframe(1), dataset, self._doubts.append))
-        self._meet("steps")
-        self._call(_native.run_begin, *lengths, reshuffle, digest.encode(), byref(planned))
-        return self._loop(batches, planned.value, epochs, num_workers)
+            variables = Variables(sys._getframe(1), dataset, self._doubts.append)
+            self._check(lambda: self._find_state(variables))
+            if bookmark is not None:
+                self.keep(".stream", bookmark)
+                self._program.before_saving = bookmark.gather
+        epoch_steps = self._begin(feed, batches, digest, lengths | {"batch_size": size})
+        if batches is not None and feed is None:
+            length = min(epochs * epoch_steps, max_steps or epochs * epoch_steps)
+            feed = _feed.Shuffled(batches, readers, lambda *place: this._place(*place), epoch_steps, length)
+        assert feed is not None
+        return self._loop(feed, steps_per_epoch, bookmark)
 
     def backward(self, loss: torch.Tensor, weight: float | torch.Tensor | None = None, *, scaler: Any = None) -> None:
         """In place of zero_grad() and loss.backward(), once for each replica.
@@ -211,7 +261,8 @@ class Run:
 
     def log(self, name: str, value: float | torch.Tensor) -> None:
         """Logs a figure with the current step: the mean over the replicas that give one, or else rank 0's value."""
-        self._call(_native.run_log, _native.entries({name: _native.lazy_number(value)}))
+        if self._turn is None or self._turn.size != 0:
+            self._call(_native.run_log, _native.entries({name: _native.lazy_number(value)}))
 
     def evaluate(
         self,
@@ -241,7 +292,7 @@ class Run:
         start, size = c_void_p(), c_int64()
         batches = self._batches(dataset, collate_fn)
         self._map(_native.run_predict, batches, function, batch_size, byref(start), byref(size))
-        return _evaluation.join_outputs(bytes((ctypes.c_char * size.value).from_address(start.value or 0)))
+        return _evaluation.join_outputs(_native.unpack(start, size))
 
     def finish(self) -> None:
         """Writes the final weights and leaves the job. The module is then a plain one, with replica 0's buffers."""
@@ -276,9 +327,9 @@ class Run:
         finally:
             self._in_call = False
 
-    def _check(self, check: Callable[[], object]) -> None:
+    def _check(self, check: Callable[[], Any]) -> Any:
         try:
-            check()
+            return check()
         except Error as error:
             self._fail(error)
 
@@ -310,19 +361,61 @@ class Run:
             scaler.scale(loss.detach())
             loss = loss.float().clone()
             loss.register_hook(scaler.scale)
+        if self._turn is not None and (weight is None or self._turn.size == 0):
+            weight = self._turn.size
         given = None if weight is None else _native.entries({"weight": _native.lazy_number(weight)})
         self._call(_native.run_backward, loss._cdata, given, last_batch)
 
     def _batches(self, dataset: Any, collate_fn: Collate | None) -> Batches:
         return Batches(dataset, collate_fn, spared=self._program.kept.values())
 
-    def _find_state(self) -> None:
-        program, this = self._program, weakref.proxy(self)
-        found = Found(program.tensors, program.kept, self._doubts.append)
-        self._generators = _seed.Generators({"the module": program.model}, spared=program.kept.values())
-        self._updates = Updates(program.tensors, found, lambda error: this._fail(error), self._doubts.append)
-        self._undo.callback(self._updates.close)
+    def _digest_of(self, batches: Batches | None, batch_size: int) -> str:
+        if batches is None:
+            return ""
+        if (digest := digest_of_data(batches, batch_size)) == digest_of_data(batches, batch_size):
+            return digest
+        self._doubts.append(
+            "The data set gives other samples each time it is asked for the same ones, so it has a counter, a "
+            "stream or a generator that Lockstep can't seed."
+        )
+        return ""
+
+    def _find_state(self, variables: Variables) -> None:
+        found = Found(self._program.tensors, self._program.kept, variables, self._doubts.append)
+        self._watch(found.optimizers, found.foreign_optimizers, found.modules, found.take_streams())
         self.keep(FOUND, found)
+
+    def _watch(
+        self, optimizers: Mapping[str, Any], foreign: list[Any], modules: Mapping[str, nn.Module], streams: list[Any]
+    ) -> None:
+        program, this = self._program, weakref.proxy(self)
+        self._generators = _seed.Generators({"the module": program.model}, spared=program.kept.values())
+        in_turn, fail = (lambda: this._turn is not None), (lambda error: this._fail(error))
+        self._updates = Updates(program.tensors, optimizers, foreign, in_turn, fail, self._doubts.append)
+        self._undo.callback(self._updates.close)
+        self._turn_watch = functools.partial(TurnWatch, modules, streams)
+
+    def _begin(
+        self,
+        feed: Feed | None,
+        batches: Batches | None,
+        digest: str,
+        lengths: Mapping[str, int],
+        restored: Mapping[str, float] | None = None,
+    ) -> int:
+        """Without a `feed`, the engine orders the data. Returns an epoch's steps."""
+        order = 0 if feed is None else 2 if batches is None else 1  # As in trainers/api/run_state.h.
+        numbers = {"count": batches.count if batches else 0, "order": order, **lengths}
+        listed, planned = _native.entries({key: operator.index(one) for key, one in numbers.items()}), c_int64()
+        progress = None if restored is None else _native.entries(restored)
+        self._meet("steps")
+        self._call(_native.run_begin, listed, digest.encode(), progress, byref(planned))
+        return planned.value
+
+    def _all_gather(self, own: object) -> list[Any]:
+        packed, start, size = _state.to_bytes("the stream's state", own), c_void_p(), c_int64()
+        _native.run_all_gather(self._handle, packed, len(packed), byref(start), byref(size))
+        return [_state.from_bytes(one) for one in _native.unpack(start, size)]
 
     def _map(
         self, call: Callable[..., None], batches: Batches, function: Callable[[Any], Any], batch_size: int, *out: object
@@ -393,64 +486,88 @@ class Run:
 
     def _place(self, index: int, replica: int) -> Place:
         rows, count, seed = ctypes.POINTER(c_int64)(), c_int64(), c_uint64()
-        self._call(_native.run_batch, index, replica, byref(rows), byref(count), byref(seed))
+        _native.run_batch(self._handle, index, replica, byref(rows), byref(count), byref(seed))
         return seed.value, rows[: count.value]
 
-    def _next_step(self) -> int:
-        index = c_int64()
+    def _next_step(self) -> tuple[int, int, int]:
+        """Its index through all epochs or -1 after the last, its epoch, and its index in that."""
+        numbers = (c_int64 * 3)()
         self._check(self._program.tensors.restore_buffers)
         self._report_doubt()
-        self._call(_native.run_next_step, byref(index))
+        self._call(_native.run_next_step, numbers)
         self._read_placement()
         self._generators.follow_torch_seed()
-        return index.value
+        return numbers[0], numbers[1], numbers[2]
 
-    def _loop(self, batches: Batches, steps_per_epoch: int, epochs: int, workers: int) -> Iterator["Step"]:
-        def places(first: int, replicas: range) -> Iterator[Place]:
-            return (self._place(index, one) for index in range(first, epochs * steps_per_epoch) for one in replicas)
+    def _loop(self, feed: Feed, steps_per_epoch: int, bookmark: _Bookmark | None) -> Iterator["Step"]:
+        def look_ahead() -> tuple[Any, bool]:
+            feed.forget_before(epoch, in_epoch)
+            return feed.round(epoch, in_epoch), in_epoch + 1 == steps_per_epoch or not feed.round(epoch, in_epoch + 1)
 
-        ahead = ReadAhead(batches, workers, places) if workers else None
         try:
-            while (index := self._next_step()) >= 0:
-                yield Step(self, index, steps_per_epoch, batches, ahead)
+            while (place := self._next_step())[0] >= 0:
+                (index, epoch, in_epoch), seed = place, torch.initial_seed()
+                batches, ends_epoch = self._check(look_ahead)
+                if batches.sizes:
+                    self._call(_native.run_describe_step, sum(batches.sizes), ends_epoch)
+                    torch.default_generator.manual_seed(seed)  # Reading has drawn what depends on the placement.
+                    self._generators.follow_torch_seed()
+                if bookmark is not None:
+                    bookmark.next_round = epoch, in_epoch + 1
+                yield Step(self, index, epoch, ends_epoch, batches)
                 if index == 0:
                     self._program.kept[FOUND].check_twins()
         finally:
-            if ahead is not None:
-                ahead.close()
+            feed.close()
             if self._closer.alive:
                 Run._idle.add(self)
                 _native.run_release_signals(self._handle)
 
-    def _pass(self, index: int, batches: Batches, ahead: ReadAhead | None) -> Iterator[Any]:
-        tensors, updates, found = self._program.tensors, self._updates, self._program.kept[FOUND]
-        assert updates is not None
-        self._check(tensors.check_parameters)
-        self._check(tensors.restore_buffers)
-        ready = ahead.take(index, self._replicas) if ahead else {}
-        self._call(_native.run_begin_pass, updates.begin_pass())
-        replica = c_int64()
+    def _pass(self, index: int, rounds: Sequence[Round]) -> Iterator[list[Any]]:
+        """Gives each replica's batches of those rounds, in its turn."""
+        assert self._updates is not None
+        self._check(self._program.tensors.check_parameters)
+        self._check(self._program.tensors.restore_buffers)
+        self._call(_native.run_begin_pass, self._updates.begin_pass())
+        replica, counts = c_int64(), c_bool()
         while True:
-            self._call(_native.run_next_replica, byref(replica))
+            self._call(_native.run_next_replica, byref(replica), byref(counts))
             if replica.value < 0:
                 break
-            if replica.value in ready:
-                batch = ready.pop(replica.value)  # The program may change it, so another turn reads it anew.
-            else:
-                batch = batches[self._place(index, replica.value)]
-                self._call(_native.run_reseed_replica)  # Its random numbers must not depend on who reads its batch.
+            batches = [self._upload(one.take(replica.value)) for one in rounds]
+            self._call(_native.run_reseed_replica)  # Its random numbers must not depend on who reads its batch.
             self._generators.follow_torch_seed()
-            self._replica, updates.in_turn = replica.value, True
-            batch = self._upload(batch)
-            watch = TurnWatch(found.modules, found.streams) if index == 0 and not self._turn_was_watched else None
-            found.streams.clear()
-            yield batch
+            self._turn = Turn(replica.value, counts.value, rounds[0].sizes[replica.value] if rounds[0].sizes else None)
+            watch = self._turn_watch() if self._turn_watch and index == 0 else None
+            self._turn_watch = None
+            yield batches
             if watch is not None:
-                self._turn_was_watched = True
                 self._end_watched_turn(watch)
             self._check(self._end_turn)
-        self._replica, updates.in_turn = None, False
+        self._turn = None
         self._generators.follow_torch_seed()
+
+    def _gather(self, batches: Round, function: Callable[[Any], torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        def work(replica: int, seed: int) -> _native.Values:
+            batch = self._upload(batches.take(replica))
+            torch.default_generator.manual_seed(seed)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed(seed)
+            self._generators.follow_torch_seed()
+            rows = function(batch)
+            self._end_turn()
+            if not isinstance(rows, torch.Tensor) or rows.dim() == 0:
+                raise TypeError("the function for step.gather must return one tensor with rows.")
+            return {"rows": rows[:0] if batches.sizes and batches.sizes[replica] == 0 else rows}
+
+        def answer(replica: int, seed: int, place: Any) -> None:
+            self._program.answer(lambda: work(replica, seed), place)
+
+        rows, counts = torch.empty(0, device=self.device), (c_int64 * self._replica_count)()
+        self._check(self._program.tensors.restore_buffers)
+        self._call(_native.run_gather, _native.GatherCallback(answer), rows._cdata, counts)
+        self._generators.follow_torch_seed()
+        return rows.split(list(counts))
 
 
 class Step:
@@ -464,22 +581,29 @@ class Step:
 
     __module__ = "lockstep"
 
-    def __init__(self, run: Run, index: int, steps_per_epoch: int, batches: Batches, ahead: ReadAhead | None) -> None:
+    def __init__(self, run: Run, index: int, epoch: int, ends_epoch: bool, batches: Round) -> None:
         self.index = index  # From 0, through all epochs.
-        self.epoch = index // steps_per_epoch  # From 0.
-        self.ends_epoch = (index + 1) % steps_per_epoch == 0
-        self._run, self._batches, self._ahead = run, batches, ahead
+        self.epoch = epoch  # From 0.
+        self.ends_epoch = ends_epoch
+        self._run, self._batches = run, batches
 
     def __iter__(self) -> Iterator[Any]:
-        ahead, self._ahead = self._ahead, None  # A later pass reads its batches itself.
-        return self._run._pass(self.index, self._batches, ahead)
+        return map(list.pop, self._run._pass(self.index, [self._batches]))
+
+    def gather(self, function: Callable[[Any], torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        """Gives all ranks what `function` makes of each replica's batch, in the replicas' order. All ranks must ask.
+
+        Call it outside the loop over replicas. It computes no gradients, changes no buffer, and draws the random
+        numbers of the next such loop.
+        """
+        return self._run._gather(self._batches, function)
 
     @property
     def replica(self) -> int:
         """The current one among all, inside the loop over replicas."""
-        if self._run._replica is None:
+        if self._run._turn is None:
             raise Error("a step has a current replica only inside the loop over its replicas.")
-        return self._run._replica
+        return self._run._turn.replica
 
     def loss(self) -> float:
         """The mean loss over all replicas, after the loop over them. All ranks must ask."""

@@ -1,5 +1,6 @@
 """Seeds the generators that a program draws from."""
 
+import hashlib
 import importlib
 import importlib.util
 import random
@@ -28,6 +29,19 @@ def unseed() -> None:
     """For a program that has no Run, and may count on each rank drawing numbers of its own."""
     if torch.initial_seed() == DEFAULT_SEED:
         torch.manual_seed(random.SystemRandom().getrandbits(63))
+
+
+def seed_of(*place: object) -> int:
+    """A seed for what happens at a place in a run, such as the reading of one batch."""
+    return int.from_bytes(hashlib.blake2b(repr(place).encode(), digest_size=8).digest(), "little") >> 1
+
+
+def seed_all(*place: object) -> None:
+    """Seeds the global generators, those of the GPUs included."""
+    torch.default_generator.manual_seed(seed := seed_of(*place))
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+    Generators({}).follow_torch_seed()
 
 
 def state_of(thing: Any) -> object:

@@ -1,5 +1,6 @@
 """A state_dict as JSON and tensors, so that a checkpoint holds no pickle."""
 
+import io
 import json
 import sys
 from collections import Counter, OrderedDict
@@ -56,6 +57,23 @@ def can_encode(state: object) -> bool:
     except Error:
         return False
     return True
+
+
+def to_bytes(name: str, state: object) -> bytes:
+    text, tensors = encode(name, state)
+    archive = io.BytesIO()
+    if tensors:
+        torch.save({key: tensor.detach().to("cpu", copy=True) for key, tensor in tensors.items()}, archive)
+    return f"{text}\n".encode() + archive.getbuffer()
+
+
+def from_bytes(packed: bytes) -> Any:
+    """With its tensors on the CPU."""
+    text, _, archive = packed.partition(b"\n")
+    state, tensors = decode(text.decode(), torch.device("cpu"))
+    for key, stored in torch.load(io.BytesIO(archive), weights_only=True).items() if archive else ():
+        tensors[key].copy_(stored)
+    return state
 
 
 def decode(text: str, gpu: torch.device) -> tuple[Any, Tensors]:

@@ -98,6 +98,24 @@ class Loop:
         rare = (one for one in self._statements if f"{self._step}.ends_epoch" in one.conditions)
         return {name for one in rare for name in _variables(one.node)}
 
+    def counters_of_turns(self) -> tuple[list[str], list[str]]:
+        """In a loop over Accelerate's batches, what grows with each: those that steer the training, and the others."""
+        counters, anew = set(), set()
+        match self._node:
+            case ast.For(target=ast.Tuple(elts=[ast.Name(id=index), _]), iter=ast.Call(func=ast.Name(id="enumerate"))):
+                counters.add(index)
+        once_a_step = False
+        for one in self._statements:
+            guarded = any(name.endswith(".sync_gradients") for name in one.conditions)
+            once_a_step |= guarded and isinstance(one.node, ast.Continue)
+            if not isinstance(one.node, ast.AugAssign):
+                anew |= one.assigns()
+            elif not guarded and not once_a_step:
+                counters |= one.assigns()
+        steering = self._reaching(lambda node: _trains(node) or isinstance(node, ast.Break))
+        sums = {name for one in self._statements for name in one.assigns()}
+        return sorted((counters - anew) & steering), sorted((counters - anew) & sums - steering)
+
     def steering_index(self) -> str | None:
         """The `i` of `for i, step in enumerate(...)`, if it certainly changes the training."""
         match self._node:

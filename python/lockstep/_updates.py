@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from lockstep._found import Found, parameters_of
+from lockstep._found import parameters_of
 from lockstep._module import ModuleTensors
 from lockstep._native import Error
 
@@ -29,18 +29,23 @@ class Updates:
     """Holds from its making until `close`. `fail` gets a mistake, and `doubt` what ends the promise of the bits."""
 
     def __init__(
-        self, tensors: ModuleTensors, found: Found, fail: Callable[[Error], None], doubt: Callable[[str], None]
+        self,
+        tensors: ModuleTensors,
+        optimizers: Mapping[str, Optimizer],
+        foreign_optimizers: Iterable[Optimizer],
+        in_turn: Callable[[], bool],
+        fail: Callable[[Error], None],
+        doubt: Callable[[str], None],
     ) -> None:
-        self.in_turn = False
-        self._tensors, self._fail, self._doubt = tensors, fail, doubt
-        self._names = {id(optimizer): name for name, optimizer in found.optimizers.items()}
+        self._tensors, self._in_turn, self._fail, self._doubt = tensors, in_turn, fail, doubt
+        self._names = {id(optimizer): name for name, optimizer in optimizers.items()}
         self._checked_groups: dict[int, int] = {}
         self._passes: int | None = None  # Inside an optimizer's step, how many its closure has begun.
         self._reached: set[int] = set()  # Parameters outside the module that a replica's loss has given a gradient.
         self._hooks = contextlib.ExitStack()
         self._hooks.enter_context(register_optimizer_step_pre_hook(self._before))
         self._hooks.enter_context(register_optimizer_step_post_hook(self._after))
-        for parameter in (one for optimizer in found.foreign_optimizers for one in parameters_of(optimizer)):
+        for parameter in (one for optimizer in foreign_optimizers for one in parameters_of(optimizer)):
             if parameter.requires_grad:
                 self._hooks.enter_context(parameter.register_hook(functools.partial(self._reach, id(parameter))))
 
@@ -54,7 +59,7 @@ class Updates:
         return self._passes is not None and self._passes > 1
 
     def _reach(self, key: int, _gradient: torch.Tensor) -> None:
-        if self.in_turn:
+        if self._in_turn():
             self._reached.add(key)
 
     def _before(self, optimizer: Optimizer, *_arguments: Any) -> None:
@@ -75,7 +80,7 @@ class Updates:
         name = self._names.get(id(optimizer))
         if name is None:
             return self._check_unknown(optimizer)
-        if self.in_turn:
+        if self._in_turn():
             raise Error(
                 "optimizer.step() was called inside the loop over a step's replicas, which have no mean yet.\n"
                 "Call it after that loop."

@@ -64,9 +64,9 @@ def _parts_that_may_count(path: str, thing: Any) -> Iterator[Named]:
     return _objects.parts_of(path, thing) if enters else iter(())
 
 
-def watch_tallies(function: object) -> Snapshot:
+def watch_tallies(function: object, others: Mapping[str, object] | None = None) -> Snapshot:
     """Of the lists, sums and metrics that a function could add to."""
-    return Snapshot({"the function": function}, _parts_that_may_count)
+    return Snapshot({"the function": function, **(others or {})}, _parts_that_may_count)
 
 
 def is_stream(kind: type) -> bool:

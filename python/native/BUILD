@@ -15,10 +15,10 @@ cc_library(
     srcs = ["own_mpi.cc"],
     hdrs = ["own_mpi.h"],
     deps = [
+        "//base:packing",
         "//base:status",
         "//comm/agent:mpi_session",
         "//trainers:group",
-        "//trainers:packing",
         "@deps//:absl",
     ],
 )

@@ -29,7 +29,7 @@ const char* lockstep_launcher(const Entry** facts) {
   return Report([&] {
     ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> place, comm::DetectLauncher());
     std::map<std::string, double> values;
-    if (place) values = {{"rank", place->rank}, {"size", place->size}};
+    if (place) values = {{"rank", place->rank}, {"size", place->size}, {"restarts", place->restarts}};
     if (place && place->local_rank) values["local_rank"] = *place->local_rank;
     *facts = EntriesOf(values);
     return absl::OkStatus();

@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/packing.h"
 #include "base/status.h"
-#include "trainers/packing.h"
 
 namespace lockstep::python {
 
@@ -14,7 +14,7 @@ absl::Status OwnMpi::Connect(trainers::Group& group) {
   const bool has_runtime = before.contains("PMIX_RANK") || before.contains("PMI_RANK");
   if (group.plugin().launcher.empty() || has_runtime || job.local_size() < job.size()) return group.Connect();
 
-  trainers::Packer all;
+  Packer all;
   RETURN_IF_ERROR(job.RequireSame({{"the plugin", group.plugin().name}}));
   RETURN_IF_ERROR(group.OnFirst([&] {
     ASSIGN_OR_RETURN(session_, comm::MpiSession::Start({.mpirun = group.plugin().launcher, .processes = job.size()}));
@@ -29,7 +29,7 @@ absl::Status OwnMpi::Connect(trainers::Group& group) {
   const absl::Cleanup remove = [&added] {
     for (const std::string& name : added) unsetenv(name.c_str());
   };
-  for (trainers::Unpacker in(told); !in.empty();) {
+  for (Unpacker in(told); !in.empty();) {
     const int rank = in.Take();
     const std::string name(in.TakeText()), value(in.TakeText());
     if (rank == job.rank() && !before.contains(name)) setenv(added.emplace_back(name).c_str(), value.c_str(), 1);

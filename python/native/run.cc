@@ -1,9 +1,13 @@
 // lockstep.Run, as calls on a RunState.
 
+#include <ATen/ops/cat.h>
+
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <stdexcept>
 
+#include "base/packing.h"
 #include "base/status.h"
 #include "python/native/bridge.h"
 #include "python/native/own_mpi.h"
@@ -17,6 +21,9 @@ using Callback = void (*)(const char* request, const char* name, const char* tex
 
 // Gives the optimizer's learning rate, once in each pass. The answer is as above.
 using RateCallback = void (*)(const Entry** answer);
+
+// Gives a replica's tensor for lockstep_run_gather. The answer is as above.
+using GatherCallback = void (*)(int64_t replica, uint64_t seed, const Entry** answer);
 
 struct PythonRun {
   const Entry* Ask(const char* request, const std::string& name = "", const std::string& text = "") const {
@@ -48,8 +55,8 @@ struct PythonRun {
   RateCallback rate_callback;
   OwnMpi mpi;
   std::optional<internal::RunState> state;
-  at::Tensor rows;          // Those that Python was last given.
-  std::string predictions;  // Likewise.
+  at::Tensor rows;    // Those that Python was last given.
+  std::string texts;  // Likewise.
 };
 
 const char* Call(PythonRun* run, absl::FunctionRef<absl::Status(internal::RunState&)> body) {
@@ -75,7 +82,8 @@ internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, 
           .learning_rate = [&run] { return NumberOf(*run.AskForRate()); },
           .weights = [&run] { return run.AskForTensors("weights"); },
           .describe = [&run] { return TextsOf(run.Ask("description")); },
-          .suspects = [&run] { return std::string(run.Ask("suspects")->text); }};
+          .suspects = [&run] { return std::string(run.Ask("suspects")->text); },
+          .before_saving = [&run] { run.Ask("before_saving"); }};
 }
 
 trainers::Keeper KeeperOf(const PythonRun& run, const std::string& name) {
@@ -90,6 +98,14 @@ const Entry* AskAboutBatch(const PythonRun& run, const char* request, const at::
   return run.Ask(request, absl::StrCat(rows[0].item<int64_t>()), absl::StrCat(rows.numel()));
 }
 
+void Give(PythonRun& run, const std::vector<std::string>& texts, const char** bytes, int64_t* size) {
+  Packer packer;
+  for (const std::string& text : texts) packer.AddText(text);
+  run.texts = std::move(packer).bytes();
+  *bytes = run.texts.data();
+  *size = std::ssize(run.texts);
+}
+
 // One process has all batches anyway.
 std::function<bool()> NeedsAllBatches(PythonRun& run) {
   if (run.state->job().size() == 1) return {};
@@ -100,16 +116,19 @@ std::function<bool()> NeedsAllBatches(PythonRun& run) {
 
 extern "C" {
 
-// `program` has the name, `out`, `quiet` and `sync_batchnorm`; `options` are settings of any run, and `settings` the
-// user's own.
-const char* lockstep_run_join(const Entry* program, const Entry* options, const Entry* settings, Callback callback,
-                              RateCallback rate_callback, PythonRun** joined) {
+// `program` has the name, `out`, `quiet`, `sync_batchnorm` and perhaps a `gpu`; `options` are settings of any run, and
+// `settings` the user's own. `variables`, unless empty, stand for those of a launcher.
+const char* lockstep_run_join(const Entry* program, const Entry* options, const Entry* settings, const Entry* variables,
+                              Callback callback, RateCallback rate_callback, PythonRun** joined) {
   return Report([&] {
     auto run = std::make_unique<PythonRun>(callback, rate_callback);
+    const trainers::Facts about = TextsOf(program);
     Config config;
     trainers::SetOptions(config, TextsOf(options));
-    config.sync_batchnorm = TextsOf(program).at("sync_batchnorm") == "true" && config.replicas > 1;
-    run->state.emplace(config, ProgramOf(*run, TextsOf(program), settings));
+    config.sync_batchnorm = about.at("sync_batchnorm") == "true" && config.replicas > 1;
+    ASSIGN_OR_RETURN(const std::optional<comm::LaunchEnvironment> place, comm::DetectLauncher(TextsOf(variables)));
+    run->state.emplace(config, ProgramOf(*run, about, settings), place);
+    if (about.contains("gpu")) run->state->gpu = std::stoi(about.at("gpu"));
     run->state->connect = std::bind_front(&OwnMpi::Connect, &run->mpi);
     *joined = run.release();
     return absl::OkStatus();
@@ -154,25 +173,92 @@ const char* lockstep_run_interrupt(PythonRun* run, const char* why) {
   return nullptr;
 }
 
-const char* lockstep_run_begin(PythonRun* run, int64_t count, int64_t batch_size, int64_t epochs,
-                               int64_t steps_per_epoch, bool reshuffle, const char* data_digest,
+// `numbers` has the `count`, the `order` and any fields of StepOptions. `restored` is null, or has those of Progress.
+const char* lockstep_run_begin(PythonRun* run, const Entry* numbers, const char* data_digest, const Entry* restored,
                                int64_t* planned_steps) {
   return Call(run, [&](internal::RunState& state) {
-    RETURN_IF_ERROR(state.Begin(
-        count, {.batch_size = batch_size, .epochs = epochs, .steps_per_epoch = steps_per_epoch, .reshuffle = reshuffle},
-        data_digest));
+    const auto reader = [](const Entry* entries) {
+      return [entries]<typename Field>(std::string_view key, Field& field) {
+        for (const Entry& entry : Listed(entries)) {
+          if (entry.name == key) field = static_cast<Field>(std::clamp(entry.number, -9e18, 9e18));
+        }
+      };
+    };
+    const auto read = reader(numbers);
+    internal::Data data{.digest = data_digest};
+    int order = 0;
+    StepOptions options;
+    read("count", data.count), read("order", order), read("batch_size", options.batch_size);
+    read("epochs", options.epochs), read("max_steps", options.max_steps);
+    read("steps_per_epoch", options.steps_per_epoch), read("reshuffle", options.reshuffle);
+    data.order = static_cast<internal::Data::Order>(order);
+    if (restored != nullptr) ForEachFieldOfProgress(data.restored.emplace(), reader(restored));
+    RETURN_IF_ERROR(state.Begin(data, options));
     *planned_steps = state.steps_per_epoch();
     return absl::OkStatus();
   });
 }
 
-// Gives the step's index through all epochs, or -1 after the last.
-const char* lockstep_run_next_step(PythonRun* run, int64_t* index) {
+// Gives the step's index through all epochs, or -1 after the last, its epoch, and its index in that.
+const char* lockstep_run_next_step(PythonRun* run, int64_t* numbers) {
   return Report([&] {
-    internal::RunState& state = *run->state;
-    *index = state.NextStep() ? state.position().epoch * state.steps_per_epoch() + state.position().step : -1;
+    const bool more = run->state->NextStep();
+    const trainers::Position position = run->state->position();
+    std::ranges::copy(std::array{more ? position.index : -1, position.epoch, position.step}, numbers);
     return absl::OkStatus();
   });
+}
+
+const char* lockstep_run_describe_step(PythonRun* run, int64_t samples, bool ends_epoch) {
+  run->state->loop().CountSamples(samples);
+  if (ends_epoch) run->state->loop().EndEpochHere();
+  return nullptr;
+}
+
+const char* lockstep_run_exclude(PythonRun* run, double seconds) {
+  run->state->loop().Exclude(std::chrono::steady_clock::now() - std::chrono::nanoseconds(std::llround(seconds * 1e9)));
+  return nullptr;
+}
+
+const char* lockstep_run_settle(PythonRun* run, const Entry** progress) {
+  return Call(run, [&](internal::RunState& state) {
+    RETURN_IF_ERROR(state.Settle());
+    std::map<std::string, double> fields;
+    ForEachFieldOfProgress(state.loop().progress(), [&](const char* key, double value) { fields[key] = value; });
+    *progress = EntriesOf(fields);
+    return absl::OkStatus();
+  });
+}
+
+// Gives all ranks' bytes, packed. They last until the next call. A callback may call this.
+const char* lockstep_run_all_gather(PythonRun* run, const char* own, int64_t own_size, const char** bytes,
+                                    int64_t* size) {
+  return Report([&] {
+    ASSIGN_OR_RETURN(const std::vector<std::string> all, run->state->job().AllGather(std::string(own, own_size)));
+    Give(*run, all, bytes, size);
+    return absl::OkStatus();
+  });
+}
+
+// Gives `all` the rows of all replicas, and `counts` the number of each one's.
+const char* lockstep_run_gather(PythonRun* run, GatherCallback callback, c10::TensorImpl* all, int64_t* counts) {
+  const auto work = [callback](int replica, uint64_t seed) {
+    const Entry* answer = nullptr;
+    callback(replica, seed, &answer);
+    return TensorOf(PythonRun::Checked(answer)->tensor);
+  };
+  return Call(run, [&](internal::RunState& state) {
+    ASSIGN_OR_RETURN(const std::vector<at::Tensor> parts, state.Gather(work));
+    TensorOf(all).set_data(at::cat(parts));
+    std::ranges::transform(parts, counts, [](const at::Tensor& part) { return part.size(0); });
+    return absl::OkStatus();
+  });
+}
+
+const char* lockstep_replicas_of_rank(int rank, int size, int replicas, int64_t* range) {
+  const auto [begin, end] = trainers::ReplicasOfRank(rank, size, replicas);
+  range[0] = begin, range[1] = end;
+  return nullptr;
 }
 
 const char* lockstep_run_release_signals(PythonRun* run) {
@@ -180,10 +266,11 @@ const char* lockstep_run_release_signals(PythonRun* run) {
   return nullptr;
 }
 
-// The rows last until the next call.
+// The rows last until the next call. A callback may call this.
 const char* lockstep_run_batch(PythonRun* run, int64_t index, int64_t replica, const int64_t** rows, int64_t* count,
                                uint64_t* seed) {
-  return Call(run, [&](internal::RunState& state) {
+  return Report([&] {
+    internal::RunState& state = *run->state;
     const trainers::Position position{index / state.steps_per_epoch(), index % state.steps_per_epoch()};
     run->rows = state.RowsOf(position, replica);
     *rows = run->rows.const_data_ptr<int64_t>();
@@ -208,9 +295,10 @@ const char* lockstep_run_stack(PythonRun* run, c10::TensorImpl* value, c10::Tens
 }
 
 // Gives its number among all, or -1 after the last.
-const char* lockstep_run_next_replica(PythonRun* run, int64_t* replica) {
+const char* lockstep_run_next_replica(PythonRun* run, int64_t* replica, bool* counts) {
   return Report([&] {
     *replica = run->state->NextReplica() ? run->state->replica() : -1;
+    *counts = run->state->turn_counts();
     return absl::OkStatus();
   });
 }
@@ -255,7 +343,7 @@ const char* lockstep_run_evaluate(PythonRun* run, int64_t count, int64_t batch_s
   });
 }
 
-// Gives each batch's bytes after their number, as a double. They last until the next call.
+// Gives each batch's bytes, packed. They last until the next call.
 const char* lockstep_run_predict(PythonRun* run, int64_t count, int64_t batch_size, const char** bytes, int64_t* size) {
   const auto predict = [run](const at::Tensor& rows) {
     return std::string(models::BytesOf(TensorOf(AskAboutBatch(*run, "predict", rows)->tensor)));
@@ -263,11 +351,7 @@ const char* lockstep_run_predict(PythonRun* run, int64_t count, int64_t batch_si
   return Call(run, [&](internal::RunState& state) {
     ASSIGN_OR_RETURN(const std::vector<std::string> batches,
                      state.MapBatches(count, batch_size, predict, NeedsAllBatches(*run)));
-    trainers::Packer packer;
-    for (const std::string& batch : batches) packer.AddText(batch);
-    run->predictions = packer.bytes();
-    *bytes = run->predictions.data();
-    *size = std::ssize(run->predictions);
+    Give(*run, batches, bytes, size);
     return absl::OkStatus();
   });
 }

@@ -97,8 +97,8 @@ cc_library(
     srcs = ["evaluation.cc"],
     hdrs = ["evaluation.h"],
     deps = [
+        "//base:packing",
         "//models/io:weights",
-        "//trainers:packing",
         "//trainers/record",
         "@torch",
     ],
@@ -112,6 +112,7 @@ cc_library(
         ":batch_rows",
         ":client",
         ":evaluation",
+        ":gather",
         ":kept_state",
         ":program_folder",
         ":replica_pass",
@@ -152,9 +153,9 @@ cc_library(
         ":client",
         ":optimizer_state",
         ":shared_options",
+        "//base:packing",
         "//base:status",
         "//include:data_parallel",
-        "//trainers:packing",
         "@torch",
     ],
 )
@@ -187,6 +188,20 @@ cc_library(
     deps = [
         "//base:status",
         "//include:model",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "gather",
+    srcs = ["gather.cc"],
+    hdrs = ["gather.h"],
+    deps = [
+        "//base:packing",
+        "//base:status",
+        "//comm:job",
+        "//trainers/engine",
         "@deps//:absl",
         "@torch",
     ],

@@ -9,6 +9,7 @@ data::LazyOrder& BatchRows::OrderOf(int64_t epoch) {
 }
 
 at::Tensor BatchRows::Of(Position position) {
+  if (plan_.open()) return at::empty({config_.batch_size, config_.replicas}, at::kLong).zero_();
   const BatchRange batch = plan_.BatchesOf(position.step)[0];
   data::LazyOrder& order = OrderOf(position.epoch);
   at::Tensor rows = at::empty({batch.count, config_.replicas}, at::kLong);
@@ -18,6 +19,7 @@ at::Tensor BatchRows::Of(Position position) {
 }
 
 void BatchRows::ForgetBefore(Position position) {
+  if (plan_.open()) return;
   orders_.erase(orders_.begin(), orders_.lower_bound(position.epoch));
   OrderOf(position.epoch).ForgetBefore(position.step * config_.batch_size * config_.replicas);
 }

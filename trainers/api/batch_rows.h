@@ -17,8 +17,9 @@ class BatchRows {
  public:
   static constexpr int64_t kMostSamples = 1'000'000'000'000'000;
 
-  // `config` outlives it.
-  BatchRows(const Config& config, int64_t count) : config_(config), count_(count), plan_(PlanOf(config, count)) {}
+  // `config` outlives it. Under an `open` plan the program chooses the samples, and all row numbers are 0.
+  BatchRows(const Config& config, int64_t count, bool open)
+      : config_(config), count_(count), plan_(open ? EpochPlan::Open() : PlanOf(config, count)) {}
 
   const EpochPlan& plan() const { return plan_; }
   // Row numbers, with a column for each replica.

@@ -113,7 +113,7 @@ absl::Status Client::Place(const ModulePlacer& place) {
   const GpuSurvey survey = config_.device == "cpu" ? GpuSurvey() : SurveyGpus();
   if (config_.device == "auto") config_.device = survey.gpus.empty() && survey.problem.empty() ? "cpu" : "cuda";
   ASSIGN_OR_RETURN(config_.comm, SettlePlugin(comm::NamedPlugin(config_.comm), survey.gpus.size()));
-  RETURN_IF_ERROR(group_.Prepare(config_, survey, survey.gpus.empty() ? CudaBuild() : DescribeCudaBuild()));
+  RETURN_IF_ERROR(group_.Prepare(config_, survey, survey.gpus.empty() ? CudaBuild() : DescribeCudaBuild(), gpu));
   config_.comm = group_.plugin().name;
   if (device().is_cuda()) UseDevice(device());
   model_ = place(device());

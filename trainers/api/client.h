@@ -69,6 +69,7 @@ class Client {
 
   // Gets the root cause once the job has failed.
   std::function<void(const absl::Status&)> on_failure;
+  std::optional<int> gpu;  // The one that Adopt takes, if not this rank's usual one.
   // Adopt connects through this, once the plugin is loaded.
   std::function<absl::Status(Group&)> connect = &Group::Connect;
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/packing.h"
 #include "base/status.h"
 #include "trainers/api/client.h"
 #include "trainers/api/optimizer_state.h"
 #include "trainers/api/shared_options.h"
-#include "trainers/packing.h"
 
 namespace lockstep {
 namespace {
@@ -114,15 +114,15 @@ void DataParallel::Accumulate(const at::Tensor& loss) {
 double DataParallel::Mean(double value) {
   const auto average = [](const std::vector<std::string>& values) {
     double sum = 0;
-    for (const std::string& bytes : values) sum += trainers::Unpacker(bytes).Take();
-    return trainers::Packer().Add(sum / values.size()).bytes();
+    for (const std::string& bytes : values) sum += Unpacker(bytes).Take();
+    return Packer().Add(sum / values.size()).bytes();
   };
   std::string mean;
   state_->Call([&] {
-    ASSIGN_OR_RETURN(mean, state_->job().Combine(trainers::Packer().Add(value).bytes(), average));
+    ASSIGN_OR_RETURN(mean, state_->job().Combine(Packer().Add(value).bytes(), average));
     return absl::OkStatus();
   });
-  return trainers::Unpacker(mean).Take();
+  return Unpacker(mean).Take();
 }
 
 void DataParallel::BroadcastModule() {

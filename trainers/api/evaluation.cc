@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "base/packing.h"
 #include "models/io/weights.h"
-#include "trainers/packing.h"
 
 namespace lockstep::trainers {
 

@@ -42,8 +42,13 @@ absl::Status CheckSameExperiment(const std::filesystem::path& out, const Summary
   return Invalid(out.string(), " holds a run with other settings:", tensors, settings, advice);
 }
 
+std::string MaxSteps(const Summary& run) {
+  return run.settings.contains("max_steps") ? run.settings.at("max_steps") : "0";
+}
+
 bool HasSameLength(const Summary& earlier, const Summary& now) {
-  return Changes(earlier.settings, now.settings, [](const std::string& key) { return key == "epochs"; }).empty();
+  return Changes(earlier.settings, now.settings, [](const std::string& key) { return key == "epochs"; }).empty() &&
+         MaxSteps(earlier) == MaxSteps(now);
 }
 
 // What shows without a step that this is not the earlier program. It goes by the summaries as they were made.
@@ -82,7 +87,7 @@ void FindEvidence(const std::filesystem::path& out, const Summary& earlier, bool
     if (same_length) evidence.learning_rate = next["lr"];
   }
   if (!evidence.losses.empty() || evidence.first_pass_loss || !logged.contains(start)) return;
-  absl::StatusOr<Checkpoint> before = ReadCheckpointFile(out / kBeforeLastStepFile);
+  absl::StatusOr<Checkpoint> before = ReadCheckpointFile(out, out / kBeforeLastStepFile);
   if (before.ok() && before->run_id == earlier.run_id && before->progress.steps_done == start - 1) {
     run.before_last_step = *std::move(before);
     evidence.last_loss = logged[start];
@@ -91,13 +96,24 @@ void FindEvidence(const std::filesystem::path& out, const Summary& earlier, bool
 
 }  // namespace
 
-absl::Status FindProgramsOrigin(const std::filesystem::path& out, Origin& run, Summary& summary) {
-  ASSIGN_OR_RETURN(run, Origin::Find(!out.empty() && IsRunFolder(out) ? std::optional(out) : std::nullopt));
+absl::Status FindProgramsOrigin(const std::filesystem::path& out, const std::optional<Progress>& restored, Origin& run,
+                                Summary& summary) {
+  const bool starts_afresh = restored && restored->steps_done == 0;
+  ASSIGN_OR_RETURN(
+      run, Origin::Find(!out.empty() && IsRunFolder(out) && !starts_afresh ? std::optional(out) : std::nullopt));
+  if (run.replay && restored && !starts_afresh)
+    return Invalid("the program goes on from step ", restored->steps_done,
+                   ".\nGive a command that starts at the first.");
+  if (!run.replay && starts_afresh && IsRunFolder(out)) RETURN_IF_ERROR(RunFolder::SetAside(out));
   if (run.earlier) {
     RETURN_IF_ERROR(CheckSameExperiment(run.path(), *run.earlier, summary,
                                         run.replay ? "\nGive the command that made it."
                                                    : "\nTo start another run, give the option `out` another folder."));
-    RETURN_IF_ERROR(run.ReadCheckpoint());
+    if (!restored) RETURN_IF_ERROR(run.ReadCheckpoint());
+  }
+  if (run.folder && restored) {
+    run.checkpoint = Checkpoint{*restored};
+    summary.init_sha256 = run.earlier->init_sha256;  // The framework has loaded later weights.
   }
   if (run.folder && run.earlier->status == "finished" && !run.checkpoint) {
     return Invalid(out.string(),

@@ -13,7 +13,9 @@ inline constexpr char kDescribedTensor[] = "the tensor ", kDescribedSchedule[] =
 
 // Finds what a program with its own loop goes on from: nothing, unless `out` holds a run or one is to be replayed. It
 // refuses a run of other settings, another module or other data. `summary` takes over what stays with the run.
-absl::Status FindProgramsOrigin(const std::filesystem::path& out, Origin& run, Summary& summary);
+// `restored` is as in Session::Start.
+absl::Status FindProgramsOrigin(const std::filesystem::path& out, const std::optional<Progress>& restored, Origin& run,
+                                Summary& summary);
 
 }  // namespace lockstep::trainers
 

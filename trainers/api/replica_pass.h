@@ -32,6 +32,7 @@ class ReplicaPass {
   absl::Status Backward(const at::Tensor& loss, const std::optional<LazyNumber>& given_weight, bool last_batch);
 
   int64_t replica() const { return pass_.replica(); }
+  bool counts() const { return pass_.counts(); }
   const at::Tensor& rows() const { return own_rows_; }
 
  private:

@@ -67,7 +67,7 @@ internal::Cursor<Step> Step::begin() {
 
 const at::Tensor& Step::Current() const { return run_->rows(); }
 bool Step::Next() { return run_->NextReplica(); }
-int64_t Step::index() const { return epoch() * run_->steps_per_epoch() + run_->position().step; }
+int64_t Step::index() const { return run_->position().index; }
 int64_t Step::epoch() const { return run_->position().epoch; }
 bool Step::ends_epoch() const { return run_->position().step + 1 == run_->steps_per_epoch(); }
 int64_t Step::replica() const { return run_->replica(); }
@@ -145,7 +145,7 @@ void Run::Keep(const std::string& name, std::function<std::string()> save,
 StepRange Run::Steps(int64_t count, const StepOptions& options) {
   state_->Call([&] {
     CheckIsKnown(options);
-    return state_->Begin(count, options);
+    return state_->Begin({count}, options);
   });
   return StepRange(*state_);
 }

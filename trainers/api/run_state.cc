@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "models/io/weights.h"
 #include "trainers/api/evaluation.h"
+#include "trainers/api/gather.h"
 #include "trainers/api/program_folder.h"
 #include "trainers/device/setup.h"
 #include "trainers/session/evaluation_batches.h"
@@ -49,7 +50,10 @@ bool HasDrawnUnseeded() {
 
 }  // namespace
 
-RunState::RunState(Config config, Program program) : Client("Run", std::move(config)), program_(std::move(program)) {
+RunState::RunState(Config config, Program program, const std::optional<comm::LaunchEnvironment>& environment)
+    : Client("Run", std::move(config), environment ? environment : trainers::DetectLauncherOrThrow(),
+             environment.has_value()),
+      program_(std::move(program)) {
   on_failure = [this](const absl::Status& error) {
     session_.Fail(error);
     pass_.reset();
@@ -135,29 +139,36 @@ absl::Status RunState::RequireSameData() {
   absl::Status same = job().RequireSame(
       {{"a checksum of the data", session_.summary().replayable ? session_.summary().data_digest : ""}});
   if (same.ok() || absl::IsUnavailable(same)) return same;
-  return Invalid(same.message(), "\nGive every rank the whole data set, and seed whatever splits or shuffles it.");
+  return Reworded(same, absl::StrCat(same.message(),
+                                     "\nGive every rank the whole data set, and seed whatever splits or shuffles it."));
 }
 
-absl::Status RunState::Begin(int64_t count, const StepOptions& options, const std::string& data_digest) {
+absl::Status RunState::Begin(const Data& data, const StepOptions& options) {
   if (stage_ != Stage::kNew)
     return Invalid("a Run has one loop over steps.\nGive it all the epochs. A step's ends_epoch says where one ends.");
   config().reshuffle = options.reshuffle;
   trainers::SetOptions(config(), {{"batch_size", absl::StrCat(options.batch_size)},
                                   {"epochs", absl::StrCat(options.epochs)},
+                                  {"max_steps", absl::StrCat(options.max_steps)},
                                   {"steps_per_epoch", absl::StrCat(options.steps_per_epoch)}});
-  RETURN_IF_ERROR(trainers::CheckSampleCount(count, trainers::BatchRows::kMostSamples));
-  batch_rows_.emplace(config(), count);
+  if (data.order != Data::Order::kStream) {
+    RETURN_IF_ERROR(trainers::CheckSampleCount(data.count, trainers::BatchRows::kMostSamples));
+  } else if (config().audit > 0) {
+    return Invalid("an audit needs other processes' batches, which a stream can't give.\nUse `lockstep verify`.");
+  }
+  batch_rows_.emplace(config(), data.count, data.order != Data::Order::kLockstep);
+  led_by_framework_ = data.restored.has_value();
   if (tryout_) config().checkpoint_every = tryout_->is_killed ? std::max<int64_t>(1, TryoutSteps() / 2) : 0;
-  RETURN_IF_ERROR(DescribeSettings(count));
+  RETURN_IF_ERROR(DescribeSettings(data.count));
   ASSIGN_OR_RETURN(const std::string note, group().Describe(config(), session_.summary()));
   if (group().first() && !note.empty()) PrintNote(note);
   session_.summary().environment["float32"] = trainers::Float32Precisions(device());
   RETURN_IF_ERROR(job().RequireSame({{"the precision of float32", session_.summary().environment["float32"]}}));
-  session_.summary().data_digest = data_digest;
+  session_.summary().data_digest = data.digest;
   RETURN_IF_ERROR(RequireSameData());
   RETURN_IF_ERROR(engine().BroadcastModel());  // The program may have loaded weights since.
   CheckEarlyAllocations();
-  return Restore();
+  return Restore(data);
 }
 
 // A search for the batch size may come between Start and Begin. LibTorch keeps the algorithms that cuDNN took in it.
@@ -176,29 +187,35 @@ trainers::LazyNumber RunState::Snapshot(const trainers::LazyNumber& number) {
   return {.unread = number.unread.detach().reshape({}).to(at::kDouble, /*non_blocking=*/false, /*copy=*/true)};
 }
 
-absl::Status RunState::Restore() {
+absl::Status RunState::Restore(const Data& data) {
   const std::filesystem::path out = tryout_ ? tryout_->run.string() : program_.out;
   RETURN_IF_ERROR(group().OnFirst([&] {
     session_.summary().program = program_.name;
     session_.summary().init_sha256 = models::DigestOf(WeightsFile().stored);
-    return trainers::FindProgramsOrigin(out, session_.origin(), session_.summary());
+    return trainers::FindProgramsOrigin(out, data.restored, session_.origin(), session_.summary());
   }));
-  const auto save = [this] {
+  const decltype(trainers::LoopOptions::other_state) save = [this] {
+    if (program_.before_saving) program_.before_saving();
     if (!group().first()) return std::vector<models::NamedTensor>();
     ReturnFreedMemory();
     return Save(kept_);
   };
   RETURN_IF_ERROR(session_.Begin(
       config(), engine(),
-      {.out = out, .quiet = program_.quiet, .restarted = job().environment().restarts > 0, .since = started_},
+      {.out = out,
+       .quiet = program_.quiet,
+       .restarted = job().environment().restarts > 0,
+       .since = started_,
+       .restored = data.restored},
       {.plan = batch_rows_->plan(),
-       .other_state = save,
+       .other_state = led_by_framework_ ? nullptr : save,
        .learning_rate = [this](trainers::Position) { return learning_rate_.Read(); },
        .advice = "Lower the learning rate or clip the gradients. The last checkpoint is not affected.",
        .restore_other_state = [this](const auto& checkpoint) { return trainers::Load(checkpoint, kept_); },
        .tests_itself = true,
+       .has_only_own_batches = data.order == Data::Order::kStream,
        .suspects = program_.suspects,
-       .leaves_evidence = true}));
+       .leaves_evidence = !led_by_framework_}));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   stage_ = Stage::kRestored;
   return absl::OkStatus();
@@ -217,9 +234,7 @@ uint64_t RunState::DataSeedOf(trainers::Position position, int64_t replica) {
   return engine().SeedOf(position, config().replicas + replica);
 }
 
-int64_t RunState::TryoutSteps() const {
-  return std::min<double>(tryout_->steps, static_cast<double>(config().epochs) * steps_per_epoch());
-}
+int64_t RunState::TryoutSteps() const { return std::min(tryout_->steps, LengthInSteps(config(), steps_per_epoch())); }
 
 bool RunState::TryoutIsOver() {
   if (!tryout_ || stage_ != Stage::kInStep || rehearsal() != Rehearsal::kNone) return false;
@@ -238,6 +253,30 @@ bool RunState::NextStep() {
   // One that came after the ranks last asked each other finds all steps in a checkpoint.
   ReleaseSignals();
   return false;
+}
+
+absl::Status RunState::Settle() {
+  RETURN_IF_ERROR(CheckNotInPass());
+  if (stage_ != Stage::kInStep) return absl::OkStatus();
+  stage_ = Stage::kSettled;
+  return loop().Settle();
+}
+
+absl::StatusOr<std::vector<at::Tensor>> RunState::Gather(absl::FunctionRef<at::Tensor(int, uint64_t)> work) {
+  if (stage_ != Stage::kInStep) return Invalid("this step is over, as the loop over steps has ended.");
+  RETURN_IF_ERROR(CheckNotInPass());
+  RETURN_IF_ERROR(ShareWrittenBuffers());
+  trainers::Position next_pass = position_;
+  if (has_gradients_) ++next_pass.draw;
+  const at::NoGradGuard no_gradients;
+  std::vector<at::Tensor> all;
+  RETURN_IF_ERROR(Persist([&] {
+    ASSIGN_OR_RETURN(all, trainers::GatherReplicas(engine(), job(), next_pass, work));
+    return absl::OkStatus();
+  }));
+  buffer_versions_ = trainers::VersionsOf(model().buffers);
+  Reseed(kAfterEvaluation);
+  return all;
 }
 
 void RunState::ReleaseSignals() {
@@ -393,18 +432,18 @@ absl::Status RunState::Backward(const at::Tensor& loss, std::optional<trainers::
 absl::StatusOr<double> RunState::StepLoss() {
   RETURN_IF_ERROR(CheckNotInPass());
   if (!has_gradients_) return Invalid("a step has a loss only after the loop over its replicas.");
-  trainers::Packer own;
-  PackSteps({&loop().log(), 1}, own);
+  Packer own;
+  trainers::PackSteps({&loop().log(), 1}, own);
   std::string totals;
   RETURN_IF_ERROR(Persist([&] {
     ASSIGN_OR_RETURN(totals, job().Combine(own.bytes(), [](const std::vector<std::string>& messages) {
-      std::vector<trainers::Unpacker> by_rank(messages.begin(), messages.end());
-      return TotalSteps(by_rank);
+      std::vector<Unpacker> by_rank(messages.begin(), messages.end());
+      return trainers::TotalSteps(by_rank);
     }));
     return absl::OkStatus();
   }));
-  trainers::Unpacker step(totals);
-  return UnpackTotals(step).loss();
+  Unpacker step(totals);
+  return trainers::UnpackTotals(step).loss();
 }
 
 absl::Status RunState::Log(const std::string& name, trainers::LazyNumber value) {
@@ -471,9 +510,11 @@ void RunState::Finish() {
 
 absl::Status RunState::Conclude() {
   RETURN_IF_ERROR(CheckNotInPass());
-  if (stage_ == Stage::kRestored) return Invalid("the program asked for the steps, but did not loop over them.");
+  if (stage_ == Stage::kRestored && !led_by_framework_)
+    return Invalid("the program asked for the steps, but did not loop over them.");
   if (stage_ == Stage::kInStep)
     RETURN_IF_ERROR(rehearsal() == Rehearsal::kLastStep ? EndLastStep() : loop().EndEarly(has_gradients_));
+  if (stage_ == Stage::kRestored || stage_ == Stage::kSettled) RETURN_IF_ERROR(loop().EndEarly(/*step_taken=*/true));
   RETURN_IF_ERROR(ShareBuffers());
   if (stage_ == Stage::kNew) return absl::OkStatus();
   RETURN_IF_ERROR(loop().Conclude([this] { return WeightsFile(); }, figures_));

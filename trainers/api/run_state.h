@@ -33,6 +33,18 @@ struct Program {
   std::function<trainers::Facts()> describe;
   // As in SelfTest::Hooks.
   std::function<std::string()> suspects;
+  // Runs on all ranks before rank 0 saves what is kept. May be empty.
+  std::function<void()> before_saving;
+};
+
+// What the steps go over.
+struct Data {
+  enum class Order { kLockstep, kProgram, kStream };  // Who deals out the samples. A stream's are only their rank's.
+
+  int64_t count = 0;   // Of the samples. A stream has none.
+  std::string digest;  // May be empty.
+  Order order = Order::kLockstep;
+  std::optional<trainers::Progress> restored;  // As in Session::Start.
 };
 
 // Leads a program's own loop through the engine and the Session. Run and Step say what the calls mean. Those that
@@ -40,14 +52,19 @@ struct Program {
 class RunState : public trainers::Client {
  public:
   // Blocks until all ranks have come. It may run on another thread than Start and all that follows.
-  RunState(Config config, Program program);
+  // With an `environment`, the run is a job of its own beside the launcher's.
+  RunState(Config config, Program program, const std::optional<comm::LaunchEnvironment>& environment = std::nullopt);
   ~RunState();
 
   absl::Status Start();
   absl::Status Keep(const std::string& name, trainers::Keeper keeper);
-  // `data_digest` may be empty.
-  absl::Status Begin(int64_t count, const StepOptions& options, const std::string& data_digest = "");
+  absl::Status Begin(const Data& data, const StepOptions& options);
   bool NextStep();
+  // As Loop::Settle.
+  absl::Status Settle();
+  // Gives all ranks the rows that `work` makes of each replica, without gradients and without a change to its buffers.
+  // `work` gets the seed that the replica will have in the next pass.
+  absl::StatusOr<std::vector<at::Tensor>> Gather(absl::FunctionRef<at::Tensor(int replica, uint64_t seed)> work);
   // For a program that leaves the loop early: gives the stop signals back, and raises one that has come.
   void ReleaseSignals();
   // With `repeats`, the pass has the random numbers of the one before.
@@ -81,20 +98,21 @@ class RunState : public trainers::Client {
   int64_t steps_per_epoch() const { return batch_rows_->plan().steps(); }
   const at::Tensor& rows() const { return rows_; }
   int64_t replica() const;
+  bool turn_counts() const { return pass_ && pass_->counts(); }
+  trainers::Loop& loop() { return session_.loop(); }
   // Of any step's batch, for reading data ahead.
   at::Tensor RowsOf(trainers::Position position, int64_t replica);
   uint64_t DataSeedOf(trainers::Position position, int64_t replica);
 
  private:
-  enum class Stage { kNew, kRestored, kInStep, kDone };
+  enum class Stage { kNew, kRestored, kInStep, kSettled, kDone };
   using Rehearsal = trainers::Session::Rehearsal;
 
-  trainers::Loop& loop() { return session_.loop(); }
   Rehearsal rehearsal() const { return session_.rehearsal(); }
   absl::Status CheckPlacement();
   absl::Status DescribeSettings(int64_t count);
   absl::Status RequireSameData();
-  absl::Status Restore();
+  absl::Status Restore(const Data& data);
   void CheckEarlyAllocations();
   absl::Status EndLastStep();
   absl::Status EndPass();
@@ -120,6 +138,7 @@ class RunState : public trainers::Client {
   Figures figures_;  // Logged outside any step.
 
   Stage stage_ = Stage::kNew;
+  bool led_by_framework_ = false;
   std::optional<trainers::BatchRows> batch_rows_;
   trainers::Session session_{group()};
   trainers::Position position_;

@@ -26,11 +26,11 @@ cc_library(
     hdrs = ["negotiator.h"],
     deps = [
         ":request",
+        "//base:packing",
         "//base:status",
         "//comm:plugin_choice",
         "//comm/membership:diagnosis",
         "//models:torch_errors",
-        "//trainers:packing",
         "//trainers/api:client",
         "//trainers/device:setup",
         "@deps//:absl",

@@ -7,12 +7,12 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "base/packing.h"
 #include "base/status.h"
 #include "comm/membership/diagnosis.h"
 #include "comm/plugin_choice.h"
 #include "models/torch_errors.h"
 #include "trainers/device/setup.h"
-#include "trainers/packing.h"
 
 namespace lockstep::trainers {
 namespace {

@@ -52,11 +52,11 @@ cc_library(
     hdrs = ["reader.h"],
     deps = [
         ":checkpoint",
+        "//base:packing",
         "//base:status",
         "//comm:job",
         "//include:model",
         "//models/io:weights",
-        "//trainers:packing",
         "@deps//:absl",
         "@torch",
     ],

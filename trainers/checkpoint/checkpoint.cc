@@ -12,18 +12,8 @@ namespace lockstep::trainers {
 namespace {
 
 constexpr char kVersionKey[] = "lockstep_checkpoint_version", kChecksumKey[] = "crc32c", kRunKey[] = "run_id";
-constexpr int kVersion = 1;
-
-void ForEachField(auto& progress, auto visit) {
-  visit("epochs_done", progress.epochs_done);
-  visit("steps_done", progress.steps_done);
-  visit("epoch_steps", progress.epoch_steps);
-  visit("samples", progress.samples);
-  visit("loss_sum", progress.loss_sum);
-  visit("weight_sum", progress.weight_sum);
-  visit("seconds", progress.seconds);
-  visit("wait_seconds", progress.wait_seconds);
-}
+constexpr char kFrozenKey[] = "frozen_weights";
+constexpr int kVersion = 2;
 
 // Over all that the file says, the checksum aside.
 std::string Checksum(models::Safetensors content, const Blob& file = {}) {
@@ -45,11 +35,24 @@ std::string Checksum(models::Safetensors content, const Blob& file = {}) {
 }  // namespace
 
 models::Safetensors ContentOf(const Checkpoint& checkpoint) {
-  models::Safetensors content{checkpoint.tensors, {{kVersionKey, absl::StrCat(kVersion)}}};
-  ForEachField(checkpoint.progress, [&](const char* key, double value) { content.metadata[key] = ExactText(value); });
+  models::Safetensors content{checkpoint.tensors, {{kVersionKey, checkpoint.frozen_name.empty() ? "1" : "2"}}};
+  if (!checkpoint.frozen_name.empty()) content.metadata[kFrozenKey] = checkpoint.frozen_name;
+  ForEachFieldOfProgress(checkpoint.progress,
+                         [&](const char* key, double value) { content.metadata[key] = ExactText(value); });
   if (!checkpoint.run_id.empty()) content.metadata[kRunKey] = checkpoint.run_id;
   content.metadata[kChecksumKey] = Checksum(content);
   return content;
+}
+
+std::string ChecksumOf(const Checkpoint& checkpoint) { return ContentOf(checkpoint).metadata[kChecksumKey]; }
+
+std::string FrozenNameIn(std::string_view file) {
+  return models::ParseSafetensors(file).value_or(models::Safetensors()).metadata[kFrozenKey];
+}
+
+void Checkpoint::Evict(std::string_view part) const {
+  const bool in_first = part.data() >= file.bytes.data() && part.data() < file.bytes.data() + file.bytes.size();
+  (in_first ? file : frozen_file).Evict(part);
 }
 
 absl::StatusOr<Checkpoint> ParseCheckpoint(const Blob& file) {
@@ -58,14 +61,17 @@ absl::StatusOr<Checkpoint> ParseCheckpoint(const Blob& file) {
   if (const std::string checksum = Checksum(content, file); checksum != content.metadata[kChecksumKey]) {
     return Invalid("is damaged: its content does not match its checksum.");
   }
-  if (const std::string& version = content.metadata[kVersionKey]; version != absl::StrCat(kVersion)) {
-    return absl::UnimplementedError(absl::StrCat("has format version ", version, ", and this Lockstep reads ", kVersion,
-                                                 ".\nResume with the newer Lockstep that wrote it."));
+  if (const std::string& version = content.metadata[kVersionKey]; version != "1" && version != "2") {
+    return absl::UnimplementedError(absl::StrCat("has format version ", version, ", and this Lockstep reads up to ",
+                                                 kVersion, ".\nResume with the newer Lockstep that wrote it."));
   }
-  Checkpoint checkpoint{.tensors = std::move(content.tensors), .run_id = content.metadata[kRunKey], .file = file};
+  Checkpoint checkpoint{.tensors = std::move(content.tensors),
+                        .run_id = content.metadata[kRunKey],
+                        .file = file,
+                        .frozen_name = content.metadata[kFrozenKey]};
   content.metadata.try_emplace("weight_sum", content.metadata["samples"]);  // Optional in a checkpoint.
   absl::Status status;
-  ForEachField(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {
+  ForEachFieldOfProgress(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {
     double value = 0;
     const bool valid = absl::SimpleAtod(content.metadata[key], &value) &&
                        (std::is_floating_point_v<Field> || (value >= 0 && value < 1e15));

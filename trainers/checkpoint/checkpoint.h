@@ -27,16 +27,37 @@ struct Progress {
   bool operator==(const Progress&) const = default;
 };
 
+void ForEachFieldOfProgress(auto& progress, auto visit) {
+  visit("epochs_done", progress.epochs_done);
+  visit("steps_done", progress.steps_done);
+  visit("epoch_steps", progress.epoch_steps);
+  visit("samples", progress.samples);
+  visit("loss_sum", progress.loss_sum);
+  visit("weight_sum", progress.weight_sum);
+  visit("seconds", progress.seconds);
+  visit("wait_seconds", progress.wait_seconds);
+}
+
 struct Checkpoint {
   Progress progress;
   std::vector<models::StoredTensor> tensors;
   std::string run_id;  // Of the run that wrote it, if that has one.
   Blob file;           // What the tensors point into, if it was read.
+  // From format 2 on, another file of this format may hold the frozen weights, for several checkpoints.
+  std::string frozen_name;
+  Blob frozen_file;
+
+  void Evict(std::string_view part) const;
 };
 
 // What the file holds. It points into the same tensors' bytes.
 models::Safetensors ContentOf(const Checkpoint& checkpoint);
 inline std::string Serialize(const Checkpoint& checkpoint) { return models::Serialize(ContentOf(checkpoint)); }
+
+// Tells checkpoints of different content apart.
+std::string ChecksumOf(const Checkpoint& checkpoint);
+// Checkpoint::frozen_name of a file, without a look at its tensors.
+std::string FrozenNameIn(std::string_view file);
 
 // The result points into `file`. An error completes the sentence "FILE ...". It is kUnimplemented if the file is of a
 // later format, and so not known to be damaged.

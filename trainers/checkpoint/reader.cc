@@ -7,9 +7,9 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "base/packing.h"
 #include "base/status.h"
 #include "models/io/weights.h"
-#include "trainers/packing.h"
 
 namespace lockstep::trainers {
 namespace {
@@ -83,7 +83,7 @@ absl::Status CheckpointReader::Stream(absl::FunctionRef<bool(const std::string&)
     for (const auto& [tensor, offset, size] : pieces) {
       if (tensor->bytes.empty()) continue;
       message += tensor->bytes.substr(offset, size);
-      checkpoint_.file.Evict(tensor->bytes.substr(offset, size));
+      checkpoint_.Evict(tensor->bytes.substr(offset, size));
     }
     if (job_ != nullptr) {
       ASSIGN_OR_RETURN(message, job_->BroadcastState(std::move(message)));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -25,6 +26,11 @@ absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor
   state.insert(state.end(), other_state.begin(), other_state.end());
   const models::StoredCopies shared = models::ToStored(state);
   std::vector<models::StoredTensor> tensors = shared.stored.tensors;
+  std::set<std::string_view> frozen;
+  for (const auto& [name, parameter] : std::span(state).first(engine.model().parameters.size())) {
+    if (!parameter.requires_grad()) frozen.insert(name);
+  }
+  for (models::StoredTensor& tensor : tensors) tensor.frozen = frozen.contains(tensor.name);
   for (const std::string& bytes : by_rank) {
     ASSIGN_OR_RETURN(const models::Safetensors buffers, models::ParseSafetensors(bytes));
     tensors.insert(tensors.end(), buffers.tensors.begin(), buffers.tensors.end());
@@ -32,14 +38,21 @@ absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor
   return write(std::move(tensors));
 }
 
-absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, int64_t epochs, Engine& engine,
+bool IsPastTheEnd(const Progress& progress, const Config& config) {
+  return progress.epochs_done + (progress.epoch_steps > 0 ? 1 : 0) > config.epochs ||
+         (config.max_steps > 0 && progress.steps_done > config.max_steps);
+}
+
+absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, const Config& config, Engine& engine,
                                       comm::Job& job, const StateRestorer& restore_other_state) {
   ASSIGN_OR_RETURN(const std::optional<CheckpointReader> reader, CheckpointReader::Share(std::move(checkpoint), job));
   if (!reader) return Progress();
   const Progress& progress = reader->progress();
-  if (progress.epochs_done + (progress.epoch_steps > 0 ? 1 : 0) > epochs) {
-    return job.Agree(
-        Invalid("can't resume with epochs = ", epochs, ": the run is past that, at step ", progress.steps_done, "."));
+  if (IsPastTheEnd(progress, config)) {
+    const bool by_steps = config.max_steps > 0 && progress.steps_done > config.max_steps;
+    return job.Agree(Invalid("can't resume with ",
+                             by_steps ? "max_steps = " : "epochs = ", by_steps ? config.max_steps : config.epochs,
+                             ": the run is past that, at step ", progress.steps_done, "."));
   }
   RETURN_IF_ERROR(reader->Fill("model/", WithPrefix("model/", engine.model().parameters)));
   RETURN_IF_ERROR(reader->Fill("replica/", engine.ReplicaState()));

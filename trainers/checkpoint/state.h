@@ -26,9 +26,11 @@ absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor
 
 using StateRestorer = std::function<absl::Status(const CheckpointReader&)>;
 
+bool IsPastTheEnd(const Progress& progress, const Config& config);
+
 // Gives each rank its part of rank 0's checkpoint, which any number of processes may have saved, and returns where the
 // run stands. Without a checkpoint that is the start. All ranks call it.
-absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, int64_t epochs, Engine& engine,
+absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, const Config& config, Engine& engine,
                                       comm::Job& job, const StateRestorer& restore_other_state);
 
 uint32_t ChecksumOfParameters(const Engine& engine);

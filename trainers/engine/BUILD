@@ -55,7 +55,7 @@ cc_library(
     srcs = ["step_log.cc"],
     hdrs = ["step_log.h"],
     deps = [
-        "//trainers:packing",
+        "//base:packing",
         "//trainers/record",
         "@torch",
     ],

@@ -22,9 +22,10 @@ namespace lockstep::trainers {
 // Where in a run a step lies. All count from 0.
 struct Position {
   int64_t epoch = 0;
-  int64_t step = 0;  // Within the epoch.
-  int pass = 0;      // A program may loop over a step's replicas several times.
-  int draw = 0;      // Which of the step's sets of random numbers the pass has. A line search repeats one.
+  int64_t step = 0;   // Within the epoch.
+  int pass = 0;       // A program may loop over a step's replicas several times.
+  int draw = 0;       // Which of the step's sets of random numbers the pass has. A line search repeats one.
+  int64_t index = 0;  // Of the step, through all epochs.
 };
 
 struct EngineOptions {

@@ -42,6 +42,7 @@ class Pass {
   absl::StatusOr<bool> Next(std::span<uint8_t> votes = {});
 
   int replica() const { return turns_.begin; }  // Among all.
+  bool counts() const { return stage_ == Stage::kOwn; }
 
  private:
   enum class Stage { kNew, kRepeating, kOwn, kArbitrating };

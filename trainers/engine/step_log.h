@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "trainers/packing.h"
+#include "base/packing.h"
 #include "trainers/record/record.h"
 
 namespace lockstep::trainers {

@@ -34,7 +34,8 @@ double LearningRateAt(const Config& config, int64_t step, int64_t steps_per_epoc
     const int64_t stairs = step / steps_per_epoch / config.decay_every;
     result *= std::pow(config.decay_factor, stairs);
   } else if (config.schedule == "cosine" && step >= warmup) {
-    result *= (1 + std::cos(std::numbers::pi * (step - warmup) / (config.epochs * steps_per_epoch - warmup))) / 2;
+    result *=
+        (1 + std::cos(std::numbers::pi * (step - warmup) / (LengthInSteps(config, steps_per_epoch) - warmup))) / 2;
   }
   return result;
 }

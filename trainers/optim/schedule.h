@@ -24,6 +24,10 @@ struct EpochPlan {
   int64_t accumulate = 1;
   int64_t step_limit = 0;  // 0 for none.
 
+  // For a program that chooses its batches itself, and says where each epoch ends.
+  static EpochPlan Open() { return {.samples_per_replica = kUnknownSteps}; }
+  bool open() const { return samples_per_replica == kUnknownSteps; }
+
   int64_t steps() const;
   std::vector<BatchRange> BatchesOf(int64_t step) const;
 };

@@ -19,10 +19,24 @@ cc_library(
 )
 
 cc_library(
+    name = "checkpoint_files",
+    srcs = ["checkpoint_files.cc"],
+    hdrs = ["checkpoint_files.h"],
+    deps = [
+        ":record",
+        "//base:files",
+        "//base:status",
+        "//trainers/checkpoint",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "run_folder",
     srcs = ["run_folder.cc"],
     hdrs = ["run_folder.h"],
     deps = [
+        ":checkpoint_files",
         ":record",
         "//base:files",
         "//base:status",
@@ -42,6 +56,7 @@ cc_library(
     deps = [
         ":record",
         "//trainers/checkpoint",
+        "//trainers/settings:config",
         "@deps//:absl",
     ],
 )

@@ -107,6 +107,10 @@ bool IsRunFolder(const fs::path& folder) {
   return fs::exists(folder / kSummaryFile, ignored);
 }
 
+fs::path RunFolderAt(const fs::path& folder) {
+  return !IsRunFolder(folder) && IsRunFolder(folder / "lockstep") ? folder / "lockstep" : folder;
+}
+
 absl::StatusOr<Summary> ReadSummary(const fs::path& folder) {
   if (!IsRunFolder(folder)) {
     std::error_code ignored;
@@ -149,6 +153,23 @@ absl::StatusOr<std::vector<double>> ReadStepLosses(const fs::path& folder) {
   return losses;
 }
 
+absl::StatusOr<std::map<std::string, std::map<int64_t, double>>> ReadFigures(const fs::path& folder) {
+  std::map<std::string, std::map<int64_t, double>> figures;
+  const auto take = [&figures](int64_t step, const Json& values) {
+    for (const auto& [name, value] : values.items()) {
+      if (name != "step") figures[name][step] = Number(value);
+    }
+  };
+  for (const char* log : {kStepsFile, kFiguresFile})
+    RETURN_IF_ERROR(ForEachLine(folder / log, [&](const Json& line) { take(line.at("step"), line); }));
+  if (!figures.contains("loss")) return figures;
+  const int64_t last_step = figures["loss"].rbegin()->first;
+  for (auto& [name, values] : figures) values.erase(values.upper_bound(last_step), values.end());
+  ASSIGN_OR_RETURN(const Summary summary, ReadSummary(folder));
+  for (const auto& [name, value] : summary.figures) figures[name][last_step] = value;
+  return figures;
+}
+
 absl::StatusOr<Summary> ParseSummary(std::string_view text, const std::string& source) {
   try {
     const Json json = Json::parse(text);
@@ -160,6 +181,9 @@ absl::StatusOr<Summary> ParseSummary(std::string_view text, const std::string& s
     ForEachField(summary, [&json](const char* key, auto& field) {
       if (json.contains(key)) json[key].get_to(field);
     });
+    if (json.contains("figures")) {
+      for (const auto& [name, value] : json["figures"].items()) summary.figures[name] = Number(value);
+    }
     return summary;
   } catch (const Json::exception& error) {
     return Invalid(source, " is damaged: ", error.what());

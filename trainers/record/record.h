@@ -19,11 +19,13 @@ inline constexpr char kConfigFile[] = "config.toml";
 inline constexpr char kSummaryFile[] = "summary.json";
 inline constexpr char kMetricsFile[] = "metrics.jsonl";
 inline constexpr char kStepsFile[] = "steps.jsonl";
+inline constexpr char kFiguresFile[] = "figures.jsonl";  // What a framework has logged, by step.
 inline constexpr char kChangesFile[] = "changes.jsonl";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kLeaseFolder[] = ".lockstep.leases";  // The launchers' own.
 inline constexpr char kBeforeLastStepFile[] = "before-last-step.safetensors";
 inline constexpr char kCheckpointFolder[] = "checkpoints";
+inline constexpr char kSetAsideSuffix[] = ".old";
 
 inline constexpr char kResumeAnywayVariable[] = "LOCKSTEP_RESUME_ANYWAY";
 
@@ -103,7 +105,7 @@ struct Summary {
   std::map<std::string, std::string> settings;     // Those of any run, the optimizer's and the program's own.
   std::map<std::string, std::string> description;  // Of the module's parts and tensors, and of what steps with it.
   Figures next_step;  // After a stop: the `step` that follows the checkpoint, with its first `loss` and its `lr`.
-  Figures figures;    // Logged outside any step. They are not read back.
+  Figures figures;    // Logged outside any step.
 
   // Whether the same strategy gives these bits again.
   bool repeats() const { return replayable || !tied_strategy.empty(); }
@@ -113,6 +115,8 @@ struct Summary {
 std::string WhyNoPromise(const Summary& summary);
 
 bool IsRunFolder(const std::filesystem::path& folder);
+// `folder`, or the run folder that a framework's adapter has made in it.
+std::filesystem::path RunFolderAt(const std::filesystem::path& folder);
 
 absl::StatusOr<Summary> ReadSummary(const std::filesystem::path& folder);
 // A last line that a crash cut short is left out, and a log that is gone counts as empty.
@@ -121,6 +125,8 @@ absl::StatusOr<std::vector<ChangeRecord>> ReadChanges(const std::filesystem::pat
 absl::StatusOr<std::vector<double>> ReadStepLosses(const std::filesystem::path& folder);
 // By step. A log that was cut short before a resume has a gap.
 absl::StatusOr<std::map<int64_t, double>> ReadLossesByStep(const std::filesystem::path& folder);
+// All that the run has logged, the loss included, by name and step. What came after the steps counts for the last.
+absl::StatusOr<std::map<std::string, std::map<int64_t, double>>> ReadFigures(const std::filesystem::path& folder);
 
 // Errors name `source`.
 absl::StatusOr<Summary> ParseSummary(std::string_view text, const std::string& source);

@@ -39,7 +39,8 @@ void Recorder::Announce(int64_t steps_done, bool resumed) const {
   fflush(stdout);
 }
 
-absl::Status Recorder::Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool restarted) {
+absl::Status Recorder::Begin(const Config& config, const Progress& progress,
+                             const std::optional<ProgressDisplay>& display, bool restarted) {
   const std::optional<absl::StatusOr<ChangeRecord>> restart =
       restarted ? std::optional(DescribeRestart(progress)) : std::nullopt;
   if (restart) RETURN_IF_ERROR(restart->status());
@@ -47,7 +48,7 @@ absl::Status Recorder::Begin(const Config& config, const Progress& progress, int
   running.status = "running";
   RETURN_IF_ERROR(folder_->Begin(config, running, progress));
   summary_ = std::move(running);
-  if (!quiet_) display_.emplace(config.epochs, steps_per_epoch, progress.steps_done);
+  display_ = display;
   return restart ? folder_->AddChange(**restart) : absl::OkStatus();
 }
 
@@ -105,7 +106,7 @@ absl::Status Recorder::TieToStrategy() {
 }
 
 absl::Status Recorder::AddSteps(const Progress& progress, std::span<const StepRecord> steps) {
-  if (display_) display_->ShowSteps(progress);
+  if (display_) display_->ShowSteps(progress, steps);
   return folder_->AddSteps(progress.steps_done, steps);
 }
 

@@ -27,7 +27,8 @@ class Recorder final : public Journal {
   // Says where the run starts. It comes before Begin, and writes nothing.
   void Announce(int64_t steps_done, bool resumed) const;
   // With `restarted`, a launcher has resumed the run by itself, which counts as a change.
-  absl::Status Begin(const Config& config, const Progress& progress, int64_t steps_per_epoch, bool restarted);
+  absl::Status Begin(const Config& config, const Progress& progress, const std::optional<ProgressDisplay>& display,
+                     bool restarted);
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
   absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;

@@ -76,7 +76,7 @@ absl::Status Replay::ChooseSteps(std::string_view steps) {
 
 absl::StatusOr<Checkpoint> Replay::ReadCheckpoint(int64_t step) const {
   const std::filesystem::path& file = checkpoints_.at(step);
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadCheckpointFile(file));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadCheckpointFile(run_, file));
   if (checkpoint.run_id == summary_.run_id && checkpoint.progress.steps_done == step) return checkpoint;
   return Invalid(file.string(), " is a checkpoint of another run or step.");
 }
@@ -86,7 +86,7 @@ absl::StatusOr<std::optional<Checkpoint>> Replay::ReadStart() const {
   return ReadCheckpoint(start_);
 }
 
-absl::Status Replay::Begin(const Summary& now, int64_t epochs, int64_t steps_per_epoch) {
+absl::Status Replay::Begin(const Summary& now, const std::optional<ProgressDisplay>& display) {
   for (const auto& [key, then] : summary_.environment) {
     const std::string here = now.environment.contains(key) ? now.environment.at(key) : "unknown";
     if (here != then)
@@ -100,7 +100,7 @@ absl::Status Replay::Begin(const Summary& now, int64_t epochs, int64_t steps_per
         "the replay starts from other weights than the run did.\nSeed them, or use --steps after a checkpoint.");
   absl::PrintF("replaying %s of %s\n", StepsText(start_ + 1, last_), run_.string());
   fflush(stdout);
-  display_.emplace(epochs, steps_per_epoch, start_);
+  display_ = display;
   return absl::OkStatus();
 }
 
@@ -112,7 +112,7 @@ std::set<int64_t> Replay::stops() const {
 
 absl::Status Replay::AddSteps(const Progress& progress, std::span<const StepRecord> steps) {
   if (settled_) return absl::OkStatus();
-  display_->ShowSteps(progress);
+  if (display_) display_->ShowSteps(progress, steps);
   for (const StepRecord& step : steps) {
     if (++steps_done_ > last_)
       return Invalid("the replay goes on after step ", last_, ", where the run ended.\nGive it the run's length.");

@@ -40,7 +40,7 @@ class Replay final : public Journal {
   // The newest checkpoint before the first step to verify, or nothing to start from the first weights.
   absl::StatusOr<std::optional<Checkpoint>> ReadStart() const;
   // Fails if `now` would round differently from the run.
-  absl::Status Begin(const Summary& now, int64_t epochs, int64_t steps_per_epoch);
+  absl::Status Begin(const Summary& now, const std::optional<ProgressDisplay>& display);
 
   std::set<int64_t> stops() const override;
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;

@@ -33,15 +33,6 @@ std::vector<fs::path> Entries(const fs::path& folder) {
   return entries;
 }
 
-// Oldest first.
-std::vector<fs::path> Checkpoints(const fs::path& run) {
-  std::vector<fs::path> files = Entries(run / kCheckpointFolder);
-  std::erase_if(files, [](const fs::path& file) {
-    return file.extension() != ".safetensors" || !file.filename().string().starts_with("step-");
-  });
-  return files;
-}
-
 absl::StatusOr<fs::path> MakeDefaultFolder(std::string name) {
   RETURN_IF_ERROR(MakeFolders(kDefaultParent));
   std::ranges::replace_if(name, [](char c) { return c == '/' || absl::ascii_iscntrl(c) || c == ' '; }, '_');
@@ -62,7 +53,7 @@ absl::Status RefuseIfUsed(const fs::path& out) {
   // With the lock file and no summary, it is what a run left that was killed as it began.
   std::vector<fs::path> entries = Entries(out);
   std::erase(entries, out / kLeaseFolder);
-  if (entries.empty() || (std::ranges::count(entries, out / kLockFile) > 0 && Checkpoints(out).empty()))
+  if (entries.empty() || (std::ranges::count(entries, out / kLockFile) > 0 && CheckpointsByStep(out).empty()))
     return absl::OkStatus();
   return absl::AlreadyExistsError(
       absl::StrCat(out.string(), " is not empty, and a run overwrites nothing.\nChoose another folder."));
@@ -105,21 +96,6 @@ absl::Status SetLogsAside(const fs::path& run) {
 }
 
 }  // namespace
-
-std::map<int64_t, fs::path> CheckpointsByStep(const fs::path& run) {
-  std::map<int64_t, fs::path> files;
-  for (const fs::path& file : Checkpoints(run)) {
-    if (int64_t step = 0; absl::SimpleAtoi(absl::StripPrefix(file.stem().string(), "step-"), &step)) files[step] = file;
-  }
-  return files;
-}
-
-absl::StatusOr<Checkpoint> ReadCheckpointFile(const fs::path& file) {
-  ASSIGN_OR_RETURN(const Blob bytes, MapFile(file));
-  absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
-  RETURN_IF_ERROR(Prefixed(checkpoint.status(), file.string(), " "));
-  return checkpoint;
-}
 
 // A lock belongs to the file, and not to its name.
 absl::Status OustWriter(const fs::path& run) { return WriteFileAtomically(run / kLockFile, ""); }
@@ -181,6 +157,24 @@ std::optional<fs::path> RunFolder::FindLaunch(const fs::path& out, const std::st
   return by_time.empty() ? std::nullopt : std::optional(by_time.rbegin()->second);
 }
 
+absl::Status RunFolder::SetAside(const fs::path& path) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<RunFolder> locked, Lock(path));
+  const std::string stem = (path / "").parent_path().string() + kSetAsideSuffix;
+  std::string aside = stem;
+  for (int copy = 2; mkdir(aside.c_str(), 0777) != 0; aside = absl::StrCat(stem, copy++)) {
+    if (errno != EEXIST) return FileError("create the folder", aside);
+  }
+  std::vector<fs::path> entries = Entries(path);
+  // Until its summary has gone, a folder that this has left half empty is set aside again.
+  std::ranges::stable_partition(entries, [](const fs::path& entry) { return entry.filename() != kSummaryFile; });
+  for (const fs::path& entry : entries) {
+    if (entry.filename() == kLeaseFolder || entry.filename() == kLockFile) continue;
+    if (rename(entry.c_str(), (aside / entry.filename()).c_str()) != 0) return FileError("rename", entry);
+  }
+  PrintNote(absl::StrCat("training starts afresh, so the run in ", path.string(), " has moved to ", aside, "."));
+  return absl::OkStatus();
+}
+
 RunFolder::~RunFolder() { close(lock_); }
 
 absl::Status RunFolder::CheckNotOusted() const {
@@ -191,22 +185,22 @@ absl::Status RunFolder::CheckNotOusted() const {
 }
 
 absl::StatusOr<std::optional<Checkpoint>> RunFolder::ReadCheckpoint(const std::string& run_id) {
-  for (std::vector<fs::path> files = Checkpoints(path_); !files.empty(); files.pop_back()) {
-    ASSIGN_OR_RETURN(const Blob bytes, MapFile(files.back()));
-    absl::StatusOr<Checkpoint> checkpoint = ParseCheckpoint(bytes);
+  for (auto files = CheckpointsByStep(path_); !files.empty(); files.erase(std::prev(files.end()))) {
+    const fs::path& file = files.rbegin()->second;
+    absl::StatusOr<Checkpoint> checkpoint = ReadCheckpointFile(path_, file);
     if (checkpoint.ok() && checkpoint->run_id != run_id) {
-      return Invalid(files.back().string(), " is a checkpoint of another run.\nMove it out of ",
+      return Invalid(file.string(), " is a checkpoint of another run.\nMove it out of ",
                      (path_ / kCheckpointFolder).string(), ".");
     }
-    absl::Status status = Prefixed(checkpoint.status(), files.back().string(), " ");
-    if (status.ok()) return *std::move(checkpoint);
-    if (absl::IsUnimplemented(status)) return status;
+    const absl::Status status = checkpoint.status();
+    if (status.ok()) return sound_frozen_name_ = checkpoint->frozen_name, *std::move(checkpoint);
+    if (!absl::IsInvalidArgument(status)) return absl::IsNotFound(status) ? Invalid(status.message()) : status;
     if (files.size() == 1) {
       return Invalid(status.message(), "\nNo earlier checkpoint is whole. To train again from the first step, delete ",
                      (path_ / kCheckpointFolder).string(), ".");
     }
     PrintWarning(absl::StrCat(status.message(), "\nUsing the checkpoint before it."));
-    damaged_.push_back(files.back());
+    damaged_.push_back(file);
   }
   return std::nullopt;
 }
@@ -259,11 +253,9 @@ absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
   return events_->Flush();
 }
 
-absl::Status RunFolder::Write(const Checkpoint& checkpoint, const fs::path& file) const {
+absl::Status RunFolder::Write(const Checkpoint& checkpoint, const fs::path& file) {
   RETURN_IF_ERROR(CheckNotOusted());
-  // In pieces, as a copy of a large model and its optimizer may not fit in memory.
-  std::string header;
-  return WriteFileAtomically(file, models::PiecesOf(ContentOf(checkpoint), header));
+  return WriteCheckpointFile(path_, file, checkpoint, sound_frozen_name_);
 }
 
 absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
@@ -277,6 +269,7 @@ absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
     const bool newest_cleared = file->first <= cleared_ && std::next(file)->first > cleared_;
     if (!newest_cleared) fs::remove(file->second, ignored);
   }
+  DeleteUnusedFrozenWeights(path_);
   return absl::OkStatus();
 }
 

@@ -10,18 +10,15 @@
 
 #include "absl/status/statusor.h"
 #include "trainers/checkpoint/checkpoint.h"
+#include "trainers/record/checkpoint_files.h"
 #include "trainers/record/record.h"
 #include "trainers/record/tensorboard/event_writer.h"
 #include "trainers/settings/config.h"
 
 namespace lockstep::trainers {
 
-std::map<int64_t, std::filesystem::path> CheckpointsByStep(const std::filesystem::path& run);
-
 // Whether a process has the folder as a RunFolder.
 bool HasWriter(const std::filesystem::path& run);
-
-absl::StatusOr<Checkpoint> ReadCheckpointFile(const std::filesystem::path& file);
 
 // Lets another process have the folder, though its writer still holds the lock, as a lost node may on NFS. That writer
 // fails at its next write.
@@ -35,6 +32,8 @@ class RunFolder {
   static absl::StatusOr<std::unique_ptr<RunFolder>> Open(const std::filesystem::path& path);
   // The newest run that `launch` began before its workers were restarted, in `out` or below `runs`.
   static std::optional<std::filesystem::path> FindLaunch(const std::filesystem::path& out, const std::string& launch);
+  // Moves the run in `path` to PATH.old, or PATH.old2 and so on, to make room for a new one.
+  static absl::Status SetAside(const std::filesystem::path& path);
   ~RunFolder();
 
   const std::filesystem::path& path() const { return path_; }
@@ -64,11 +63,12 @@ class RunFolder {
   RunFolder(std::filesystem::path path, int lock) : path_(std::move(path)), lock_(lock) {}
   static absl::StatusOr<std::unique_ptr<RunFolder>> Lock(const std::filesystem::path& path);
   absl::Status CheckNotOusted() const;
-  absl::Status Write(const Checkpoint& checkpoint, const std::filesystem::path& file) const;
+  absl::Status Write(const Checkpoint& checkpoint, const std::filesystem::path& file);
 
   std::filesystem::path path_;
   int lock_;
   std::string token_;  // What the lock's file holds for as long as this is the writer.
+  std::string sound_frozen_name_;
   int64_t cleared_ = 0;
   int64_t keep_checkpoints_ = 1;
   std::vector<std::filesystem::path> damaged_;

@@ -6,9 +6,9 @@ cc_library(
     hdrs = ["audit.h"],
     deps = [
         ":step_check",
+        "//base:packing",
         "//base:status",
         "//trainers:group",
-        "//trainers:packing",
         "//trainers/engine",
         "//trainers/record:journal",
         "//trainers/sync:checksum",
@@ -62,9 +62,9 @@ cc_library(
     hdrs = ["self_test.h"],
     deps = [
         ":step_check",
+        "//base:packing",
         "//base:status",
         "//comm:job",
-        "//trainers:packing",
         "@torch",
     ],
 )

@@ -10,7 +10,7 @@
 namespace lockstep::trainers {
 
 absl::StatusOr<std::optional<ReplicaRange>> Audit::BeginStep(Position position) {
-  step_ = position.epoch * steps_per_epoch_ + position.step + 1;
+  step_ = position.index + 1;
   if (!first_unchecked_) first_unchecked_ = step_;
   const bool due = insists_ || std::ceil(step_ * fraction_) > std::ceil((step_ - 1) * fraction_);
   engine_.set_checksummed(due);

@@ -12,9 +12,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/packing.h"
 #include "trainers/engine/engine.h"
 #include "trainers/group.h"
-#include "trainers/packing.h"
 #include "trainers/record/journal.h"
 #include "trainers/safeguards/step_check.h"
 
@@ -30,13 +30,8 @@ class Audit final : public StepCheck {
 
   // The references outlive it, and only rank 0 has a `journal`. Without `expel`, a rank that computes wrongly fails the
   // run.
-  Audit(double fraction, int64_t steps_per_epoch, Engine& engine, Group& group, Journal* journal, Expel expel)
-      : fraction_(fraction),
-        steps_per_epoch_(steps_per_epoch),
-        engine_(engine),
-        group_(group),
-        journal_(journal),
-        expel_(std::move(expel)) {}
+  Audit(double fraction, Engine& engine, Group& group, Journal* journal, Expel expel)
+      : fraction_(fraction), engine_(engine), group_(group), journal_(journal), expel_(std::move(expel)) {}
 
   // Has the next step audited, whatever its number.
   void Insist() { insists_ = true; }
@@ -66,7 +61,6 @@ class Audit final : public StepCheck {
   std::string Unchecked() const;
 
   const double fraction_;
-  const int64_t steps_per_epoch_;
   Engine& engine_;
   Group& group_;
   Journal* const journal_;

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "base/packing.h"
 #include "base/status.h"
-#include "trainers/packing.h"
 
 namespace lockstep::trainers {
 
 absl::StatusOr<std::optional<ReplicaRange>> SelfTest::BeginStep(Position position) {
-  step_ = position.epoch * steps_per_epoch_ + position.step + 1;
+  step_ = position.index + 1;
   engine_.set_checksummed(false);
   if (step_ != kHistoryStep && (step_ != kBuffersStep || !HasBuffersBesidesBatchNorm(engine_.model())))
     return std::nullopt;

@@ -29,13 +29,9 @@ class SelfTest final : public StepCheck {
     std::function<std::string()> suspects;
   };
 
-  // The references outlive it. Where the replicas' turns are `coupled` by collectives, a rank repeats its own.
-  SelfTest(int64_t steps_per_epoch, bool coupled, Engine& engine, comm::Job& job, Hooks hooks)
-      : steps_per_epoch_(steps_per_epoch),
-        shift_(coupled ? 0 : 1),
-        engine_(engine),
-        job_(job),
-        hooks_(std::move(hooks)) {}
+  // The references outlive it. A rank `repeats_own` last replica where it can't compute another rank's.
+  SelfTest(bool repeats_own, Engine& engine, comm::Job& job, Hooks hooks)
+      : shift_(repeats_own ? 0 : 1), engine_(engine), job_(job), hooks_(std::move(hooks)) {}
 
   // For a run that has no promise left to test. One rank's call is enough.
   void Skip() { skipped_ = true; }
@@ -50,7 +46,6 @@ class SelfTest final : public StepCheck {
   at::Tensor BuffersOfOtherStrategy(const at::Tensor& rows) const;
   std::string Finding() const;
 
-  const int64_t steps_per_epoch_;
   const int shift_;
   Engine& engine_;
   comm::Job& job_;

@@ -35,9 +35,9 @@ cc_library(
     srcs = ["evaluation_batches.cc"],
     hdrs = ["evaluation_batches.h"],
     deps = [
+        "//base:packing",
         "//base:status",
         "//comm:job",
-        "//trainers:packing",
         "//trainers/optim:schedule",
         "@deps//:absl",
     ],

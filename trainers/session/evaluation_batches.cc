@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/packing.h"
 #include "base/status.h"
-#include "trainers/packing.h"
 
 namespace lockstep::trainers {
 

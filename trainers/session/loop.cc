@@ -37,7 +37,8 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
       options_(std::move(options)),
       progress_(start),
       failed_allocations_(FailedAllocations(engine.device())) {
-  if (group.live()) {
+  // A newcomer could not find its place in data that the program deals out, so such a run restarts instead.
+  if (group.live() && !options_.plan.open()) {
     recovery_.emplace(engine, group,
                       Recovery::Hooks{.save = std::bind_front(&Loop::SaveForNewcomers, this),
                                       .load = std::bind_front(&Loop::LoadAsNewcomer, this),
@@ -45,12 +46,12 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
   }
   const bool elastic = group.job().environment().elasticity != comm::Elasticity::kNone;
   if (config.audit > 0) {
-    audit_.emplace(config.audit, options_.plan.steps(), engine, group, journal,
+    audit_.emplace(config.audit, engine, group, journal,
                    elastic ? Audit::Expel(std::bind_front(&Loop::Expel, this)) : nullptr);
   }
   if (options_.tests_itself) {
     self_test_.emplace(
-        options_.plan.steps(), config.sync_batchnorm, engine, group.job(),
+        config.sync_batchnorm || options_.has_only_own_batches, engine, group.job(),
         SelfTest::Hooks{std::bind_front(&Loop::Disclaim, this),
                         [this] { return journal_ != nullptr ? journal_->TieToStrategy() : absl::OkStatus(); },
                         options_.suspects});
@@ -78,6 +79,7 @@ void Loop::BeginRehearsal() {
 
 void Loop::EndRehearsal(const Progress& progress) {
   rehearsing_ = false;
+  for (const auto& [name, value] : log().figures) last_figures_[name] = value.Read();
   burst_.clear();
   progress_ = progress;
   steps_saved_ = progress.steps_done;
@@ -92,11 +94,21 @@ absl::StatusOr<bool> Loop::Next() {
       const auto checkpoint = [this] { return CheckAndSave(); };
       ASSIGN_OR_RETURN(signal_, CallRoll(group_.job(), *recovery_, config_.timeout, checkpoint));
     }
+    // The checkpoint stands within the epoch, so that a longer run can go on from it.
+    if (progress_.steps_done == length_ && signal_ == 0) RETURN_IF_ERROR(EndEarly(/*step_taken=*/true));
     if (Ended()) return false;
-    burst_start_ = Clock::now();
+    if (!std::exchange(burst_has_begun_, false)) burst_start_ = Clock::now();
   }
   burst_.emplace_back();
   return true;
+}
+
+absl::Status Loop::Settle() {
+  if (burst_.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(SettleBurst());
+  burst_start_ = Clock::now();
+  burst_has_begun_ = true;
+  return absl::OkStatus();
 }
 
 absl::Status Loop::Begin() {
@@ -111,12 +123,15 @@ absl::Status Loop::Begin() {
   return absl::OkStatus();
 }
 
+bool Loop::EpochEndsAfter(int64_t steps) const {
+  return epoch_ends_ || progress_.epoch_steps + steps == options_.plan.steps();
+}
+
 bool Loop::BurstIsOver() const {
   const int64_t steps = std::ssize(burst_);
   const bool follows_checkpoint = options_.leaves_evidence && progress_.steps_done == steps_saved_;
-  return steps == 0 || steps >= burst_length_ || follows_checkpoint ||
-         progress_.epoch_steps + steps == options_.plan.steps() || CheckpointIsDue(progress_.steps_done + steps) ||
-         IsBeforeLastStep(progress_.steps_done + steps);
+  return steps == 0 || steps >= burst_length_ || follows_checkpoint || EpochEndsAfter(steps) ||
+         CheckpointIsDue(progress_.steps_done + steps) || IsBeforeLastStep(progress_.steps_done + steps);
 }
 
 absl::Status Loop::SettleBurst() {
@@ -124,7 +139,7 @@ absl::Status Loop::SettleBurst() {
   if (has_steps) RETURN_IF_ERROR(EndBurst());
   if (settled_) return absl::OkStatus();
   // A signal leaves no time for an evaluation, so that waits for the resume.
-  if (progress_.epoch_steps == options_.plan.steps() && (signal_ == 0 || !options_.evaluate)) {
+  if (EpochEndsAfter(0) && (signal_ == 0 || !options_.evaluate)) {
     RETURN_IF_ERROR(RecordEpoch());
     RETURN_IF_ERROR(SaveCheckpoint());
   } else if ((has_steps && CheckpointIsDue(progress_.steps_done)) || signal_ != 0) {
@@ -135,7 +150,11 @@ absl::Status Loop::SettleBurst() {
   return AskIfSettled();
 }
 
-bool Loop::Ended() const { return settled_ || signal_ != 0 || progress_.epochs_done >= config_.epochs; }
+bool Loop::HasTakenAllSteps() const {
+  return !led_by_framework() && (progress_.epochs_done >= config_.epochs || progress_.steps_done >= length_);
+}
+
+bool Loop::Ended() const { return settled_ || signal_ != 0 || HasTakenAllSteps(); }
 
 absl::Status Loop::EndEarly(bool step_taken) {
   if (!step_taken) burst_.pop_back();
@@ -161,13 +180,10 @@ void Loop::Exclude(Clock::time_point start) {
 
 bool Loop::CheckpointIsDue(int64_t steps_done) const {
   if (replaying()) return replay_stops_.contains(steps_done);
-  return config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0;
+  return steps_done == length_ || (config_.checkpoint_every > 0 && steps_done % config_.checkpoint_every == 0);
 }
 
-bool Loop::IsBeforeLastStep(int64_t steps_done) const {
-  const int64_t steps = options_.plan.steps();
-  return options_.leaves_evidence && steps_done / steps == config_.epochs - 1 && steps_done % steps == steps - 1;
-}
+bool Loop::IsBeforeLastStep(int64_t steps_done) const { return options_.leaves_evidence && steps_done == length_ - 1; }
 
 absl::Status Loop::EndBurst() {
   constexpr double kBurstSeconds = 0.2;
@@ -203,7 +219,7 @@ absl::Status Loop::EndBurst() {
       return Persist([&] { return job.Agree(Invalid("a loss's weight must be at least 0.")); });
     steps.push_back({totals.loss(), totals.figures});
     for (const BatchRange& batch : options_.plan.BatchesOf(progress_.epoch_steps))
-      progress_.samples += batch.count * config_.replicas;
+      progress_.samples += options_.plan.open() ? std::exchange(burst_samples_, 0) : batch.count * config_.replicas;
     progress_.loss_sum += totals.loss_sum;
     progress_.weight_sum += totals.weight_sum;
     ++progress_.epoch_steps;
@@ -229,7 +245,7 @@ absl::Status Loop::AskIfSettled() {
 }
 
 absl::Status Loop::RecordEpoch() {
-  if (progress_.weight_sum == 0 && progress_.epoch_steps == options_.plan.steps()) {
+  if (progress_.weight_sum == 0 && EpochEndsAfter(0)) {
     return Persist([this] {
       return group_.job().Agree(Invalid(
           "all of an epoch's losses have the weight 0, so it has trained nothing.\nCheck the labels and their mask."));
@@ -245,6 +261,7 @@ absl::Status Loop::RecordEpoch() {
   if (journal_ != nullptr)
     RETURN_IF_ERROR(journal_->AddEpoch(progress_, options_.learning_rate(position()), last_figures_));
   progress_ = {.epochs_done = progress_.epochs_done + 1, .steps_done = progress_.steps_done};
+  epoch_ends_ = false;
   return absl::OkStatus();
 }
 
@@ -275,6 +292,8 @@ absl::Status Loop::CheckAndSave() {
 }
 
 absl::Status Loop::SaveCheckpoint() {
+  if (led_by_framework())
+    return replaying() && journal_ != nullptr ? journal_->AddCheckpoint(progress_, {}) : absl::OkStatus();
   RETURN_IF_ERROR(Save(&Journal::AddCheckpoint));
   if (std::exchange(steps_saved_, progress_.steps_done) != progress_.steps_done) group_.job().NoteCheckpoint();
   return absl::OkStatus();

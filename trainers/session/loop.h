@@ -26,7 +26,8 @@ namespace lockstep::trainers {
 
 struct LoopOptions {
   EpochPlan plan;
-  // What a checkpoint holds besides the model. All ranks are asked, and rank 0's answer counts.
+  // What a checkpoint holds besides the model. All ranks are asked, and rank 0's answer counts. If this is empty, a
+  // framework keeps the checkpoints and ends the run.
   std::function<absl::StatusOr<std::vector<models::NamedTensor>>()> other_state;
   // Of an epoch's last step, once that is over.
   std::function<double(Position)> learning_rate;
@@ -37,6 +38,7 @@ struct LoopOptions {
   // Gives a newcomer what `other_state` gave.
   StateRestorer restore_other_state;
   bool tests_itself = false;
+  bool has_only_own_batches = false;      // Whether a rank can't read those of other ranks' replicas.
   std::function<std::string()> suspects;  // As in SelfTest::Hooks.
   // Whether to leave a later start a step to compare its own with: one is logged right after each checkpoint, and the
   // state before the run's last step is saved.
@@ -61,6 +63,11 @@ class Loop {
   // step, after a checkpoint. Losses or weights that are not finite or have drifted give the same error on all ranks.
   // In an elastic run, a signal to a rank other than 0 ends only its own loop, and it is then out of the job.
   absl::StatusOr<bool> Next();
+  // Under an open plan, each step says how many samples all its replicas have, and one that it is its epoch's last.
+  void CountSamples(int64_t samples) { burst_samples_ += rehearsing_ ? 0 : samples; }
+  void EndEpochHere() { epoch_ends_ |= !rehearsing_; }
+  // Ends the step under way ahead of Next, so that progress() and the logs have it.
+  absl::Status Settle();
   // In place of Next: ends the step under way, or drops it if it was not taken, and logs its epoch as far as it got.
   // It writes no checkpoint.
   absl::Status EndEarly(bool step_taken);
@@ -80,7 +87,10 @@ class Loop {
   Safeguards safeguards();
 
   // Of the step under way.
-  Position position() const { return {progress_.epochs_done, progress_.epoch_steps + std::ssize(burst_) - 1}; }
+  Position position() const {
+    return {
+        .epoch = progress_.epochs_done, .step = progress_.epoch_steps + std::ssize(burst_) - 1, .index = steps_done()};
+  }
   int64_t steps_done() const { return progress_.steps_done + std::ssize(burst_) - 1; }
   StepLog& log() { return burst_.back(); }
   // Takes the time since `start` out of the training time.
@@ -92,6 +102,7 @@ class Loop {
   void SkipSelfTest();
 
   const Progress& progress() const { return progress_; }
+  bool HasTakenAllSteps() const;
   // The one that ended the loop, or 0.
   int signal() const { return signal_; }
   bool replaying() const { return !replay_stops_.empty(); }
@@ -103,6 +114,8 @@ class Loop {
 
   Recovery* recovery() { return recovery_ && begun_ ? &*recovery_ : nullptr; }
   absl::Status Begin();
+  bool led_by_framework() const { return !options_.other_state; }
+  bool EpochEndsAfter(int64_t steps) const;
   bool BurstIsOver() const;
   absl::Status SettleBurst();
   bool Ended() const;
@@ -128,6 +141,7 @@ class Loop {
   Group& group_;
   Journal* journal_;
   LoopOptions options_;
+  const int64_t length_ = led_by_framework() ? kUnknownSteps : LengthInSteps(config_, options_.plan.steps());
   std::optional<Recovery> recovery_;
   std::optional<Audit> audit_;
   std::optional<SelfTest> self_test_;
@@ -141,6 +155,9 @@ class Loop {
   // losses and signals in between.
   std::vector<StepLog> burst_;
   int64_t burst_length_ = 1;
+  int64_t burst_samples_ = 0;
+  bool epoch_ends_ = false;
+  bool burst_has_begun_ = false;  // Whether its time counts from a call of Settle.
   Clock::time_point burst_start_, excluded_until_;
   Figures last_figures_;
   std::string disclaimer_;  // One that rank 0 has not been told yet.

@@ -12,23 +12,26 @@ absl::Status Session::Begin(const Config& config, Engine& engine, const Start& s
   config_ = &config;
   engine_ = &engine;
   restore_other_state_ = options.restore_other_state;
-  const Progress stored = origin_.checkpoint ? origin_.checkpoint->progress : Progress();
-  const bool rehearses = origin_.before_last_step && stored.epochs_done <= config.epochs;
+  const Progress stored = start.restored.value_or(origin_.checkpoint ? origin_.checkpoint->progress : Progress());
+  if (start.restored) origin_.checkpoint.reset();
+  const bool rehearses = origin_.before_last_step && !IsPastTheEnd(stored, config);
   if (rehearses) after_last_step_ = std::exchange(origin_.checkpoint, std::move(origin_.before_last_step));
   ASSIGN_OR_RETURN(const std::string told, group_.job().BroadcastState(rehearses ? "yes" : ""));
   if (!told.empty()) rehearsal_ = Rehearsal::kLastStep;
-  ASSIGN_OR_RETURN(const Progress progress, RestoreState(std::exchange(origin_.checkpoint, {}), config.epochs, engine,
+  ASSIGN_OR_RETURN(const Progress progress, RestoreState(std::exchange(origin_.checkpoint, {}), config, engine,
                                                          group_.job(), restore_other_state_));
-  signals_ = std::make_unique<StopSignals>();
+  if (!start.restored) signals_ = std::make_unique<StopSignals>();
   RETURN_IF_ERROR(group_.OnFirst([&] { return OpenRecord(start, stored, options.plan.steps()); }));
-  loop_.emplace(config, engine, group_, journal(), progress, std::move(options));
+  loop_.emplace(config, engine, group_, journal(), start.restored.value_or(progress), std::move(options));
   if (!summary_.replayable) loop_->SkipSelfTest();
   if (!early_disclaimer_.empty()) loop_->Disclaim(early_disclaimer_);
   return absl::OkStatus();
 }
 
 absl::Status Session::OpenRecord(const Start& start, const Progress& progress, int64_t steps_per_epoch) {
-  if (origin_.replay) return origin_.replay->Begin(summary_, config_->epochs, steps_per_epoch);
+  std::optional<ProgressDisplay> display;
+  if (!start.restored && (!start.quiet || origin_.replay)) display.emplace(*config_, steps_per_epoch);
+  if (origin_.replay) return origin_.replay->Begin(summary_, display);
   const bool resumed = origin_.earlier.has_value();
   if (!resumed) {
     ASSIGN_OR_RETURN(origin_.folder, RunFolder::Create(start.out, config_->name));
@@ -36,7 +39,7 @@ absl::Status Session::OpenRecord(const Start& start, const Progress& progress, i
   summary_.startup_seconds = std::chrono::duration<double>(std::chrono::system_clock::now() - start.since).count();
   const std::filesystem::path path = origin_.folder->path();
   const auto begin = [=, this, restarted = resumed && start.restarted](Recorder& recorder) {
-    return recorder.Begin(*config_, progress, steps_per_epoch, restarted);
+    return recorder.Begin(*config_, progress, display, restarted);
   };
   proof_ = std::make_unique<ResumeProof>(std::make_unique<Recorder>(std::move(origin_.folder), summary_, start.quiet),
                                          path, progress.steps_done, std::move(origin_.evidence), begin);
@@ -52,7 +55,7 @@ void Session::Disclaim(const std::string& why) {
 
 absl::Status Session::EndLastStep(std::optional<double> loss) {
   const uint32_t rehearsed = ChecksumOfParameters(*engine_);
-  ASSIGN_OR_RETURN(const Progress progress, RestoreState(std::exchange(after_last_step_, {}), config_->epochs, *engine_,
+  ASSIGN_OR_RETURN(const Progress progress, RestoreState(std::exchange(after_last_step_, {}), *config_, *engine_,
                                                          group_.job(), restore_other_state_));
   loop_->EndRehearsal(progress);
   rehearsal_ = Rehearsal::kNone;
@@ -61,7 +64,7 @@ absl::Status Session::EndLastStep(std::optional<double> loss) {
 }
 
 absl::StatusOr<bool> Session::BeginNextStep() {
-  if (group_.job().withdrawn() || loop_->progress().epochs_done >= config_->epochs) return false;
+  if (group_.job().withdrawn() || loop_->HasTakenAllSteps()) return false;
   std::string wanted;
   RETURN_IF_ERROR(loop_->Persist([&] {
     ASSIGN_OR_RETURN(wanted, group_.job().BroadcastState(proof_ && proof_->wants_next_step() ? "yes" : ""));

@@ -26,6 +26,8 @@ class Session {
     bool quiet = false;
     bool restarted = false;  // Whether a launcher has resumed the run by itself.
     std::chrono::system_clock::time_point since;
+    // Where a framework leads the run and has restored all state itself. Stop signals are then left to it.
+    std::optional<Progress> restored;
   };
 
   // `group` outlives it.

@@ -9,6 +9,7 @@ cc_library(
     name = "config",
     hdrs = ["config.h"],
     textual_hdrs = ["table.inc"],
+    deps = ["//include:defaults"],
 )
 
 cc_library(

@@ -1,8 +1,11 @@
 #ifndef TRAINERS_SETTINGS_CONFIG_H_
 #define TRAINERS_SETTINGS_CONFIG_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
+
+#include "lockstep/defaults.h"
 
 namespace lockstep {
 
@@ -16,6 +19,14 @@ struct Config {
 
   bool operator==(const Config&) const = default;
 };
+
+// Stands for a number of steps that is not known ahead, such as those of an epoch over a stream.
+inline constexpr int64_t kUnknownSteps = int64_t{1} << 52;
+
+inline int64_t LengthInSteps(const Config& config, int64_t steps_per_epoch) {
+  const double whole = std::min<double>(kUnknownSteps, static_cast<double>(config.epochs) * steps_per_epoch);
+  return config.max_steps > 0 ? std::min<int64_t>(config.max_steps, whole) : whole;
+}
 
 }  // namespace lockstep
 

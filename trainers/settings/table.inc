@@ -30,7 +30,7 @@ SETTING(std::string, array_layout, "auto", kCommand, kMathematics, "auto|channel
         "Where NumPy image arrays have their channels")
 SETTING(bool, stream, false, kCommand, kLocal, "",
         "Read image folders and arrays batch by batch, even if they fit in memory")
-SETTING(bool, reshuffle, true, kAnyRun, kMathematics, "",
+SETTING(bool, reshuffle, defaults::kReshuffle, kAnyRun, kMathematics, "",
         "A new order each epoch, as with set_epoch")
 SETTING(bool, normalize, false, kCommand, kMathematics, "",
         "Give each channel mean 0 and deviation 1")
@@ -44,12 +44,14 @@ SETTING(bool, flip, false, kCommand, kMathematics, "",
 GROUP("Training")
 SETTING(int64_t, replicas, 4, kAnyRun, kMathematics, "R",
         "Copies of the model, each with its own shard", 1, 65536)
-SETTING(int64_t, batch_size, 32, kAnyRun, kMathematics, "N",
+SETTING(int64_t, batch_size, defaults::kBatchSize, kAnyRun, kMathematics, "N",
         "Samples in one replica's batch", 1)
 SETTING(int64_t, accumulate, 1, kCommand, kMathematics, "N",
         "Batches whose gradients make one step", 1)
 SETTING(int64_t, epochs, 10, kAnyRun, kLength, "N",
         "Passes over the data", 1)
+SETTING(int64_t, max_steps, 0, kAnyRun, kLength, "N",
+        "End the run after N steps, if its epochs last that long; 0 does not")
 SETTING(int64_t, steps_per_epoch, 0, kAnyRun, kMathematics, "N",
         "End each epoch after N steps; 0 runs it whole")
 SETTING(int64_t, seed, 0, kAnyRun, kMathematics, "N",
@@ -88,39 +90,39 @@ SETTING(double, decay_factor, 0.1, kCommand, kMathematics, "F",
         "What each stair multiplies the learning rate by", 0, 1)
 
 GROUP("Synchronization")
-SETTING(std::string, strategy, "ddp", kAnyRun, kPlacement, "ddp|horovod",
+SETTING(std::string, strategy, defaults::kStrategy, kAnyRun, kPlacement, "ddp|horovod",
         "When gradients move")
-SETTING(std::string, reduction, "ordered", kAnyRun, kMathematics, "ordered|native",
+SETTING(std::string, reduction, defaults::kReduction, kAnyRun, kMathematics, "ordered|native",
         "How they are added: in one fixed order, or by the plugin's all-reduce")
-SETTING(std::string, compression, "none", kAnyRun, kMathematics, "none|fp16",
+SETTING(std::string, compression, defaults::kCompression, kAnyRun, kMathematics, "none|fp16",
         "Send and add gradients in half precision")
 SETTING(bool, shard_optimizer, false, kCommand, kPlacement, "",
         "Have each process keep and update only its part of the optimizer's state")
-SETTING(double, bucket_mb, 25, kAnyRun, kPlacement, "MIB",
+SETTING(double, bucket_mb, defaults::kBucketMb, kAnyRun, kPlacement, "MIB",
         "Size of ddp's buckets", 0, 1e6)
-SETTING(double, fusion_threshold_mb, 128, kAnyRun, kPlacement, "MIB",
+SETTING(double, fusion_threshold_mb, defaults::kFusionThresholdMb, kAnyRun, kPlacement, "MIB",
         "Size of horovod's fusion buffer", 0, 1e6)
-SETTING(double, cycle_time_ms, 1, kAnyRun, kPlacement, "MS",
+SETTING(double, cycle_time_ms, defaults::kCycleTimeMs, kAnyRun, kPlacement, "MS",
         "Time between horovod's negotiations", 0, 1e6)
 
 GROUP("Hardware")
-SETTING(std::string, comm, "auto", kAnyRun, kPlacement, "PLUGIN",
+SETTING(std::string, comm, defaults::kComm, kAnyRun, kPlacement, "PLUGIN",
         "auto, gloo, mpi, nccl, or the path of a plugin")
 SETTING(int64_t, processes, 0, kAnyRun, kPlacement, "P",
         "Processes that share the replicas; 0 chooses", 0, 65536)
-SETTING(int64_t, threads, 1, kAnyRun, kMathematics, "N",
+SETTING(int64_t, threads, defaults::kThreads, kAnyRun, kMathematics, "N",
         "Compute threads of each process; changes the rounding", 1, 1024)
 SETTING(std::string, device, "auto", kAnyRun, kMathematics, "auto|cpu|cuda",
         "Where to compute")
 SETTING(std::string, precision, "fp32", kCommand, kMathematics, "fp32|tf32|fp16|bf16",
         "Arithmetic of the forward and backward pass")
-SETTING(bool, deterministic, true, kAnyRun, kMathematics, "",
+SETTING(bool, deterministic, defaults::kDeterministic, kAnyRun, kMathematics, "",
         "Use only GPU kernels that repeat bit for bit")
 SETTING(bool, cuda_graph, false, kCommand, kPlacement, "",
         "Replay each step as one CUDA graph")
 SETTING(std::string, interface, "", kAnyRun, kLocal, "NAME",
         "Network interface; else the one that leads to the master")
-SETTING(double, timeout, 120, kAnyRun, kLocal, "SECONDS",
+SETTING(double, timeout, defaults::kTimeout, kAnyRun, kLocal, "SECONDS",
         "How long a rank may be absent or silent", 1, 1e6)
 
 GROUP("Run")
@@ -130,5 +132,5 @@ SETTING(int64_t, checkpoint_every, 0, kAnyRun, kPlacement, "STEPS",
         "Checkpoint this often, besides each epoch")
 SETTING(double, audit, 0, kAnyRun, kPlacement, "FRACTION",
         "Have another process compute this share of the steps again", 0, 1)
-SETTING(int64_t, keep_checkpoints, 3, kAnyRun, kLocal, "N",
+SETTING(int64_t, keep_checkpoints, defaults::kKeepCheckpoints, kAnyRun, kLocal, "N",
         "How many of the newest checkpoints stay", 1)

@@ -10,12 +10,12 @@ cc_library(
     srcs = ["evaluation.cc"],
     hdrs = ["evaluation.h"],
     deps = [
+        "//base:packing",
         "//base:status",
         "//comm:job",
         "//data:batches",
         "//data:dataset",
         "//include:model",
-        "//trainers:packing",
         "//trainers/session:evaluation_batches",
         "@deps//:absl",
         "@torch",

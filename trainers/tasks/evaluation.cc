@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/packing.h"
 #include "base/status.h"
-#include "trainers/packing.h"
 #include "trainers/session/evaluation_batches.h"
 
 namespace lockstep::trainers {

@@ -120,7 +120,8 @@ Command CompareCommand() {
           .summary = "Compare runs and other frameworks' logs, and write a report",
           .positional_name = "RUN_OR_LOG...",
           .positional_help =
-              "A run's folder, a folder of runs, a study's folder, or a log: CSV, JSON, TensorBoard events or console "
+              "A run's folder, a folder of runs or of such folders, a study's folder, or a log: CSV, JSON, TensorBoard "
+              "events or console "
               "output.",
           .flags = std::move(flags),
           .footer =

@@ -80,12 +80,19 @@ std::string NameOf(const Input& input, const std::vector<Input>& inputs) {
   return Tail(input.path, 1, false);
 }
 
+std::set<fs::path> EntriesOf(const fs::path& folder) {
+  std::error_code ignored;
+  std::set<fs::path> entries(fs::directory_iterator(folder, ignored), {});
+  std::erase_if(
+      entries, [](const fs::path& entry) { return entry.extension().string().starts_with(trainers::kSetAsideSuffix); });
+  return entries;
+}
+
 std::set<fs::path> RunsIn(const fs::path& folder) {
   if (trainers::IsRunFolder(folder)) return {folder};
   std::set<fs::path> runs;
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
-    if (trainers::IsRunFolder(entry)) runs.insert(entry);
+  for (const fs::path& entry : EntriesOf(folder)) {
+    if (trainers::IsRunFolder(trainers::RunFolderAt(entry))) runs.insert(trainers::RunFolderAt(entry));
   }
   return runs;
 }
@@ -140,7 +147,8 @@ absl::StatusOr<Variant> ReadRuns(const fs::path& folder, const std::set<fs::path
     if (record.summary.status != "finished") {
       warnings.push_back(absl::StrCat(run.string(), " has not finished: its status is '", record.summary.status, "'."));
     }
-    if (!record.epochs.empty()) variant.runs.push_back(analysis::FromRunFolder(record));
+    if (record.epochs.empty()) continue;
+    ASSIGN_OR_RETURN(variant.runs.emplace_back(), analysis::FromRunFolder(record));
   }
   if (variant.runs.empty())
     return Invalid(folder.string(),
@@ -160,6 +168,14 @@ absl::StatusOr<Inputs> Read(const fs::path& path, const analysis::LogOptions& op
     inputs.variants.push_back(std::move(variant));
     return inputs;
   }
+  Inputs inputs;
+  for (const fs::path& entry : EntriesOf(path)) {
+    const std::set<fs::path> runs = RunsIn(entry);
+    if (runs.empty()) continue;
+    ASSIGN_OR_RETURN(inputs.variants.emplace_back(), ReadRuns(entry, runs, inputs.warnings));
+    inputs.variants.back().name = entry.filename();
+  }
+  if (!inputs.variants.empty()) return inputs;
   ASSIGN_OR_RETURN(analysis::ImportedLog log, Import(path, options));
   return Inputs{"", std::move(log.variants), log.warnings};
 }

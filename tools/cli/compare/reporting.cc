@@ -31,6 +31,23 @@ absl::StatusOr<std::optional<double>> Share(const Arguments& arguments, const st
   return Invalid("--", flag, " must lie between 0 and 100%, and is '", *given, "'.\nWrite 5% or 0.05, say.");
 }
 
+absl::Status ParseMetric(std::string_view text, analysis::Criteria& criteria) {
+  criteria.metric = static_cast<analysis::Metric>(std::ranges::find(kMetrics, absl::AsciiStrToLower(text)) - kMetrics);
+  if (criteria.metric != analysis::Metric::kFigure) return absl::OkStatus();
+  const std::optional<bool> higher = absl::ConsumeSuffix(&text, ":higher") ? true
+                                     : absl::ConsumeSuffix(&text, ":lower")
+                                         ? false
+                                         : analysis::IsHigherBetter(std::string(text));
+  if (!higher) {
+    return Invalid("--metric must be one of ", absl::StrJoin(kMetrics, ", "), " or a logged figure, and the name '",
+                   text, "' doesn't say which way is better.\nFor a figure, write ", text, ":higher or ", text,
+                   ":lower.");
+  }
+  criteria.figure = text;
+  criteria.higher_is_better = *higher;
+  return absl::OkStatus();
+}
+
 std::string TitleOf(const std::vector<analysis::Variant>& variants) {
   constexpr size_t kMostNamed = 3;
   if (variants.size() > kMostNamed)
@@ -44,7 +61,8 @@ std::string TitleOf(const std::vector<analysis::Variant>& variants) {
 std::vector<Flag> ReportFlags() {
   return {
       {"metric", "NAME",
-       "Judge convergence by early-loss (the mean of epochs 1-5), final-loss, drop-rate or accuracy. [early-loss]",
+       "Judge convergence by early-loss (the mean of epochs 1-5), final-loss, drop-rate, accuracy, or a logged figure "
+       "such as test_loss or reward:higher. [early-loss]",
        kGroup},
       {"margin", "SHARE", "A difference in convergence too small to matter. [2%]", kGroup},
       {"time-margin", "SHARE", "The same for the time of an epoch. [5%]", kGroup},
@@ -56,12 +74,8 @@ std::vector<Flag> ReportFlags() {
 
 absl::StatusOr<ReportOptions> ParseReportOptions(const Arguments& arguments) {
   ReportOptions options = {.title = arguments.Last("title").value_or("")};
-  if (const std::optional<std::string> metric = arguments.Last("metric")) {
-    const auto* known = std::ranges::find(kMetrics, absl::AsciiStrToLower(*metric));
-    if (known == std::end(kMetrics))
-      return Invalid("--metric must be one of ", absl::StrJoin(kMetrics, ", "), "; not '", *metric, "'.");
-    options.criteria.metric = static_cast<analysis::Metric>(known - kMetrics);
-  }
+  if (const std::optional<std::string> metric = arguments.Last("metric"))
+    RETURN_IF_ERROR(ParseMetric(*metric, options.criteria));
   ASSIGN_OR_RETURN(const std::optional<double> margin, Share(arguments, "margin"));
   ASSIGN_OR_RETURN(const std::optional<double> time_margin, Share(arguments, "time-margin"));
   options.criteria.margin = margin.value_or(options.criteria.margin);
@@ -77,6 +91,8 @@ absl::StatusOr<ReportOptions> ParseReportOptions(const Arguments& arguments) {
 
 absl::Status Report(std::vector<analysis::Variant> variants, const std::vector<std::string>& warnings,
                     const ReportOptions& options, const std::filesystem::path& folder) {
+  if (options.criteria.metric == analysis::Metric::kFigure)
+    RETURN_IF_ERROR(analysis::CheckAllHave(variants, options.criteria.figure));
   const std::string title = options.title.empty() ? TitleOf(variants) : options.title;
   analysis::Comparison comparison = analysis::Compare(std::move(variants), options.criteria, options.targets);
   comparison.title = title;

@@ -23,6 +23,7 @@ cc_library(
     deps = [
         "//base:files",
         "//base:status",
+        "//base:text",
         "//comm:job",
         "//comm/agent:process",
         "//comm/agent:signal_queue",

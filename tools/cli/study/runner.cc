@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "comm/agent/process.h"
 #include "comm/agent/signal_queue.h"
 #include "experiments/config/config_file.h"
@@ -35,7 +36,9 @@ class Runner {
       ASSIGN_OR_RETURN(const std::string orders,
                        peers_.Broadcast(first() ? OrdersFor(plan[i], i + 1, plan.size()) : ""));
       if (orders.empty()) continue;
-      const absl::StatusOr<int> status = Train(plan[i], absl::StrSplit(orders, kSeparator));
+      const absl::StatusOr<int> status = plan[i].program.command.empty()
+                                             ? Train(plan[i], absl::StrSplit(orders, kSeparator))
+                                             : RunProgram(plan[i], orders);
       if (!status.ok()) return peers_.Fail(status.status());
       // This also keeps the next run from beginning while a rank is still in this one.
       ASSIGN_OR_RETURN(const std::vector<std::string> results, peers_.AllGather(absl::StrCat(*status)));
@@ -50,7 +53,8 @@ class Runner {
  private:
   bool first() const { return peers_.rank() == 0; }
 
-  // Announces a run, and returns the flags that begin or resume it, or nothing if it has finished.
+  // Announces a run, and returns the flags that begin or resume it, or a program's folder, or nothing if it has
+  // finished.
   std::string OrdersFor(const PlannedRun& run, size_t number, size_t count) const {
     const Progress progress = study::ProgressOf(options_.folder, run);
     const std::string folder = options_.folder / run.folder;
@@ -61,6 +65,7 @@ class Runner {
            static_cast<long long>(run.config.seed), remark);
     fflush(stdout);
     if (progress == Progress::kFinished) return "";
+    if (!run.program.command.empty()) return std::filesystem::absolute(folder);
     if (progress == Progress::kNotBegun) return "--out=" + folder;
     std::string orders = "--resume=" + folder;
     if (const auto earlier = experiments::ReadRun(folder); earlier.ok() && options_.state_processes) {
@@ -81,11 +86,30 @@ class Runner {
     if (run.config.comm != "auto") argv.push_back("--comm=" + run.config.comm);
     argv.insert(argv.end(), orders.begin(), orders.end());
     argv.insert(argv.end(), options_.train_flags.begin(), options_.train_flags.end());
+    return RunToItsEnd(ProgramPath(), argv);
+  }
 
-    ASSIGN_OR_RETURN(comm::Process train, comm::Process::Start({.program = ProgramPath(),
-                                                                .argv = argv,
-                                                                .variables = comm::ProcessVariables(),
-                                                                .signal_if_orphaned = SIGTERM}));
+  absl::StatusOr<int> RunProgram(const PlannedRun& run, const std::string& out) {
+    std::vector<std::string> argv = options_.train_flags;
+    if (run.config.comm != "auto") argv.push_back("--comm=" + run.config.comm);
+    if (!argv.empty() || run.config.processes > 0) {
+      // A flag of the user's comes later, and so counts.
+      const int64_t processes = std::max<int64_t>(1, run.config.processes / peers_.size());
+      argv.insert(argv.begin(), {ProgramPath(), "launch", absl::StrCat("--nproc-per-node=", processes)});
+      argv.emplace_back("--");
+    }
+    std::ranges::move(run.program.Arguments(absl::StrCat(run.config.seed), out), std::back_inserter(argv));
+    ASSIGN_OR_RETURN(const int status, RunToItsEnd(argv[0], argv));
+    if (status != 0 || !first() || study::ProgressOf(options_.folder, run) == Progress::kFinished) return status;
+    PrintError(absl::StrCat("the program has left no finished run in ", out, ".\nGive {out} to the option `out`."));
+    return 2;
+  }
+
+  absl::StatusOr<int> RunToItsEnd(const std::string& program, const std::vector<std::string>& argv) {
+    ASSIGN_OR_RETURN(
+        comm::Process train,
+        comm::Process::Start(
+            {.program = program, .argv = argv, .variables = comm::ProcessVariables(), .signal_if_orphaned = SIGTERM}));
     while (train.Running()) {
       const std::optional<comm::SignalQueue::Signal> signal = signals_.Wait(0.25);
       if (signal) stop_signal_ = signal->number;

@@ -33,13 +33,13 @@ absl::StatusOr<Study> RequestedStudy(const Arguments& arguments) {
     return Invalid("`lockstep study` takes one study's TOML file.\nexperiments/quickstart.toml is an example.");
   if (arguments.Last("out") == "") return Invalid("--out needs a path.");
   ASSIGN_OR_RETURN(Study study, study::ReadStudy(arguments.positional.front()));
-  RETURN_IF_ERROR(study::ApplyFlags(GivenSettings(arguments), study));
   if (const std::optional<std::string> list = arguments.Last("seeds")) {
     if (arguments.Last("seed")) return Invalid("both --seed and --seeds are given.\nUse one.");
     const absl::StatusOr<std::vector<int64_t>> seeds = study::ParseSeeds(absl::StrSplit(*list, ','));
     RETURN_IF_ERROR(Prefixed(seeds.status(), "--seeds: "));
     for (study::Variant& variant : study.variants) variant.seeds = *seeds;
   }
+  RETURN_IF_ERROR(study::ApplyFlags(GivenSettings(arguments), study));
   if (const std::optional<std::string> warning = study::CloseSeedsWarning(study)) study.notes.push_back(*warning);
   return study;
 }
@@ -55,6 +55,9 @@ absl::Status RequireSameStudy(comm::Job& peers, const Study& study) {
       absl::StrAppend(&values, values.empty() ? "" : ", ",
                       setting.key == "seed" ? absl::StrJoin(variant.seeds, " ") : setting.Text(variant.config));
     }
+  }
+  for (const study::Variant& variant : study.variants) {
+    for (const auto& [key, value] : variant.program.values) absl::StrAppend(&facts["{" + key + "}"], value, " ");
   }
   return peers.RequireSame(facts);
 }
