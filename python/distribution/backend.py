@@ -11,6 +11,7 @@ import hashlib
 import importlib.util
 import io
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ Summary: Data-parallel training with the same bits on any plugin, on any number 
 License-Expression: Apache-2.0
 Requires-Python: >=3.10
 Requires-Dist: torch
+{extras}\
 Description-Content-Type: text/markdown
 
 """
@@ -67,8 +69,14 @@ def write_archive(path: Path, files: Mapping[str, Path | str], record_name: str)
 
 
 def metadata(version: str) -> dict[str, str]:
+    served = runpy.run_path(str(CHECKOUT / "python/lockstep/_adapters/versions.py"))["SERVED"]
+    extras = ""
+    for extra in served:
+        extras += f"Provides-Extra: {extra}\n"
+        for name in [extra, "accelerate"] if extra == "transformers" else [extra]:
+            extras += f"Requires-Dist: {name}>={served[name][0]},<{served[name][1]}; extra == '{extra}'\n"
     return {
-        "METADATA": METADATA.format(version=version) + (CHECKOUT / "README.md").read_text("utf-8"),
+        "METADATA": METADATA.format(version=version, extras=extras) + (CHECKOUT / "README.md").read_text("utf-8"),
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: lockstep\nRoot-Is-Purelib: false\nTag: {TAG}\n",
         "entry_points.txt": ENTRY_POINTS,
     }

@@ -1,3 +1,4 @@
+load("@frameworks//:prefix.bzl", FRAMEWORKS = "PREFIX")
 load("@pytorch//:prefix.bzl", "PREFIX")
 
 [sh_test(
@@ -17,6 +18,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     "backend_test": [],
     "checks_test": [],
     "compile_test": [],
+    "data_test": [],
     "examples_test": [
         "//data/sample",
         "//examples:python",
@@ -29,3 +31,23 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     "run_test": [],
     "variables_test": [],
 }.items()]
+
+[sh_test(
+    name = name,
+    size = "large",
+    srcs = ["//python:start"],
+    args = [
+        FRAMEWORKS,
+        "python/tests/%s.py" % name,
+    ],
+    data = [
+        name + ".py",
+        "frameworks_for_test.py",
+        "programs_for_test.py",
+        "//python:package",
+    ],
+) for name in [
+    "accelerate_test",
+    "lightning_test",
+    "transformers_test",
+]]

@@ -2,18 +2,25 @@
 
 import functools
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from lockstep_checks import runs
-from lockstep_checks.datasets import Recipe
+from lockstep_checks.datasets import RESNET, Recipe
 
 # A module that is run from Bazel's runfiles keeps their path.
 RUNFILES = Path(__file__).parents[2]
 LOCKSTEP = RUNFILES / "tools/lockstep"
 NEWEST_TORCH = "2.16.0"  # On PyPI.
+# Each with its batch size, and the steps to take.
+FRAMEWORK_EXAMPLES = {
+    "transformers": ("trainer_lora.py", 2, 11),
+    "accelerate": ("accelerate_distilbert.py", 8, 11),
+    "lightning": ("lightning_resnet.py", 32, 33),
+}
 PEER_VARIABLES = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore", "GLOO_SOCKET_IFNAME": "lo"}
 
 
@@ -108,3 +115,17 @@ class Contenders:
         shutil.rmtree(out, ignore_errors=True)
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)
+
+    def framework(self, side: str, framework: str) -> Measurement:
+        """`side` is lockstep or stock. The examples take the manual as their text."""
+        checkout, out = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"]), self.scratch / "run"
+        texts = sorted(checkout.glob("docs/*.md"))
+        example, batch_size, steps = FRAMEWORK_EXAMPLES[framework]
+        data = [self.data(RESNET)] if framework == "lightning" else texts[:4]
+        python = prefix_of("frameworks.pip") / "bin/python"
+        script = ["-m", "tools.benchmark.framework_example", side, framework, checkout / "examples/python" / example]
+        flags = [f"--out={out}", f"--steps={steps}", f"--save-every={steps}"]
+        finished = runs.run([*runs.torchrun(python, 2), *script, *data, *flags], PEER_VARIABLES)
+        shutil.rmtree(out)
+        (speed,) = re.findall(r'"steps_per_second": ([\d.e+-]+)', finished.output)
+        return Measurement(2 * batch_size * float(speed), finished.seconds, finished.peak_mib)

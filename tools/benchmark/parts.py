@@ -10,7 +10,7 @@ from statistics import median
 from lockstep_checks import datasets, runs
 from lockstep_checks.datasets import MLP
 from tools.benchmark import kills
-from tools.benchmark.contenders import LOCKSTEP, Measurement
+from tools.benchmark.contenders import FRAMEWORK_EXAMPLES, LOCKSTEP, Measurement
 from tools.benchmark.rounds import Ratio, Verdict, at_least, at_most, interleave, middle, take_turns
 from tools.benchmark.speed import Speed
 
@@ -110,6 +110,16 @@ class Parts(Speed):
             target = f"<= {allowed:.0f} MiB ({data_mib:.0f} of data)"
             yield Verdict(f"{name}: memory", f"{grown:+.0f} MiB", target, grown <= allowed)
 
+    def frameworks(self) -> Iterator[Verdict]:
+        """The adapters against the stock frameworks on the examples, 2 replicas on 2 processes."""
+        for name in FRAMEWORK_EXAMPLES:
+            starts = {side: functools.partial(self.contenders.framework, side, name) for side in ("stock", "lockstep")}
+            results = interleave(name, starts, self.repeats)
+            yield at_least(f"{name}: speed", Ratio.of(results["lockstep"], results["stock"]), 0.97)
+            yield at_most(
+                f"{name}: memory", middle(results["lockstep"]).peak_mib / middle(results["stock"]).peak_mib, 1.05
+            )
+
     def abi(self) -> Iterator[Verdict]:
         """What the plugin interface adds to a direct call."""
         extras: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -137,6 +147,7 @@ PARTS = {
         Parts.plugins,
         Parts.threads,
         Parts.python,
+        Parts.frameworks,
         Parts.command,
         Parts.ordered,
         Parts.guards,
