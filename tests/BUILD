@@ -1,3 +1,20 @@
+load("//tests:pytest.bzl", "pytest_test")
+
+exports_files([
+    "jobs.py",
+    "start_pytest",
+])
+
+filegroup(
+    name = "pytest_files",
+    srcs = [
+        "fixtures.py",
+        "jobs.py",
+        "sample.toml",
+    ],
+    visibility = ["//visibility:public"],
+)
+
 cc_library(
     name = "program",
     testonly = True,
@@ -82,10 +99,8 @@ filegroup(
     visibility = ["//tests:__subpackages__"],
 )
 
-sh_test(
+pytest_test(
     name = "results_test",
-    srcs = ["results_test.sh"],
-    args = ["$(rootpath //tools:lockstep)"],
     data = [
         "//docs:results",
         "//tools:lockstep",
@@ -104,14 +119,12 @@ cc_binary(
     ],
 )
 
-sh_test(
+pytest_test(
     name = "verify_test",
-    srcs = ["verify_test.sh"],
     data = [
         ":libflipping.so",
         ":run_v1",
         "//tests/library:run_worker",
         "//tools:lockstep",
     ],
-    deps = ["//tests/library:checks"],
 )

@@ -13,6 +13,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
         name + ".py",
         "programs_for_test.py",
         "//python:package",
+        "//tests:jobs.py",
     ],
 ) for name, data in {
     "backend_test": [],

@@ -1,21 +1,17 @@
 """Starts a test file's own functions as the ranks of a job."""
 
 import ast
-import hashlib
 import os
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).absolute().parents[2] / "tests"))
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+import jobs  # noqa: E402
+from jobs import digest, free_port  # noqa: E402, F401
 
 
 def program(function, **options):
@@ -24,7 +20,7 @@ def program(function, **options):
 
 
 def launch(processes, comm="gloo"):
-    return ["lockstep", "launch", f"--nproc-per-node={processes}", f"--comm={comm}", "--"]
+    return jobs.launch(processes, comm).split()
 
 
 def torchrun(processes):
@@ -37,41 +33,29 @@ def say(line):
     os.write(1, f"{line}\n".encode())
 
 
-def digest(run):
-    return hashlib.sha256(Path(run, "model.safetensors").read_bytes()).hexdigest()
-
-
 class Case(unittest.TestCase):
     def setUp(self):
         self.folder = Path(tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR")))
 
     def start(self, command, **variables):
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = subprocess.Popen(command, env=os.environ | variables, text=True, start_new_session=True, **streams)
-        self.addCleanup(process.__exit__, None, None, None)
-        self.addCleanup(process.kill)
+        process = jobs.Job(command, **variables)
+        self.addCleanup(process.end)
         return process
 
     def finish(self, process):
         return process.communicate(timeout=600)[0], process.returncode
 
     def succeeds(self, command, **variables):
-        output, status = self.finish(self.start(command, **variables))
-        self.assertEqual(status, 0, output)
-        return output
+        return self.start(command, **variables).ends_with(0, timeout=600)
 
     def fails_with(self, pattern, command, **variables):
-        output, status = self.finish(self.start(command, **variables))
-        self.assertNotEqual(status, 0, output)
-        self.assertRegex(output, f"(?s){pattern}")
+        process = self.start(command, **variables)
+        output = process.ends_with(range(-signal.NSIG, 256), pattern, timeout=600)
+        self.assertNotEqual(process.returncode, 0, output)
         return output
 
     def await_file(self, path, text=""):
-        deadline = time.monotonic() + 120
-        while not (path.exists() and path.stat().st_size and text in path.read_text()):
-            self.assertLess(time.monotonic(), deadline, f"{path} never came")
-            time.sleep(0.05)
-        return path
+        return jobs.await_file(path, text)
 
 
 def main():
