@@ -1,3 +1,5 @@
+load("//tests:pytest.bzl", "pytest_test")
+
 package(default_testonly = True)
 
 cc_binary(
@@ -13,20 +15,17 @@ cc_binary(
     ],
 )
 
-[sh_test(
+[pytest_test(
     name = name,
     size = "large",
-    srcs = [name + ".sh"],
     data = [
         "restless.toml",
-        "setup.sh",
         ":restless",
         "//tests:libflipping.so",
         "//tests/library:run_worker",
         "//tools:lockstep",
     ],
     tags = tags,
-    deps = ["//tests/library:checks"],
 ) for name, tags in {
     "audit_test": [],
     "gpus_test": [
