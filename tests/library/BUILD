@@ -1,9 +1,6 @@
-package(default_testonly = True)
+load("//tests:pytest.bzl", "pytest_test")
 
-PLUGINS = [
-    "gloo",
-    "mpi",
-]
+package(default_testonly = True)
 
 sh_library(
     name = "checks",
@@ -29,29 +26,25 @@ cc_binary(
     deps = ["//:lockstep"],
 )
 
-[sh_test(
+[pytest_test(
     name = name,
     size = "large",
-    srcs = ["run_placements_test.sh"],
-    args = args + PLUGINS,
+    src = "run_placements_test.py",
     data = [
         ":run_worker",
         "//tools:lockstep",
     ],
+    env = {"TEST_DEVICE": device},
     tags = tags,
-    deps = [":checks"],
-) for name, args, tags in [
+) for name, device, tags in [
     (
         "run_placements_test",
-        ["cpu"],
+        "cpu",
         [],
     ),
     (
         "run_placements_on_gpus_test",
-        [
-            "cuda",
-            "nccl",
-        ],
+        "cuda",
         [
             "exclusive",
             "gpu-double",
@@ -59,12 +52,9 @@ cc_binary(
     ),
 ]]
 
-[sh_test(
+[pytest_test(
     name = name,
-    srcs = [name + ".sh"],
-    args = PLUGINS,
     data = data + ["//tools:lockstep"],
-    deps = [":checks"],
 ) for name, data in {
     "data_parallel_test": [":data_parallel_worker"],
     "examples_test": [

@@ -1,4 +1,4 @@
-// One rank of data_parallel_test.sh. It sees only what a user's program does.
+// One rank of data_parallel_test.py. It sees only what a user's program does.
 //   data_parallel_worker STRATEGY SCENARIO
 
 #include <lockstep/data_parallel.h>

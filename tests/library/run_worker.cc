@@ -1,4 +1,4 @@
-// One rank of run_test.sh and run_placements_test.sh. It sees only what a user's program does.
+// One rank of run_test.py and run_placements_test.py. It sees only what a user's program does.
 //   run_worker SCENARIO OUT [KEY=VALUE...]
 
 #include <lockstep/run.h>
