@@ -1,3 +1,5 @@
+load("//tests:pytest.bzl", "pytest_test")
+
 package(default_visibility = [
     "//python:__subpackages__",
     "//tests:__subpackages__",
@@ -70,11 +72,9 @@ cc_test(
     ],
 )
 
-sh_test(
+pytest_test(
     name = "command_test",
     size = "medium",
-    srcs = ["command_test.sh"],
-    args = ["$(rootpath //tools:lockstep)"],
     data = ["//tools:lockstep"],
 )
 

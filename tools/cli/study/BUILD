@@ -1,3 +1,5 @@
+load("//tests:pytest.bzl", "pytest_test")
+
 package(default_visibility = [
     "//tests:__subpackages__",
     "//tools:__subpackages__",
@@ -58,9 +60,7 @@ cc_library(
     ],
 )
 
-sh_test(
+pytest_test(
     name = "study_test",
-    srcs = ["study_test.sh"],
-    args = ["$(rootpath //tools:lockstep)"],
     data = ["//tools:lockstep"],
 )
