@@ -1,6 +1,7 @@
 # Tests tagged `gpu` run on a GPU or on its double, and those tagged `gpu-double` only on the double.
 load("@torch//:build.bzl", "WITH_CUDA")
 load("//comm_plugins/kit:plugin.bzl", "only_if")
+load("//tests:pytest.bzl", "pytest_test")
 
 COMMAND = [
     "//experiments:pinned",
@@ -68,10 +69,9 @@ cc_binary(
     ],
 )
 
-sh_test(
+pytest_test(
     name = "failures_test",
     size = "large",
-    srcs = ["failures_test.sh"],
     data = [
         ":awkward_models",
         ":saving_program",
@@ -84,10 +84,9 @@ sh_test(
     ],
 )
 
-sh_test(
+pytest_test(
     name = "placements_test",
     size = "enormous",
-    srcs = ["placements_test.sh"],
     data = COMMAND,
     tags = [
         "exclusive",
