@@ -46,6 +46,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
         "frameworks_for_test.py",
         "programs_for_test.py",
         "//python:package",
+        "//tests:jobs.py",
     ],
 ) for name in [
     "accelerate_test",

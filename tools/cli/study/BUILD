@@ -64,3 +64,8 @@ pytest_test(
     name = "study_test",
     data = ["//tools:lockstep"],
 )
+
+pytest_test(
+    name = "program_study_test",
+    data = ["//tools:lockstep"],
+)
