@@ -60,9 +60,11 @@ absl::StatusOr<std::optional<int>> Audit::Compare() {
 }
 
 absl::Status Audit::CheckTransit(const std::vector<std::string>& by_rank) const {
-  const auto checksum = [&](int rank, int peer, bool received) {
-    return std::string_view(by_rank[rank]).substr((2 * peer + received) * sizeof(double), sizeof(double));
-  };
+  std::vector<std::vector<double>> checksums(by_rank.size());
+  for (size_t rank = 0; rank < by_rank.size(); ++rank) {
+    for (Unpacker message(by_rank[rank]); !message.empty();) checksums[rank].push_back(message.Take());
+  }
+  const auto checksum = [&](int rank, int peer, bool received) { return checksums[rank].at(2 * peer + received); };
   for (int from = 0; from < std::ssize(by_rank); ++from) {
     for (int to = 0; to < std::ssize(by_rank); ++to) {
       if (checksum(from, to, false) == checksum(to, from, true)) continue;
