@@ -7,7 +7,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from ctypes import byref, c_bool, c_double, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_bool, c_double, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, NoReturn
@@ -485,7 +485,7 @@ class Run:
         self._replicas = range(numbers[2], numbers[3])
 
     def _place(self, index: int, replica: int) -> Place:
-        rows, count, seed = ctypes.POINTER(c_int64)(), c_int64(), c_uint64()
+        rows, count, seed = POINTER(c_int64)(), c_int64(), c_uint64()
         _native.run_batch(self._handle, index, replica, byref(rows), byref(count), byref(seed))
         return seed.value, rows[: count.value]
 

@@ -33,6 +33,7 @@ class _Read(NamedTuple):
     digest: str
     sizes: dict[int, int]  # These two are by replica.
     batches: dict[int, Any]
+    state_was_inexact: bool = False
 
 
 def _digest(samples: Any) -> str:
@@ -68,16 +69,12 @@ class _Share(IterableDataset[_Read]):
     def __iter__(self) -> Iterator[_Read]:
         state, digest = self.mark or (None, "")
         if state is not None:
-            reads = self._reads(copy.copy(self.stream), self.first, state)
+            resumed = copy.copy(self.stream)
+            resumed.__dict__ = dict(vars(resumed))  # Under datasets 4, the copy has the very same dict.
+            reads = self._reads(resumed, self.first, state)
             if (read := next(reads, None)) and read.digest == digest:
                 yield from itertools.chain([read], reads)
                 return
-            if 0 in self.own:
-                print(
-                    "note: the stream's state_dict is not exact, as with a shuffle buffer, so the epoch is read again "
-                    "from its start.",
-                    file=sys.stderr,
-                )
         reads = itertools.islice(self._reads(self.stream, 0, None), self.first, None)
         read = next(reads, None)
         if self.mark and (read is None or read.digest != digest):
@@ -85,7 +82,7 @@ class _Share(IterableDataset[_Read]):
                 "the stream gives other samples than it did before the checkpoint.\n"
                 "Seed it, and have its order depend only on set_epoch, or give it an exact state_dict."
             )
-        yield from itertools.chain([read] if read else [], reads)
+        yield from itertools.chain([read._replace(state_was_inexact=state is not None)] if read else [], reads)
 
     def _reads(self, stream: Any, first: int, state: Any) -> Iterator[_Read]:
         generators = _seed.Generators({"collate_fn": self.collate})
@@ -174,7 +171,8 @@ class Streamed(Feed):
         marks, self._shares = self._marks.get((epoch, index)), {}
         for replica in self._readers.own() if self._is_split else [0]:
             if marks is None or replica in marks:
-                share = dataclasses.replace(self._share_of(replica, epoch), first=index, mark=marks and marks[replica])
+                mark = marks[replica] if marks else None
+                share = dataclasses.replace(self._share_of(replica, epoch), first=index, mark=mark)
                 workers = self._readers.workers
                 self._shares[replica] = in_workers(share, 1, self._start_worker) if workers else iter(share)
 
@@ -184,10 +182,16 @@ class Streamed(Feed):
         self._next = epoch, index + 1
         reads = {first: read for first, share in self._shares.items() if (read := next(share, None))}
         self._marks[epoch, index] = {first: (read.state, read.digest) for first, read in reads.items()}
-        told = self._readers.all_gather([(read.digest, read.sizes) for read in reads.values()])
+        told = self._readers.all_gather([(read.digest, read.sizes, read.state_was_inexact) for read in reads.values()])
+        if 0 in self._readers.own() and any(inexact for of_rank in told for *_, inexact in of_rank):
+            print(
+                "note: the stream's state_dict is not exact, as with a shuffle buffer, so the epoch was read again "
+                "from its start.",
+                file=sys.stderr,
+            )
         if not self._is_split and any(other != told[0] for other in told):
             raise Error("the stream gives the ranks different samples.\nGive every rank all of it, and seed it.")
-        sizes = {replica: size for of_rank in told for _, known in of_rank for replica, size in known.items()}
+        sizes = {replica: size for of_rank in told for _, known, _ in of_rank for replica, size in known.items()}
         batches = {replica: batch for read in reads.values() for replica, batch in read.batches.items()}
         if not sizes:
             return None

@@ -3,8 +3,8 @@
     from lockstep.accelerate import Accelerator
     accelerator = Accelerator(replicas=8)
 
-The first loader that is prepared is the one to train on. It shows a process's replicas as further batches to accumulate,
-and `sync_gradients` is true after the last.
+The first loader that is prepared is the one to train on. It shows a process's replicas as further batches to
+accumulate, and `sync_gradients` is true after the last.
 """
 
 import atexit
@@ -344,6 +344,10 @@ class Accelerator(huggingface.Unwrapping):
             torch.save(self._driver.position() | {"in_loop": self._loop.is_open}, Path(folder, POSITION_FILE))
 
     def _load_position(self, _models: object, folder: str) -> None:
+        if self._driver.turn is not None:
+            raise Error(
+                "load_state was called in the middle of a step.\nCall it before you read from the training loader."
+            )
         if not self._driver.is_running and Path(folder, POSITION_FILE).exists():
             self._driver.restore(torch.load(Path(folder, POSITION_FILE), "cpu", weights_only=True))
             self._loop.is_resuming = True

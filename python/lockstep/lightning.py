@@ -321,7 +321,7 @@ class Strategy(DDPStrategy):  # type: ignore[misc]
                 }
             )
             if self._layer_sync:
-                self.model = self._layer_sync.apply(self.model)
+                self._layer_sync.apply(module)  # In place.
         super(DDPStrategy, self).setup(trainer)
 
     def _setup_model(self, model: Any) -> Any:

@@ -127,6 +127,9 @@ class _Steps:
         seed = self._args.seed if self._args.data_seed is None else self._args.data_seed
         self.driver = Driver(options, seed, self._describe)
         self._rounds: list[_feed.Round] = []
+        self._length = sys.maxsize  # These three follow the stock loop's own count of an epoch's batches.
+        self._left = 0
+        self._iterator: object = None
 
     def _describe(self) -> Training:
         trainer, args = self._trainer, self._args
@@ -141,16 +144,29 @@ class _Steps:
         loader = type(self._trainer).get_train_dataloader(self._trainer)
         loader = getattr(loader, "unprepared", loader)
         self.driver.use(feed := huggingface.feed_of(loader, self.driver))
+        if not hasattr(loader.dataset, "__len__"):
+            return DataLoader(_Unread())
+        self._length = loaders.length_of(loader, feed, self.driver.replicas)
         if isinstance(feed, _feed.Sampled):
             return DataLoader(loader.dataset, batch_sampler=feed.dealt(0)[0], collate_fn=feed.batches.collate)
-        if hasattr(loader.dataset, "__len__"):
-            return DataLoader(range(loaders.length_of(loader, feed, self.driver.replicas)))  # type: ignore[arg-type]
-        return DataLoader(_Unread())
+        return DataLoader(range(self._length))  # type: ignore[arg-type]
 
-    def get_batch_samples(self, _iterator: object, count: int, _device: object) -> tuple[list[Any], None]:
+    def _stock_count(self, iterator: object, count: int) -> int:
+        """What the stock iterator would give. After a resume, Transformers 4 asks for more batches than are left."""
+        if iterator is not self._iterator:
+            accumulation, skips = self._args.gradient_accumulation_steps, not self._args.ignore_data_skip
+            steps = self._trainer.state.global_step % -(-self._length // accumulation)
+            self._left = self._length - (steps * accumulation if self._iterator is None and skips else 0)
+        self._iterator, count = iterator, min(count, self._left)
+        self._left -= count
+        return count
+
+    def get_batch_samples(self, iterator: object, count: int, _device: object) -> tuple[list[Any], None]:
         trainer, driver, accumulation = self._trainer, self.driver, self._args.gradient_accumulation_steps
         if trainer.state.global_step >= trainer.state.max_steps:  # The stock loop would take one more after a resume.
             trainer.control.should_training_stop = True
+            return [], None
+        if (count := self._stock_count(iterator, count)) == 0:
             return [], None
         while driver.steps < trainer.state.global_step:
             driver.skip(accumulation)
@@ -340,6 +356,11 @@ class TrainerMixin:
             self.remove_callback(epoch_ends)
         self._restarts.forget()
         return output
+
+    def _maybe_log_save_evaluate(self: Any, loss: torch.Tensor, *arguments: Any, **options: Any) -> None:
+        exact = loss.double()  # In float32, the mean of the processes' equal losses would depend on their number.
+        super()._maybe_log_save_evaluate(exact, *arguments, **options)  # type: ignore[misc]
+        loss.copy_(exact)
 
     def _save_checkpoint(self: Any, model: Any, trial: Any, *arguments: Any, **options: Any) -> None:
         folder = Path(self._get_output_dir(trial=trial), f"checkpoint-{self.state.global_step}")

@@ -30,10 +30,10 @@ def prepare(out, stock=False, dropout=0.2, accumulation=2, **options):
 
 def train(out, die_at=None, resume=None, stock=False, **options):
     accelerator, model, optimizer, scheduler, loader, tests = prepare(out, stock, **options)
-    next(iter(loader))
     steps, logs = resume or 0, {}
     if resume:
         accelerator.load_state(f"{out}/{resume}")
+    next(iter(loader))
     for _epoch in range(steps // 3, 3):
         model.train()
         for x, y in accelerator.skip_first_batches(loader, steps % 3 * 2):
@@ -85,7 +85,10 @@ def blunder(out):
     def no_pass(index, loss):
         pass
 
-    for body in (own_accumulation, own_scheduler, early_gather, two_passes, no_pass):
+    def late_load(index, loss):
+        accelerator._load_position([], out)
+
+    for body in (own_accumulation, own_scheduler, early_gather, two_passes, no_pass, late_load):
         accelerator, model, optimizer, _, loader, _ = prepare(out, accumulation=1)
         try:
             for index, (x, _) in enumerate(loader):
@@ -149,6 +152,7 @@ class Accelerate(FrameworkCase):
             "early_gather: in the training loop, accelerator.gather takes only the loss",
             "two_passes: accelerator.backward is called once",
             "no_pass: a batch of the first prepared loader got no",
+            "late_load: load_state was called in the middle of a step",
         ):
             self.assertIn(cause, output)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 from pathlib import Path
 
@@ -49,7 +50,8 @@ class Sharded(IterableDataset):
         self.start = state["done"]
 
     def __iter__(self):
-        for self.done in range(self.start + 1, len(self.rows) + 1):
+        for done in range(self.start + 1, len(self.rows) + 1):
+            self.done = done
             say(f"read {os.environ.get('RANK', 0)} {self.rows[self.done - 1]}")
             yield sample(self.rows[self.done - 1])
 
@@ -226,6 +228,11 @@ class Data(Case):
         self.succeeds(program(contrast, out=f"{self.folder}/1", dropout=0.3))
         self.succeeds(launch(3, "mpi") + program(contrast, out=f"{self.folder}/3", dropout=0.3))
         self.assert_same(self.folder / "1", self.folder / "3")
+
+    def test_a_stored_folder_with_frozen_weights_resumes(self):
+        shutil.unpack_archive(Path(__file__).with_name("frozen_v2.tar.xz"), self.folder)
+        self.assertIn("after step 4", self.succeeds(program(adapt, out=f"{self.folder}/run", max_steps=6)))
+        self.assertEqual(len(lines(self.folder / "run/steps.jsonl")), 6)
 
     def test_frozen_weights_are_stored_once(self):
         whole, cut = self.folder / "whole", self.folder / "cut"

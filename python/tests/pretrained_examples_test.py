@@ -5,13 +5,14 @@ import signal
 import sys
 from pathlib import Path
 
-from programs_for_test import Case, digest, launch, main
+from programs_for_test import Case, digest, jobs, launch, main
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 # The processes and the plugin of each run. The first is killed, and the second goes on from its checkpoint.
 PLACEMENTS = [(2, "mpi"), (3, "gloo"), (1, "gloo"), (4, "mpi")]
 if os.environ.get("TEST_DEVICE") == "cuda":
     PLACEMENTS = [(2, "nccl"), (1, "nccl"), (2, "nccl")]
+    os.environ["USE_HUB_KERNELS"] = "0"  # Transformers would download CUDA kernels, which the double can't run.
 
 
 class PretrainedExamples(Case):
@@ -21,8 +22,9 @@ class PretrainedExamples(Case):
             return [*launch(*placement), *script, f"--out={self.folder / out}"]
 
         killed, resumed, *others = PLACEMENTS
-        process = self.start(command(killed, "killed"))
-        self.await_file(self.folder / "killed/lockstep/steps.jsonl", '"step":3')
+        process = self.start(command(killed, "killed"), log=str(self.folder / "killed.log"))
+        self.addCleanup(lambda: print(process.output()[-2000:]))
+        process.runs_until(lambda: len(jobs.lines(self.folder, "killed/lockstep/steps.jsonl")) >= 3)
         os.killpg(process.pid, signal.SIGKILL)
         self.finish(process)
         self.assertRegex(self.succeeds(command(resumed, "killed")), "resuming .* after step [24]")

@@ -13,6 +13,9 @@ sys.path.append(str(Path(__file__).absolute().parents[2] / "tests"))
 import jobs  # noqa: E402
 from jobs import digest, free_port  # noqa: E402, F401
 
+_START_UP = str(Path(__file__).absolute().with_name("start_up"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _START_UP]))
+
 
 def program(function, **options):
     """A command that calls `function` of the running test file."""

@@ -199,6 +199,7 @@ class SameBits(Case):
     def test_ctrl_c_ends_the_wait_for_a_slow_rank(self):
         process = self.start(launch(2) + program(fail_on_one_rank, out=self.out, how="dawdle"))
         waiting = int(self.await_file(Path(f"{self.out}.0")).read_text())
+        self.await_file(Path(f"{self.out}.1"))
         time.sleep(0.5)
         os.kill(waiting, signal.SIGINT)
         self.assertRegex(self.finish(process)[0], "rank 0 .*raised KeyboardInterrupt")

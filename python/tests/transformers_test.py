@@ -177,6 +177,7 @@ class Trainer(FrameworkCase):
 
     def test_it_is_as_the_stock_trainer_on_four_processes(self):
         options = {"kinds": ["classifier", "language"], "dropout": 0, "optim": "sgd", "learning_rate": 0.5}
+        options["load_best_model_at_end"] = False  # The stock test loss counts some samples twice.
         self.succeeds(torchrun(4) + program(train, out=f"{self.folder}/stock", stock=True, **options))
         self.succeeds(program(train, out=f"{self.folder}/ours", **options))
         for kind in options["kinds"]:

@@ -1,1 +1,1 @@
-"""What the adapters of frameworks share. Users import lockstep.transformers, lockstep.lightning or lockstep.accelerate."""
+"""What the adapters of frameworks share."""

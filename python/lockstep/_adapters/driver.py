@@ -180,7 +180,7 @@ class Driver:
         if self.is_at_end_of_epoch():
             self.end_epoch()
         self.feed.forget_before(self.epoch, self.index)
-        rounds = []
+        rounds: list[_feed.Round] = []
         while len(rounds) < count and (one := self.feed.round(self.epoch, self.index)):
             rounds.append(one)
             self.index += 1

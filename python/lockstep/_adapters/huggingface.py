@@ -15,7 +15,7 @@ from lockstep._native import Error
 
 versions.require("accelerate")
 
-import accelerate  # noqa: E402
+import accelerate as accelerate  # noqa: E402
 from accelerate.data_loader import BatchSamplerShard  # noqa: E402
 
 _stock_init = accelerate.PartialState.__init__
@@ -29,6 +29,8 @@ def _init_in_our_group(state: Any, cpu: bool = False, **options: Any) -> None:
         os.environ.setdefault("MASTER_ADDR", processes.all_gather(processes.address())[0])
         cpu = cpu or not torch.cuda.is_available()  # Otherwise each process would take itself for the only one.
     _stock_init(state, cpu, **options)
+    if state.device.type == "cpu":
+        state.device = torch.device("cpu")  # Accelerate 1.12 numbers it, and Trainer's torch.load then fails.
 
 
 accelerate.PartialState.__init__ = _init_in_our_group

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from jobs import ends_with, read, says, succeeds
+from jobs import ROOT, ends_with, read, says, succeeds
 
 HOSTILE = "a b;$(touch pwned) {seed}"
-COMMAND = """command = ["lockstep", "train", "--dataset=fashion-mnist-sample", "--model=mlp", "--device=cpu",
+COMMAND = """command = ["lockstep", "train", "{file}", "--dataset=fashion-mnist-sample", "--model=mlp", "--device=cpu",
   "--replicas=1", "--epochs=1", "--max-steps=20", "--lr={rate}", "--name={label}", "--seed={seed}", "--out={out}"]
 """
 STUDY = f"""{COMMAND}
 label = "{HOSTILE}"
+file = "{ROOT}/tests/sample.toml"
 seeds = [0, 100, 200]
 variants = [{{rate = 0.001}}, {{name = "fast", rate = 0.1}}]
 """
