@@ -1,4 +1,4 @@
-"""Starts Lockstep, PyTorch DDP and Horovod on a recipe."""
+"""Starts Lockstep, PyTorch DDP, Horovod and JAX on a recipe."""
 
 import functools
 import os
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lockstep_checks import runs
-from lockstep_checks.datasets import RESNET, Recipe
+from lockstep_checks.datasets import MLP, RESNET, Recipe
 
 # A module that is run from Bazel's runfiles keeps their path.
 RUNFILES = Path(__file__).parents[2]
@@ -88,6 +88,12 @@ class Contenders:
             launcher.append(programs / "python")
         script = ["-m", "lockstep_checks.peer", framework, recipe.name, f"--data={self.data(recipe)}", *flags]
         finished = runs.run([*launcher, *script], PEER_VARIABLES | compiler_variables())
+        speed = runs.samples_per_second(runs.json_lines(finished.output))
+        return Measurement(speed, finished.seconds, finished.peak_mib)
+
+    def jax(self, devices: int, epochs: int) -> Measurement:
+        script = ["-m", "tools.benchmark.jax_peer", f"--data={self.data(MLP)}", f"--devices={devices}"]
+        finished = runs.run([prefix_of("jax.pip") / "bin/python", *script, f"--epochs={epochs}"])
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)
 

@@ -1,4 +1,4 @@
-"""Runs the example of a framework on two replicas, or with the stock class in place of the adapter, and times its steps.
+"""Times a framework's example on two replicas, or with the stock class in place of the adapter.
 
 framework_example.py lockstep|stock FRAMEWORK EXAMPLE.py ARGUMENTS...
 """

@@ -1,4 +1,4 @@
-"""Measures Lockstep beside PyTorch DDP and Horovod on the CPU, and prints Markdown tables.
+"""Measures Lockstep beside PyTorch DDP, Horovod and JAX on the CPU, and prints Markdown tables.
 
 Contenders run in turn, round after round, and figures are medians. A run's first epoch is its warm-up, and does not
 count towards samples/s. Spread is the range over the median. A ratio is the median over the rounds, with its range.
@@ -34,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     data = os.environ.get("LOCKSTEP_DATA") or Path(os.environ["LOCKSTEP_CACHE"], "data")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help="[all]")
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES, help="[all]")
+    parser.add_argument("--peers", default="", metavar="PATTERN", help="only those whose names match [all]")
     parser.add_argument("--repeats", type=positive, default=5, help="rounds; fewer of long runs, more of short [5]")
     parser.add_argument("--mlp-steps", type=positive, default=900, help="in an epoch [900]")
     parser.add_argument("--resnet-steps", type=positive, default=2, help="in an epoch [2]")
@@ -55,7 +56,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="lockstep-benchmark-") as scratch:
         contenders = Contenders(typed_in / args.data_dir, Path(scratch))
         steps = {"mlp": args.mlp_steps, "resnet50": args.resnet_steps, "resnet18": args.resnet_steps}
-        parts = Parts(contenders, [RECIPES[name] for name in args.recipes], args.repeats, steps)
+        parts = Parts(contenders, [RECIPES[name] for name in args.recipes], args.repeats, steps, args.peers)
         verdicts = [verdict for name, part in PARTS.items() if name in args.parts for verdict in part(parts)]
     if verdicts:
         rows = [[one.what, one.measured, one.target, "met" if one.met else "MISSED"] for one in verdicts]

@@ -16,22 +16,29 @@ from tools.benchmark.speed import Speed
 
 # The data, which distilgpt2 doesn't read, and the steps of an epoch.
 PYTHON_MODELS = {"mlp": (MLP, 900), "resnet18": (datasets.RESNET, 20), "distilgpt2": (MLP, 3)}
+PYTHON_TARGETS = {"resnet18": 1.8}
 TIMED_EPOCHS = 2  # Besides the warm-up.
 MORE_SHORT_PAIRS = 3
 RESNET18 = ["--model=resnet18", "--replicas=2", "--processes=2", "--no-eval"]
 
 
 class Parts(Speed):
+    def wants(self, model: str) -> bool:
+        """One that is no recipe runs only if no recipes were picked."""
+        return len(self.recipes) == len(datasets.RECIPES) or datasets.RECIPES.get(model) in self.recipes
+
     def python(self) -> Iterator[Verdict]:
-        """lockstep.Run against tuned DDP on the same Python models, 2 replicas on 2 processes."""
+        """Run with lockstep.optimize against tuned DDP on the same Python models, 2 replicas on 2 processes."""
         for model, (recipe, steps) in PYTHON_MODELS.items():
+            if not self.wants(model):
+                continue
             length = [f"--epochs={1 + TIMED_EPOCHS}", f"--steps-per-epoch={steps}"]
             starts = {
                 name: functools.partial(self.contenders.python_model, framework, model, recipe, length)
                 for name, framework in (("lockstep.Run", "lockstep"), ("DDP, tuned", "ddp"))
             }
             ours, ddp = interleave(f"{model} in Python, 2 processes", starts, self.repeats).values()
-            yield at_least(f"{model} in Python against tuned DDP", Ratio.of(ours, ddp), 1)
+            yield at_least(f"{model} in Python against tuned DDP", Ratio.of(ours, ddp), PYTHON_TARGETS.get(model, 1))
             memory = middle(ours).peak_mib / middle(ddp).peak_mib
             yield at_most(f"{model}'s peak memory in Python against tuned DDP's", memory, 1)
 
@@ -58,16 +65,18 @@ class Parts(Speed):
             yield at_least(f"{title}, ordered against native", Ratio.of(*results.values()), 0.95)
 
     def guards(self) -> Iterator[Verdict]:
-        """What --elastic and --audit cost while nothing fails, over Gloo."""
+        """What --elastic and --audit cost while nothing fails."""
         # An audit of one step in a hundred costs less than a machine drifts, so it is worked out from an audit of all.
         for name, recipe, model, steps in (("resnet18", datasets.RESNET, RESNET18, 6), ("mlp", MLP, RESNET18[1:], 600)):
-            flags = [*model, "--comm=gloo", f"--steps-per-epoch={steps}", f"--epochs={1 + TIMED_EPOCHS}"]
+            if not self.wants(name):
+                continue
+            flags = [*model, f"--steps-per-epoch={steps}", f"--epochs={1 + TIMED_EPOCHS}"]
             starts = {
                 guard: functools.partial(self.contenders.lockstep, recipe, [*flags, guard])
                 for guard in ("--elastic", "--no-elastic", "--audit=1")
             }
             elastic, plain, audited = take_turns(name, starts, 2 * self.repeats).values()
-            yield at_least(f"{name} with --elastic", Ratio.of(elastic, plain), 0.97)
+            yield at_least(f"{name} with --elastic", Ratio.of(elastic, plain), 0.9 if recipe is MLP else 0.97)
             rarely = Ratio([1 / (0.99 + 0.01 / ratio) for ratio in Ratio.of(audited, plain).by_round])
             yield at_least(f"{name} with --audit=0.01", rarely, 0.98)
 

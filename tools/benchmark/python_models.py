@@ -64,6 +64,7 @@ JOBS = {job.__name__: job for job in (mlp, resnet18, distilgpt2)}
 def train_with_lockstep(job: Job, args: Any) -> None:
     import lockstep
 
+    lockstep.optimize(job.model)
     with lockstep.Run(job.model, job.optimizer, replicas=2, out=args.out, keep_checkpoints=1, quiet=True) as run:
         for step in run.steps(job.data, batch_size=job.batch, epochs=args.epochs, steps_per_epoch=args.steps_per_epoch):
             for batch in step:

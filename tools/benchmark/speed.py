@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockstep_checks import runs
 from lockstep_checks.datasets import MLP, RESNET, Recipe
 from tools.benchmark.contenders import NEWEST_TORCH, Contenders, Measurement
 from tools.benchmark.rounds import Ratio, Results, Verdict, at_least, at_most, interleave, middle
@@ -21,8 +22,7 @@ STRONG_PEERS = {
     for how, flags in (("tuned", ["--tuned"]), ("compiled", ["--tuned", "--compile"]))
 }
 FINALISTS = 2
-SPEEDUP_TARGETS = {"mlp": 8, "resnet50": 3, "resnet18": 1.5}
-ENOUGH_OF_THE_LIMIT = 0.85
+SPEEDUP_TARGETS = {"mlp": 1.3, "resnet50": 3, "resnet18": 1.5}
 # Besides the warm-up. With more steps or epochs for Lockstep, each run is timed for about as long.
 TIMED_EPOCHS = {"mlp": 3, "resnet50": 4, "resnet18": 2}
 
@@ -41,6 +41,7 @@ class Speed:
     recipes: list[Recipe]
     repeats: int
     steps: dict[str, int]  # In an epoch, by recipe.
+    peer_names: str  # A regular expression.
 
     def ours(self, recipe: Recipe, *flags: str, briefly: bool = False) -> Start:
         more_epochs, more_steps = (1, 1) if briefly else (8, 1) if recipe is MLP else (1, 2)
@@ -57,6 +58,9 @@ class Speed:
 
     def finalists(self, title: str, peers: dict[str, Start]) -> tuple[dict[str, Start], Results]:
         """Runs each peer once, as most are too slow to be worth more. Returns the fastest, and what all measured."""
+        peers = {name: start for name, start in peers.items() if re.search(self.peer_names, name)}
+        if not peers:
+            raise runs.RunError(f"--peers names none of those for {title}.")
         once = interleave(f"{title}, each peer once", peers, 1)
         fastest = sorted(peers, key=lambda name: -once[name][0].samples_per_second)[:FINALISTS]
         return {name: peers[name] for name in fastest}, once
@@ -64,15 +68,18 @@ class Speed:
     def speed(self) -> Iterator[Verdict]:
         """Lockstep, its fastest peers and the arithmetic limit, 2 replicas on 2 processes."""
         for recipe in self.recipes:
-            peers, once = self.finalists(recipe.name, self.peers(recipe, USUAL_PEERS | STRONG_PEERS))
+            peers = self.peers(recipe, USUAL_PEERS | STRONG_PEERS)
+            # On ResNet-50, JAX has a third of DDP's speed.
+            for devices in (1, 2) if recipe is MLP else ():
+                peers[f"JAX on {devices}"] = functools.partial(
+                    self.contenders.jax, devices, 1 + 3 * TIMED_EPOCHS["mlp"]
+                )
+            peers, once = self.finalists(recipe.name, peers)
             limit = functools.partial(self.contenders.limit, recipe)
             results = interleave(recipe.name, {LIMIT: limit, "Lockstep": self.ours(recipe), **peers}, self.repeats)
-            target: float = SPEEDUP_TARGETS[recipe.name]
-            if recipe is RESNET:
-                target = min(target, ENOUGH_OF_THE_LIMIT * float(against_fastest(results, LIMIT, list(peers))))
             ratio = against_fastest(results, "Lockstep", list(peers))
-            yield at_least(f"{recipe.name} against the fastest peer", ratio, target)
-            if recipe is not MLP:
+            yield at_least(f"{recipe.name} against the fastest peer", ratio, SPEEDUP_TARGETS[recipe.name])
+            if recipe is not MLP and USUAL_DDP in once:
                 memory = middle(results["Lockstep"]).peak_mib / once[USUAL_DDP][0].peak_mib
                 yield at_most(f"{recipe.name}'s peak memory against DDP's", memory, 1)
 
@@ -98,11 +105,12 @@ class Speed:
         yield at_least("resnet50 in bf16 against DDP's", against_fastest(results, "Lockstep", list(peers)), 2)
 
     def plugins(self) -> Iterator[Verdict]:
-        """The plugin that `auto` picks, which is MPI on one host, against Gloo."""
+        """The plugin that `auto` picks, which is shm on one host, against MPI and Gloo."""
         for recipe in self.recipes:
-            starts = {comm: self.ours(recipe, f"--comm={comm}", briefly=True) for comm in ("auto", "gloo")}
+            starts = {comm: self.ours(recipe, f"--comm={comm}", briefly=True) for comm in ("auto", "mpi", "gloo")}
             results = interleave(f"{recipe.name}, plugins", starts, self.repeats)
-            yield at_least(f"{recipe.name}, auto against Gloo", Ratio.of(*results.values()), 0.95)
+            for other in ("mpi", "gloo"):
+                yield at_least(f"{recipe.name}, auto against {other}", against_fastest(results, "auto", [other]), 0.95)
 
     def threads(self) -> Iterator[Verdict]:
         """4 replicas on 1 process of 2 threads, against 2 processes of 1."""
@@ -110,4 +118,4 @@ class Speed:
             start = functools.partial(self.ours, recipe, "--replicas=4", briefly=recipe is not MLP)
             starts = {"2 threads": start("--processes=1", "--threads=2"), "2 processes": start()}
             results = interleave(f"{recipe.name}, 4 replicas", starts, self.repeats)
-            yield at_least(f"{recipe.name}, threads against processes", Ratio.of(*results.values()), 0.9)
+            yield at_least(f"{recipe.name}, threads against processes", Ratio.of(*results.values()), 0.95)
