@@ -12,6 +12,16 @@ cc_library(
 )
 
 cc_library(
+    name = "cgroups",
+    srcs = ["cgroups.cc"],
+    hdrs = ["cgroups.h"],
+    deps = [
+        ":files",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
     name = "files",
     srcs = ["files.cc"],
     hdrs = ["files.h"],

@@ -151,7 +151,8 @@ absl::StatusOr<Plugin> Plugin::FromTable(const LockstepPlugin* table, const fs::
                         .path = path,
                         .host_memory = (info->flags & LOCKSTEP_HOST_MEMORY) != 0,
                         .cuda_memory = (info->flags & LOCKSTEP_CUDA_MEMORY) != 0,
-                        .launcher = info->launcher});
+                        .launcher = info->launcher,
+                        .atomic_barrier = (info->flags & LOCKSTEP_ATOMIC_BARRIER) != 0});
 }
 
 std::vector<std::string> AvailablePlugins() {

@@ -17,9 +17,10 @@ struct PluginInfo {
   std::string name;
   std::string library_version;
   std::filesystem::path path;
-  bool host_memory = false;  // Takes buffers in host memory.
-  bool cuda_memory = false;  // Takes buffers on a GPU.
-  std::string launcher;      // The mpirun that must start its processes if there are several, or empty.
+  bool host_memory = false;     // Takes buffers in host memory.
+  bool cuda_memory = false;     // Takes buffers on a GPU.
+  std::string launcher;         // The mpirun that must start its processes if there are several, or empty.
+  bool atomic_barrier = false;  // Its barrier succeeds on all ranks that are left, or on none.
 };
 
 // A loaded communication plugin. Cheap to copy; plugins are never unloaded.

@@ -11,7 +11,6 @@ absl::StatusOr<PluginChoice> ChoosePlugin(const PluginNeeds& needs, const std::v
   const bool foreign = needs.launcher && needs.launcher != Launcher::kLockstep;
   // Another launcher may show each process only its own GPU.
   const bool shared_gpu = !foreign && needs.local_processes > needs.gpus;
-  const bool one_host = !foreign && needs.local_processes == needs.processes;
   const struct {
     const char* name;
     bool suits;
@@ -19,10 +18,8 @@ absl::StatusOr<PluginChoice> ChoosePlugin(const PluginNeeds& needs, const std::v
   } candidates[] = {
       {"nccl", needs.gpus > 0 && !shared_gpu, "it is the fastest between GPUs"},
       {"mpi", needs.launcher == Launcher::kMpirun, "mpirun started the processes"},
-      {"mpi", needs.launcher_follows && one_host && needs.processes > 1,
-       needs.gpus > 0 ? "NCCL can't be used here" : "its shared memory is the fastest on one host"},
-      {"gloo", true,
-       needs.processes == 1 ? "one process sends nothing and it starts soonest" : "it works under any launcher"},
+      {"shm", needs.one_host, needs.gpus > 0 ? "NCCL can't be used here" : "shared memory is the fastest on one host"},
+      {"gloo", true, "it works under any launcher"},
       {"mpi", !foreign, "this build has no Gloo"},
   };
   for (const auto& [name, suits, reason] : candidates) {

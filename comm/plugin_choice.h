@@ -14,11 +14,9 @@ namespace lockstep::comm {
 // What decides which plugin suits a job.
 struct PluginNeeds {
   std::optional<Launcher> launcher;  // Nothing if the process runs by itself.
-  int processes = 1;
+  bool one_host = false;             // Whether all processes, and any that may join, are known to share this host.
   int local_processes = 1;
   int gpus = 0;  // That this process sees. 0 for a job on the CPU.
-  // Whether the launcher knows the choice before it starts the processes, as MPI needs.
-  bool launcher_follows = false;
 };
 
 struct PluginChoice {

@@ -10,6 +10,7 @@ filegroup(
         ("gloo", WITH_GLOO),
         ("mpi", True),
         ("nccl", WITH_CUDA),
+        ("shm", True),
     ] if available],
     visibility = ["//visibility:public"],
 )

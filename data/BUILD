@@ -109,6 +109,7 @@ cc_library(
     hdrs = ["size_limit.h"],
     visibility = USERS,
     deps = [
+        "//base:cgroups",
         "//base:files",
         "@deps//:absl",
     ],

@@ -4,12 +4,11 @@
 
 #include <algorithm>
 #include <string>
-#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
+#include "base/cgroups.h"
 #include "base/files.h"
 
 namespace lockstep::data {
@@ -23,15 +22,10 @@ std::string InGibibytes(double bytes) { return absl::StrFormat("%.2f GiB", bytes
 
 int64_t MachineMemory(const fs::path& root) {
   int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const std::string groups = ReadFile(root / "proc/self/cgroup").value_or("");
-  for (const std::string_view line : absl::StrSplit(groups, '\n')) {
-    const std::vector<std::string_view> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3 || (!fields[1].empty() && fields[1] != "memory")) continue;
-    const char* file = fields[1].empty() ? "memory.max" : "memory.limit_in_bytes";  // Version 2, version 1.
-    for (fs::path group = fs::path(fields[2]).relative_path();; group = group.parent_path()) {
-      const std::string text = ReadFile(root / "sys/fs/cgroup" / fields[1] / group / file).value_or("");
-      if (int64_t limit = 0; absl::SimpleAtoi(text, &limit)) memory = std::min(memory, limit);
-      if (group.empty()) break;
+  for (const fs::path& group : CgroupFolders("memory", root)) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {  // Version 2, version 1.
+      if (int64_t limit = 0; absl::SimpleAtoi(ReadFile(group / file).value_or(""), &limit))
+        memory = std::min(memory, limit);
     }
   }
   return memory;

@@ -1,10 +1,17 @@
 load(":defs.bzl", "lockstep_experiment", "lockstep_study")
 
-exports_files(glob(["*.toml"]))
+exports_files(glob([
+    "*.json",
+    "*.sh",
+    "*.toml",
+]))
 
 filegroup(
     name = "pinned",
-    srcs = glob(["*.toml"]),
+    srcs = glob([
+        "*.json",
+        "*.toml",
+    ]),
     visibility = ["//visibility:public"],
 )
 

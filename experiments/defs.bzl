@@ -31,9 +31,28 @@ _lockstep_launcher = rule(
     },
 )
 
-def lockstep_experiment(name, config = None, **kwargs):
-    """Runs `lockstep train` on `config`, by default NAME.toml. Takes `flags`, `data` and another `program` too."""
-    _lockstep_launcher(name = name, command = "train", config = config or name + ".toml", **kwargs)
+# With --pin, these make the digests that an experiment's test checks.
+_FIRST_STEPS = ["--dataset=fashion-mnist-sample", "--device=cpu", "--batch-size=8", "--max-steps=3", "--no-eval"]
+
+def lockstep_experiment(name, config = None, data = [], **kwargs):
+    """Runs `lockstep train` on `config`, by default NAME.toml. Takes `flags`, `data` and another `program` too.
+
+    NAME_first_steps takes three steps on the built-in data. If the experiment has pinned digests, NAME_test checks those.
+    """
+    config = config or name + ".toml"
+    digests = [] if ":" in config else native.glob([config.removesuffix(".toml") + ".digests.json"], allow_empty = True)
+    common = dict(kwargs, command = "train", config = config, data = data + digests)
+    _lockstep_launcher(name = name, **common)
+    if config != name + ".toml":
+        return
+    _lockstep_launcher(name = name + "_first_steps", **dict(common, flags = kwargs.get("flags", []) + _FIRST_STEPS))
+    if digests:
+        native.sh_test(
+            name = name + "_test",
+            srcs = [Label("//experiments:reproduces.sh")],
+            args = ["$(rootpath %s_first_steps)" % name],
+            data = [name + "_first_steps"],
+        )
 
 def lockstep_study(name, config = None, **kwargs):
     """Runs `lockstep study` on `config`, by default NAME.toml. Its base experiment's file goes in `data`."""

@@ -42,6 +42,19 @@ cc_library(
         "//base:files",
         "//base:status",
         "//include:model",
+        "//models/kernels",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
+    name = "portability",
+    srcs = ["portability.cc"],
+    hdrs = ["portability.h"],
+    deps = [
+        "//include:model",
+        "//models/kernels",
         "@deps//:absl",
         "@torch",
     ],
@@ -68,6 +81,7 @@ cc_test(
     srcs = ["models_test.cc"],
     deps = [
         ":make_model",
+        ":portability",
         ":torch_errors",
         "//base:files",
         "//base:sha256",

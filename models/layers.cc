@@ -1,22 +1,21 @@
 #include "lockstep/layers.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
 
 #include "models/kernels/batch_counts.h"
+#include "models/kernels/draws.h"
 
 namespace lockstep::models {
 namespace {
 
 // PyTorch's default, kaiming_uniform_(a = sqrt(5)), rounded step by step as there.
 at::Tensor DefaultWeights(at::IntArrayRef sizes) {
-  const at::Tensor weights = at::empty(sizes);
   const double slope = std::sqrt(5.0), gain = std::sqrt(2 / (1 + slope * slope));
-  const double bound = std::sqrt(3.0) * (gain / std::sqrt(weights.stride(0)));
-  return weights.uniform_(-bound, bound);
+  const double bound = std::sqrt(3.0) * (gain / std::sqrt(c10::multiply_integers(sizes.slice(1))));
+  return DrawUniform(sizes, -bound, bound);
 }
 
 }  // namespace
@@ -24,7 +23,7 @@ at::Tensor DefaultWeights(at::IntArrayRef sizes) {
 LinearLayer::LinearLayer(int64_t inputs, int64_t outputs) {
   weight = register_parameter("weight", DefaultWeights({outputs, inputs}));
   const double bound = 1 / std::sqrt(inputs);
-  bias = register_parameter("bias", at::empty({outputs}).uniform_(-bound, bound));
+  bias = register_parameter("bias", DrawUniform({outputs}, -bound, bound));
 }
 
 at::Tensor LinearLayer::forward(const at::Tensor& input, Activation activation) const {

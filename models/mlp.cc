@@ -1,5 +1,3 @@
-#include <ATen/ops/dropout.h>
-
 #include "lockstep/layers.h"
 #include "models/architectures.h"
 
@@ -16,8 +14,7 @@ class Mlp : public torch::nn::Module {
         dropout_(options.dropout) {}
 
   at::Tensor forward(const at::Tensor& images) const {
-    return output_->forward(
-        at::dropout(hidden_->forward(images.flatten(1), Activation::kRelu), dropout_, is_training()));
+    return output_->forward(Dropout(hidden_->forward(images.flatten(1), Activation::kRelu), dropout_, is_training()));
   }
 
  private:

@@ -10,6 +10,7 @@
 #include "base/testing.h"
 #include "models/io/weights.h"
 #include "models/make_model.h"
+#include "models/portability.h"
 #include "models/torch_errors.h"
 
 namespace lockstep::models {
@@ -64,6 +65,27 @@ TEST(Mlp, HasPyTorchsWeights) {
   auto state = ByName(Mlp(10));
   EXPECT_NEAR(state["1.weight"][0][1].item<double>(), 0.0191587005, 1e-8);
   EXPECT_NEAR(state["3.bias"][-1].item<double>(), -0.0358516574, 1e-8);
+}
+
+TEST(Portability, BuiltInModelsUseNoOperationOfLibTorchsThatRoundsByTheCpu) {
+  const ModelOptions options{.height = 64, .width = 64, .dropout = 0.5};
+  for (const char* name : {"mlp", "resnet18"})
+    EXPECT_EQ(FirstUnportableOperation([&] { return MakeModel(name, options, 0, at::kCPU).value(); }, options), "");
+}
+
+TEST(Portability, NamesAnOperationThatDoes) {
+  const auto with = [](const std::function<at::Tensor(const at::Tensor&)>& more) {
+    const auto build = [&] {
+      Model model = MakeModel("mlp", {}, 0, at::kCPU).value();
+      model.forward = [more, plain = model.forward](const at::Tensor& images) { return more(plain(images)); };
+      return model;
+    };
+    return FirstUnportableOperation(build, {});
+  };
+  EXPECT_EQ(with([](const at::Tensor& x) { return x.relu().add(x); }), "");
+  EXPECT_EQ(with([](const at::Tensor& x) { return x.tanh(); }), "aten::tanh");
+  EXPECT_EQ(with([](const at::Tensor& x) { return x.add(x, 0.3); }), "aten::add");
+  EXPECT_EQ(with([](const at::Tensor& x) { return x.add(x.select(0, 0)); }), "aten::sum");  // In the backward pass.
 }
 
 TEST(MakeModel, SaysWhatIsWrongWithAName) {

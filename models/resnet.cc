@@ -1,11 +1,9 @@
-#include <ATen/ops/dropout.h>
-#include <ATen/ops/empty.h>
-
 #include <array>
 #include <cmath>
 
 #include "lockstep/layers.h"
 #include "models/architectures.h"
+#include "models/kernels/draws.h"
 
 namespace lockstep::models {
 namespace {
@@ -86,18 +84,17 @@ class ResNet : public Module {
     at::Tensor x = stem_(images, Activation::kRelu);
     if (pool_) x = MaxPool(x, 3, 2, 1);
     for (const auto& block : blocks_) x = block->forward(x);
-    x = x.size(2) * x.size(3) == 1 ? x.flatten(1) : x.mean({2, 3});
-    return head_->forward(at::dropout(x, dropout_, is_training()));
+    return head_->forward(Dropout(AverageOverPixels(x), dropout_, is_training()));
   }
 
  private:
-  // Kaiming normal by fan-out. Drawn into a plain tensor, as the values depend on the memory layout.
+  // Kaiming normal by fan-out.
   void RedrawConvolutions() {
     const at::NoGradGuard no_grad;
     for (const at::Tensor& weight : parameters()) {
       if (weight.dim() != 4) continue;
       const double deviation = std::sqrt(2.0) / std::sqrt(weight.size(0) * weight.size(2) * weight.size(3));
-      weight.copy_(at::empty(weight.sizes()).normal_(0, deviation));
+      weight.copy_(DrawNormal(weight.sizes(), deviation));
     }
   }
 

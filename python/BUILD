@@ -14,12 +14,17 @@ NATIVE_FILES = {
 } | {
     "//experiments:" + name: "share/lockstep/experiments/" + name
     for name in [
+        "mlp_mnist_4gpu.digests.json",
         "mlp_mnist_4gpu.toml",
+        "resnet50_4gpu.digests.json",
         "resnet50_4gpu.toml",
     ]
 } | {
     "//comm_plugins/%s:liblockstep_%s.so" % (name, name): "lib/lockstep/liblockstep_%s.so" % name
-    for name in ["mpi"] + (["gloo"] if WITH_GLOO else [])
+    for name in [
+        "mpi",
+        "shm",
+    ] + (["gloo"] if WITH_GLOO else [])
 }
 
 genrule(

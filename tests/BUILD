@@ -8,7 +8,7 @@ exports_files([
 filegroup(
     name = "pytest_files",
     srcs = [
-        "fixtures.py",
+        "case_folders.py",
         "jobs.py",
         "sample.toml",
     ],
@@ -127,4 +127,9 @@ pytest_test(
         "//tests/library:run_worker",
         "//tools:lockstep",
     ],
+)
+
+pytest_test(
+    name = "pinned_test",
+    data = ["//tools:lockstep"],
 )

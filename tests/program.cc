@@ -81,7 +81,7 @@ fs::path FolderWithExperiment(const std::string& settings) {
   return folder;
 }
 
-Words Plugins() { return {"gloo", "mpi"}; }
+Words Plugins() { return {"gloo", "mpi", "shm"}; }
 
 int64_t CountLines(const fs::path& file) { return std::ranges::count(ReadFile(file).value_or(""), '\n'); }
 

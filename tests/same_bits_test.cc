@@ -40,15 +40,15 @@ class SameBits : public testing::TestWithParam<Experiment> {};
 // Each process count gets the next plugin, strategy and size. With LOCKSTEP_WHOLE_MATRIX it gets every plugin under
 // both strategies.
 TEST_P(SameBits, OnAnyPlacement) {
-  const int replicas = GetParam().replicas, per_count = std::getenv("LOCKSTEP_WHOLE_MATRIX") == nullptr ? 1 : 4;
+  const int replicas = GetParam().replicas, per_count = std::getenv("LOCKSTEP_WHOLE_MATRIX") == nullptr ? 1 : 6;
   const auto folder = FolderWithExperiment(absl::StrCat("replicas = ", replicas, "\n", GetParam().settings));
   const std::string want = Train(folder, "alone", {"--processes=1"});
   for (int processes = 2, turn = replicas; processes <= replicas; ++processes) {
     for (int i = 0; i < per_count; ++i, ++turn) {
-      const char* size = std::array{"0.01", "3", "200"}[turn % 3];
+      const char* size = std::array{"0.01", "3", "200"}[turn / 2 % 3];
       const Words flags = {absl::StrCat("--processes=", processes),
                            "--comm=" + Plugins()[turn % Plugins().size()],
-                           turn / 2 % 2 == 0 ? "--strategy=ddp" : "--strategy=horovod",
+                           turn % 2 == 0 ? "--strategy=ddp" : "--strategy=horovod",
                            "--bucket-mb",
                            size,
                            "--fusion-threshold-mb",

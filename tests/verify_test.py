@@ -90,7 +90,7 @@ def test_a_run_of_another_build_is_refused():
 
 
 EDITS = {
-    "the run had device abacus": ("summary.json", 's/"device": "[^"]*"/"device": "abacus"/'),
+    "the run had lockstep 0.0": ("summary.json", 's/"lockstep": "[^"]*"/"lockstep": "0.0"/'),
     "is not what the run trained on": ("summary.json", 's/"data_digest": "./"data_digest": "x/'),
     "damaged or was replaced": ("model.safetensors", "s/pt/tp/"),
     "24.safetensors is damaged": ("checkpoints/step-000000000024.safetensors", "s/F32/I32/"),
@@ -100,6 +100,13 @@ EDITS = {
 @pytest.mark.parametrize("message", EDITS)
 def test_an_edited_run_is_refused(good, message):
     verdict(REFUSED, f".*{message}", edited(good, *EDITS[message]))
+
+
+def test_only_a_portable_run_may_come_from_another_cpu(good):
+    other_cpu = 's/"device": "[^"]*"/"device": "abacus"/'
+    succeeds(["lockstep", "verify", edited(good, "summary.json", other_cpu)])
+    succeeds(["sed", "-i", 's/"portable": true/"portable": false/', "edited/summary.json"])
+    verdict(REFUSED, ".*the run had device abacus", "edited")
 
 
 def test_a_gap_in_the_log_matters_only_within_the_range(good):

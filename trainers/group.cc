@@ -29,8 +29,8 @@ Facts LibraryVariables() {
 Facts SharedFacts(const Config& config) {
   Facts facts = {{"the lockstep version", BuildVersion()}, {"the libtorch version", LibTorchVersion()}};
   for (const Setting& setting : Settings()) {
-    // The job settles how many processes there are.
-    if (setting.role != Role::kLocal && setting.key != "processes")
+    // The job settles how many processes there are, and Describe whether their threads may differ.
+    if (setting.role != Role::kLocal && setting.key != "processes" && setting.key != "threads")
       facts[setting.key] = std::filesystem::path(setting.Text(config)).filename();
   }
   return facts;
@@ -114,18 +114,24 @@ absl::StatusOr<std::string> Group::Describe(const Config& config, Summary& summa
     summary.rendezvous = {
         {"job_id", place.job_id}, {"master_addr", place.master_addr}, {"master_port", absl::StrCat(place.master_port)}};
   }
+  const std::string arithmetic = summary.portable ? "any CPU with AVX2 and FMA" : device_kind_;
   // Replicas move between the ranks.
-  if (live() || config.audit > 0) RETURN_IF_ERROR(job_.RequireSame({{"the kind of device", device_kind_}}));
+  if (live() || config.audit > 0) RETURN_IF_ERROR(job_.RequireSame({{"the kind of device", arithmetic}}));
   ASSIGN_OR_RETURN(summary.devices, job_.AllGather(device_kind_));
-  if (job_.joining()) summary.devices = {device_kind_};  // It has heard nothing of the others yet.
+  ASSIGN_OR_RETURN(std::vector<std::string> kinds, job_.AllGather(arithmetic));
+  if (job_.joining()) summary.devices = {device_kind_}, kinds = {arithmetic};  // It has heard nothing of the others.
   summary.variables = LibraryVariables();
-  const std::vector<std::string>& kinds = summary.devices;
   const auto other = std::ranges::find_if(kinds, [&](const std::string& kind) { return kind != kinds[0]; });
   summary.replayable =
       config.reduction == "ordered" && (device_.is_cpu() || config.deterministic) && other == kinds.end();
-  if (other == kinds.end()) return "";
-  return absl::StrCat("rank 0 computes on ", kinds[0], " and rank ", other - kinds.begin(), " on ", *other,
-                      ".\nThey may round differently, so the bits depend on the placement.");
+  if (other != kinds.end()) {
+    summary.portable = false;
+    return absl::StrCat("rank 0 computes on ", summary.devices[0], " and rank ", other - kinds.begin(), " on ",
+                        summary.devices[other - kinds.begin()],
+                        ".\nThey may round differently, so the bits depend on the placement.");
+  }
+  if (!summary.portable) RETURN_IF_ERROR(job_.RequireSame({{"threads", absl::StrCat(config.threads)}}));
+  return "";
 }
 
 absl::Status Group::Connect() {

@@ -36,7 +36,8 @@ class Group {
   // `gpu_index`, the GPU is the local rank's.
   absl::Status Prepare(const Config& config, const GpuSurvey& survey, const CudaBuild& build,
                        std::optional<int> gpu_index = std::nullopt);
-  // Writes who computes with what into `summary`. Returns a note if ranks may round differently, or nothing.
+  // Writes who computes with what into `summary`. Its `portable` is this rank's before, and the job's after.
+  // Returns a note if ranks may round differently, or nothing.
   absl::StatusOr<std::string> Describe(const Config& config, Summary& summary);
   // Again after each regrouping. collectives() stays the same object.
   absl::Status Connect();

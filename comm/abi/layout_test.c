@@ -99,6 +99,9 @@ static void PinConstants(void) {
   PIN(LOCKSTEP_HOST_MEMORY, 1);
   PIN(LOCKSTEP_CUDA_MEMORY, 2);
   PIN(LOCKSTEP_NEEDS_STORE, 4);
+#if LOCKSTEP_COMM_VERSION_MINOR >= 1
+  PIN(LOCKSTEP_ATOMIC_BARRIER, 8);
+#endif
 }
 
 int main(void) {

@@ -1,5 +1,6 @@
 package(default_visibility = [
     "//comm:__subpackages__",
+    "//experiments:__subpackages__",
     "//python:__subpackages__",
     "//tests:__subpackages__",
     "//tools:__subpackages__",
@@ -66,6 +67,8 @@ cc_library(
     srcs = ["pinning.cc"],
     hdrs = ["pinning.h"],
     deps = [
+        "//base:cgroups",
+        "//base:files",
         "//base:text",
         "//comm/launch:launch_environment",
         "@deps//:absl",

@@ -3,15 +3,36 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <bit>
+#include <sstream>
+
 #include "absl/strings/str_cat.h"
+#include "base/cgroups.h"
+#include "base/files.h"
 #include "base/text.h"
 
 namespace lockstep::comm {
 
-int AllowedCores() {
+std::string CoreMask() {
   cpu_set_t cores[8];
-  if (sched_getaffinity(0, sizeof(cores), cores) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  return CPU_COUNT_S(sizeof(cores), cores);
+  if (sched_getaffinity(0, sizeof(cores), cores) != 0) return "";
+  return {reinterpret_cast<const char*>(cores), sizeof(cores)};
+}
+
+int AllowedCores(const std::filesystem::path& root) {
+  int64_t cores = 0;
+  for (const unsigned char byte : CoreMask()) cores += std::popcount(byte);
+  if (cores == 0) cores = sysconf(_SC_NPROCESSORS_ONLN);
+  for (const std::filesystem::path& group : CgroupFolders("cpu", root)) {
+    // The first file is version 2's, and has both numbers.
+    std::stringstream numbers;
+    for (const char* file : {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"})
+      numbers << ReadFile(group / file).value_or("") << ' ';
+    if (int64_t quota = 0, period = 0; numbers >> quota >> period && quota > 0 && period > 0)
+      cores = std::clamp<int64_t>(quota / period, 1, cores);
+  }
+  return static_cast<int>(cores);
 }
 
 std::optional<std::string> PinningWarning(Launcher launcher, int threads, int allowed_cores, std::string_view who) {

@@ -1,6 +1,7 @@
 #ifndef COMM_AGENT_PINNING_H_
 #define COMM_AGENT_PINNING_H_
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,8 +10,11 @@
 
 namespace lockstep::comm {
 
-// The cores that this process may run on.
-int AllowedCores();
+// A bit for each core that this process may run on.
+std::string CoreMask();
+
+// How many of them it may keep busy, which a container's quota may make fewer.
+int AllowedCores(const std::filesystem::path& root = "/");
 
 // A warning with the way out, if `launcher` has pinned a process to fewer cores than it has `threads`.
 std::optional<std::string> PinningWarning(Launcher launcher, int threads, int allowed_cores = AllowedCores(),

@@ -19,6 +19,23 @@ cc_library(
 )
 
 cc_library(
+    name = "pinned_digests",
+    srcs = ["pinned_digests.cc"],
+    hdrs = ["pinned_digests.h"],
+    deps = [
+        ":request",
+        "//base:files",
+        "//base:status",
+        "//base:text",
+        "//experiments/config:config_file",
+        "//trainers/record",
+        "//trainers/settings",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
+cc_library(
     name = "placement",
     srcs = ["placement.cc"],
     hdrs = ["placement.h"],
@@ -82,7 +99,9 @@ cc_library(
         "//data:size_limit",
         "//include:model",
         "//models:make_model",
+        "//models:portability",
         "//models:torch_errors",
+        "//models/kernels:elementary",
         "//trainers/device:setup",
         "//trainers/engine:replica_buffers",
         "//trainers/optim:schedule",
@@ -102,6 +121,7 @@ cc_library(
         ":assembly",
         ":earlier_run",
         ":inputs",
+        ":pinned_digests",
         ":placement",
         ":request",
         "//base:files",
@@ -111,6 +131,7 @@ cc_library(
         "//base:text",
         "//comm:job",
         "//comm:plugin",
+        "//comm/agent:pinning",
         "//experiments/config:config_file",
         "//models:architectures",
         "//models:make_model",
@@ -151,6 +172,7 @@ cc_test(
         ":request",
         "//base:files",
         "//base:testing",
+        "//comm/agent:pinning",
         "@deps//:gtest_main",
     ],
 )

@@ -10,7 +10,9 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "data/size_limit.h"
+#include "models/kernels/elementary.h"
 #include "models/make_model.h"
+#include "models/portability.h"
 #include "models/torch_errors.h"
 #include "trainers/device/setup.h"
 #include "trainers/engine/replica_buffers.h"
@@ -40,6 +42,16 @@ absl::Status Probe(const models::Model& model, const data::Dataset& dataset, at:
       " classes.\nIt needs a row for each image and a column for each class; --classes sets a built-in model's.");
 }
 
+models::ModelOptions OptionsOf(const Config& config, const data::Dataset& dataset) {
+  return {.channels = dataset.train.channels,
+          .height = dataset.train.height,
+          .width = dataset.train.width,
+          .classes = config.classes > 0 ? config.classes : dataset.classes,
+          .hidden = config.hidden,
+          .cifar_stem = config.stem == "cifar",
+          .dropout = config.dropout};
+}
+
 }  // namespace
 
 absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int processes, bool training) {
@@ -67,13 +79,7 @@ absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Datas
   if (models::IsModelFile(config.model) && config.dropout > 0) {
     return Invalid("dropout can't be added to a TorchScript model.\nPut it in the model, and pass --dropout=0.");
   }
-  models::ModelOptions options{.channels = dataset.train.channels,
-                               .height = dataset.train.height,
-                               .width = dataset.train.width,
-                               .classes = config.classes > 0 ? config.classes : dataset.classes,
-                               .hidden = config.hidden,
-                               .cifar_stem = config.stem == "cifar",
-                               .dropout = config.dropout};
+  models::ModelOptions options = OptionsOf(config, dataset);
   // Its count of owners shows whether any layer took it.
   const auto shared = std::make_shared<models::ReplicaGather>(std::move(gather));
   if (config.sync_batchnorm) options.sync_batchnorm = [shared](const at::Tensor& value) { return (*shared)(value); };
@@ -86,6 +92,23 @@ absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Datas
   }
   RETURN_IF_ERROR(Probe(model, dataset, device));
   return model;
+}
+
+std::string WhyUnportable(const Config& config, const data::Dataset& dataset) {
+  if (config.device != "cpu") return "the run is on a GPU";
+  if (!models::HasPortableArithmetic()) return "this CPU lacks AVX2 or FMA";
+  if (config.precision != "fp32") return "the precision is " + config.precision;
+  if (config.sync_batchnorm) return "sync_batchnorm uses LibTorch's sums";
+  if (models::IsModelFile(config.model)) return "the model is TorchScript";
+  if (models::IsBuiltInModel(config.model)) return "";
+  const models::ModelOptions options = OptionsOf(config, dataset);
+  std::string operation;
+  const absl::Status ran = models::CatchTorchErrors([&] {
+    const auto build = [&] { return models::MakeModel(config.model, options, config.seed, at::kCPU).value(); };
+    operation = models::FirstUnportableOperation(build, options);
+    return absl::OkStatus();
+  });
+  return !ran.ok() ? "the model failed on a trial batch" : operation.empty() ? "" : "the model uses " + operation;
 }
 
 absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan, const models::Model& model) {

@@ -17,6 +17,9 @@ absl::Status CheckMemory(const Config& config, const data::Dataset& dataset, int
 absl::StatusOr<models::Model> BuildModel(const Config& config, const data::Dataset& dataset, at::Device device,
                                          models::ReplicaGather gather);
 
+// Why the run's bits depend on the CPU and the threads, as a clause, or nothing if they don't.
+std::string WhyUnportable(const Config& config, const data::Dataset& dataset);
+
 // Refuses a batch that BatchNorm can't take.
 absl::Status CheckBatches(const Config& config, const trainers::EpochPlan& plan, const models::Model& model);
 

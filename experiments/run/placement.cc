@@ -94,7 +94,7 @@ class Placer {
       why = "sync_batchnorm needs one for each replica";
     } else {
       const bool cuda = config_.device == "cuda";
-      const int64_t room = cuda ? gpus_.size() : machine_.cores / config_.threads;
+      const int64_t room = cuda ? gpus_.size() : machine_.cores / std::max<int64_t>(1, config_.threads);
       count = launch_.nodes *
               std::max<int64_t>(1, std::min(room, config_.replicas / launch_.min_nodes.value_or(launch_.nodes)));
       if (launch_.environment && !launch_.elastic) count = launch_.environment->size;
@@ -120,14 +120,12 @@ class Placer {
   absl::Status ChoosePlugin() {
     const comm::PluginNeeds needs{
         .launcher = launch_.environment ? launch_.environment->launcher : comm::Launcher::kLockstep,
-        .processes = static_cast<int>(config_.processes),
+        .one_host = launch_.environment ? launch_.environment->one_host : launch_.nodes == 1,
         .local_processes = result_.processes_per_node,
-        .gpus = config_.device == "cuda" ? static_cast<int>(gpus_.size()) : 0,
-        .launcher_follows = !launch_.elastic};
+        .gpus = config_.device == "cuda" ? static_cast<int>(gpus_.size()) : 0};
     ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs, machine_.plugins));
     config_.comm = choice.name;
-    Chose("comm", choice.name,
-          launch_.elastic && choice.name == "gloo" ? "its processes can come and go" : choice.reason);
+    Chose("comm", choice.name, choice.reason);
     return absl::OkStatus();
   }
 
@@ -143,13 +141,6 @@ class Placer {
       result_.warnings.emplace_back(
           "this CPU has no bf16 instructions, so bf16 is emulated and will be slow.\n--precision=fp32 is faster here.");
     }
-    if (config_.device == "cuda" || launch_.foreign()) return;
-    const int64_t local = result_.processes_per_node, busy = local * config_.threads;
-    if (machine_.cores >= 2 * busy && machine_.cores - busy >= 4) {
-      result_.notes.push_back(absl::StrCat(
-          machine_.cores - busy, " of ", machine_.cores, " cores stay idle. --threads=", machine_.cores / local,
-          " would use them, which speeds up large models.\nIt also changes the rounding, and so the bits."));
-    }
   }
 
   Placement result_;
@@ -163,6 +154,18 @@ class Placer {
 
 absl::StatusOr<Placement> Place(Config config, const Machine& machine, const Launch& launch) {
   return Placer(std::move(config), machine, launch).Run();
+}
+
+void ChooseThreads(int cores_a_process, std::string_view why_unportable, Placement& placement) {
+  if (placement.config.threads > 0) return;
+  placement.automatic.emplace_back("threads");
+  placement.config.threads = why_unportable.empty() ? std::max(1, cores_a_process) : defaults::kThreads;
+  if (placement.config.device != "cpu" || cores_a_process < 2) return;
+  placement.reasons.push_back(
+      absl::StrCat("threads: ", placement.config.threads, ", as ",
+                   why_unportable.empty()
+                       ? "each process has that many cores"
+                       : absl::StrCat("--threads=", cores_a_process, " would change the bits: ", why_unportable)));
 }
 
 }  // namespace lockstep::experiments

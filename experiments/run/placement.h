@@ -34,7 +34,7 @@ struct Launch {
 };
 
 struct Placement {
-  Config config;                       // With nothing left to choose.
+  Config config;                       // With nothing left to choose but `threads`.
   std::vector<std::string> automatic;  // The keys that were chosen here.
   std::vector<std::string> reasons;    // A line for each.
   std::vector<std::string> notes;
@@ -43,6 +43,9 @@ struct Placement {
 };
 
 absl::StatusOr<Placement> Place(Config config, const Machine& machine, const Launch& launch);
+
+// Settles `threads`, once the model is known. `why_unportable` is empty for a run whose bits don't depend on them.
+void ChooseThreads(int cores_a_process, std::string_view why_unportable, Placement& placement);
 
 }  // namespace lockstep::experiments
 

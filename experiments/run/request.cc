@@ -22,11 +22,14 @@ absl::StatusOr<Config> FileConfig(const Request& request) {
   return request.file.empty() ? Config() : ReadConfig(request.file);
 }
 
-absl::Status RefuseChanges(const Config& before, const Config& after) {
+absl::Status RefuseChanges(const RunRecord& run, Config after) {
+  const Config& before = run.config;
+  if (after.threads == 0 && before.threads > 0) after.threads = defaults::kThreads;
   for (const Setting* setting : Differences(before, after)) {
     const bool reshapes_schedule = setting->key == "epochs" && before.schedule == "cosine";
     // Another device changes only the rounding, and the run says so.
-    if (!reshapes_schedule && (setting->role != Role::kMathematics || setting->key == "device")) continue;
+    if (!reshapes_schedule && (RoleIn(run.summary, *setting) != Role::kMathematics || setting->key == "device"))
+      continue;
     return Invalid(
         "can't resume with ", setting->key, " = ", setting->Text(after), ": the run has ", setting->Text(before),
         reshapes_schedule ? ", and its cosine schedule spans them" : ", and changing it changes the mathematics",
@@ -82,7 +85,7 @@ absl::StatusOr<Config> ResumedConfig(const RunRecord& run, const Request& reques
     config.processes = file.processes;
   }
   ASSIGN_OR_RETURN(config, WithFlags(std::move(config), request));
-  RETURN_IF_ERROR(RefuseChanges(run.config, config));
+  RETURN_IF_ERROR(RefuseChanges(run, config));
   return config;
 }
 

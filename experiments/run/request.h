@@ -20,6 +20,7 @@ struct Request {
   std::filesystem::path trace;
   // Starts the run if `out` is new or empty, resumes it if it is unfinished, and does nothing if it is finished.
   bool continue_run = false;
+  bool pin = false;  // Whether the run's digests become those that the experiment expects.
   // A launcher or Slurm has started this job again. It continues the run that its launch began, in `out` or `runs`.
   bool restarted = false;
 };

@@ -26,7 +26,7 @@ std::vector<RecordedSetting> SettingsOf(const RunRecord& run) {
   std::vector<RecordedSetting> recorded;
   for (const Setting& setting : Settings()) {
     if (setting.role != Role::kLocal && (run.summary.program.empty() || setting.scope == Scope::kAnyRun))
-      recorded.push_back({setting.key, setting.Text(run.config), setting.role});
+      recorded.push_back({setting.key, setting.Text(run.config), RoleIn(run.summary, setting)});
   }
   for (const auto& [key, text] : run.summary.settings) {
     if (SettingOfAnyRun(key) == nullptr) recorded.push_back({key, text, Role::kMathematics});

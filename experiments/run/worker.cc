@@ -10,10 +10,12 @@
 #include "base/status.h"
 #include "base/stop_signals.h"
 #include "base/text.h"
+#include "comm/agent/pinning.h"
 #include "experiments/config/config_file.h"
 #include "experiments/run/assembly.h"
 #include "experiments/run/earlier_run.h"
 #include "experiments/run/inputs.h"
+#include "experiments/run/pinned_digests.h"
 #include "models/architectures.h"
 #include "models/io/weights.h"
 #include "models/make_model.h"
@@ -54,13 +56,17 @@ class Worker {
       if (first_ && finished.empty()) Announce();
       RETURN_IF_ERROR(ReadInputs());
       if (!finished.empty()) return LeaveFinishedRun();
+      RETURN_IF_ERROR(SettleArithmetic());
       RETURN_IF_ERROR(Prepare());
       RETURN_IF_ERROR(Start());
       RETURN_IF_ERROR(Train());
       task_.reset();  // NCCL can't shut down while a CUDA graph holds its communicator.
       return job_.Leave(signal_ == 0 ? 0 : 128 + signal_);
     });
-    if (status.ok()) return signal_;
+    if (status.ok()) {
+      RETURN_IF_ERROR(pins_.Conclude());
+      return signal_;
+    }
     if (config_.cuda_graph) task_.reset();  // Nor can it abort. Under a graph, no other thread is sending.
     status = job_.Fail(status);
     session_.Fail(status);
@@ -93,14 +99,36 @@ class Worker {
       ASSIGN_OR_RETURN(const Config config, OwnConfig(resumed_text));
       const Machine machine = options_.survey_machine(config);
       ASSIGN_OR_RETURN(placement_, Place(config, machine, options_.launch));
+      cores_ = machine.cores;
       return group_.Prepare(config_, machine.survey, machine.build);
     }));
     Facts facts = trainers::SharedFacts(config_);
     facts["the --trace flag"] = request_.trace.empty() ? "off" : "on";
-    RETURN_IF_ERROR(job_.RequireSame(facts));
+    return job_.RequireSame(facts);
+  }
+
+  // Another launcher may have bound each process to cores of its own.
+  absl::StatusOr<int> CoresOfAProcess() {
+    if (!options_.launch.foreign()) return cores_ / std::max(placement_.processes_per_node, job_.local_size());
+    const std::string own = absl::StrCat(job_.nodes()[job_.rank()], comm::CoreMask());
+    ASSIGN_OR_RETURN(const std::vector<std::string> all, job_.AllGather(own));
+    return cores_ / std::max<int>(1, std::ranges::count(all, own));
+  }
+
+  absl::Status SettleArithmetic() {
+    const std::string why_unportable = WhyUnportable(config_, dataset_);
+    ASSIGN_OR_RETURN(const int cores, CoresOfAProcess());
+    placement_.reasons.clear();
+    ChooseThreads(cores, why_unportable, placement_);
+    summary_.portable = why_unportable.empty();
     ASSIGN_OR_RETURN(const std::string note, group_.Describe(config_, summary_));
-    if (!note.empty()) placement_.notes.push_back(note);
-    return absl::OkStatus();
+    if (first_) PrintReasons();
+    if (first_ && !note.empty()) PrintNote(note);
+    return group_.OnFirst([&] {
+      ASSIGN_OR_RETURN(pins_, PinnedDigests::For(request_, config_, summary_));
+      why_unportable_ = why_unportable;
+      return absl::OkStatus();
+    });
   }
 
   // What the run says of the weights that training starts from. Only the first rank has its folder.
@@ -178,6 +206,11 @@ class Worker {
     });
   }
 
+  void PrintReasons() const {
+    for (const std::string& reason : placement_.reasons) absl::PrintF("  auto %s\n", reason);
+    fflush(stdout);
+  }
+
   void Announce() const {
     absl::PrintF("%s: %s on %s, %s x batch %d, %s with the %s reduction\n", config_.name, config_.model,
                  config_.dataset, Counted(config_.replicas, "replica"), config_.batch_size, config_.strategy,
@@ -185,7 +218,7 @@ class Worker {
     absl::PrintF("%s\n", StepSizeText(config_));
     absl::PrintF("running on %s (%s) over %s\n", Counted(job_.size(), "process", "processes"), config_.device,
                  group_.plugin().name);
-    for (const std::string& reason : placement_.reasons) absl::PrintF("  auto %s\n", reason);
+    PrintReasons();
     for (const std::string& note : placement_.notes) PrintNote(note);
     for (const std::string& warning : placement_.warnings) PrintWarning(warning);
     fflush(stdout);
@@ -205,6 +238,7 @@ class Worker {
   absl::Status DescribeStart() {
     origin_.CarryInto(summary_);
     if (origin_.replay) return absl::OkStatus();
+    RETURN_IF_ERROR(pins_.Begin(summary_, why_unportable_));
     for (const std::string& note : dataset_.notes) PrintNote(note);
     if (config_.eval && dataset_.test.count == 0) PrintNote("the data has no test images, so there is no evaluation.");
     summary_.launch = options_.launch_id;
@@ -256,6 +290,11 @@ class Worker {
       ASSIGN_OR_RETURN(const bool more, loop.Next());
       if (!more) break;
       ASSIGN_OR_RETURN(loop.log(), task_->Step(loop.position(), loop.safeguards()));
+      if (pins_.Wants(loop.steps_done() + 1, task_->plan().steps())) {
+        const auto start = std::chrono::steady_clock::now();
+        pins_.Add(loop.steps_done() + 1, models::DigestOf(models::ToWeightsFile(model_.State()).stored));
+        loop.Exclude(start);
+      }
     }
     signal_ = loop.signal();
     RETURN_IF_ERROR(WriteTrace());
@@ -288,9 +327,12 @@ class Worker {
   std::optional<trainers::Classification> task_;
   trainers::Session session_{group_};
   Summary& summary_ = session_.summary();
+  int cores_ = 1;
   int signal_ = 0;
 
   // The first rank's.
+  PinnedDigests pins_;
+  std::string why_unportable_;
   trainers::Origin& origin_ = session_.origin();
   std::optional<EarlierRun> earlier_;
 };

@@ -93,7 +93,8 @@ absl::Status CheckFolder(const fs::path& folder, const std::vector<PlannedRun>& 
     }
     ASSIGN_OR_RETURN(const Config earlier, experiments::ReadConfig(SettingsFile(folder, run)));
     for (const Setting* setting : Differences(earlier, run.config)) {
-      if (setting->role == Role::kLocal) continue;
+      if (setting->role == Role::kLocal || (setting->key == "threads" && earlier.threads + run.config.threads == 1))
+        continue;  // One thread has the bits of the automatic choice.
       return Invalid((folder / run.folder).string(), " was run with ", setting->key, " = ", setting->Text(earlier),
                      ", and now it is ", setting->Text(run.config),
                      ".\nChoose another --out, or delete the runs that should be made anew.");

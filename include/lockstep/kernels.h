@@ -11,16 +11,18 @@ namespace lockstep::models {
 
 enum class Activation { kNone, kRelu };
 
+// `bias` may be undefined.
 at::Tensor Linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias, Activation activation);
 
 // Without a bias.
 at::Tensor Convolve(const at::Tensor& input, const at::Tensor& weight, int64_t stride, int64_t padding);
 
-struct BatchNormState {
-  at::Tensor weight, bias, running_mean, running_var;
-};
 inline constexpr double kBatchNormMomentum = 0.1;
 inline constexpr double kBatchNormEpsilon = 1e-5;
+struct BatchNormState {
+  at::Tensor weight, bias, running_mean, running_var;
+  double momentum = kBatchNormMomentum, epsilon = kBatchNormEpsilon;
+};
 
 // activation(batch_norm(input) + residual). `residual` may be undefined.
 at::Tensor BatchNorm(const at::Tensor& input, const BatchNormState& state, bool training, const at::Tensor& residual,
@@ -30,6 +32,12 @@ at::Tensor BatchNorm(const at::Tensor& input, const BatchNormState& state, bool 
 at::Tensor SyncBatchNorm(const at::Tensor& input, const BatchNormState& state, const ReplicaGather& gather);
 
 at::Tensor MaxPool(const at::Tensor& input, int64_t size, int64_t stride, int64_t padding);
+
+// The mean of each channel of each image, as a matrix.
+at::Tensor AverageOverPixels(const at::Tensor& input);
+
+// On the CPU it drops other values than LibTorch's would.
+at::Tensor Dropout(const at::Tensor& input, double share, bool training);
 
 // The mean over the batch.
 at::Tensor CrossEntropy(const at::Tensor& logits, const at::Tensor& labels);

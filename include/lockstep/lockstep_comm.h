@@ -23,7 +23,7 @@ extern "C" {
 #endif
 
 #define LOCKSTEP_COMM_VERSION_MAJOR 1
-#define LOCKSTEP_COMM_VERSION_MINOR 0
+#define LOCKSTEP_COMM_VERSION_MINOR 1
 #define LOCKSTEP_COMM_SYMBOL "lockstep_comm_plugin"
 
 /* As a timeout_ms: no limit. */
@@ -65,7 +65,9 @@ enum { LOCKSTEP_SUM = 0, LOCKSTEP_PROD = 1, LOCKSTEP_MIN = 2, LOCKSTEP_MAX = 3 }
 enum {
   LOCKSTEP_HOST_MEMORY = 1, /* create takes cuda_device = -1. */
   LOCKSTEP_CUDA_MEMORY = 2, /* create takes cuda_device >= 0. */
-  LOCKSTEP_NEEDS_STORE = 4  /* Without it, the plugin finds its peers by itself and create takes a NULL store. */
+  LOCKSTEP_NEEDS_STORE = 4, /* Without it, the plugin finds its peers by itself and create takes a NULL store. */
+  /* From 1.1. A blocking barrier on host memory succeeds on all ranks that outlive it, or on none. */
+  LOCKSTEP_ATOMIC_BARRIER = 8
 };
 
 /* The plugin's, valid while it is loaded. No string is NULL. */

@@ -2,8 +2,17 @@ load(":copts.bzl", "KERNEL_COPTS")
 
 package(default_visibility = [
     "//models:__subpackages__",
+    "//python:__subpackages__",
     "//trainers:__subpackages__",
 ])
+
+cc_library(
+    name = "elementary",
+    srcs = ["elementary.cc"],
+    hdrs = ["elementary.h"],
+    visibility = ["//:__subpackages__"],
+    deps = ["@torch//:sleef"],
+)
 
 cc_library(
     name = "gradient_receiver",
@@ -21,10 +30,12 @@ cc_library(
 cc_library(
     name = "kernels",
     srcs = [
+        "average_pool.cc",
         "batch_counts.cc",
         "batch_norm.cc",
         "convolve.cc",
         "cross_entropy.cc",
+        "draws.cc",
         "kernel_choice.cc",
         "kernel_support.h",
         "linear.cc",
@@ -33,10 +44,12 @@ cc_library(
     ],
     hdrs = [
         "batch_counts.h",
+        "draws.h",
         "kernel_choice.h",
     ],
     copts = KERNEL_COPTS,
     deps = [
+        ":elementary",
         ":gradient_receiver",
         ":kernel_node",
         "//base:vectorized",

@@ -147,9 +147,9 @@ void Measure(const Rows& rows, const float* x, const BatchNormState& state, floa
     const double shift = sums.First(c) * share;
     const double variance = std::max(sums.Second(c) * share - shift * shift, 0.0);
     mean[c] += shift;
-    inverse[c] = 1 / std::sqrt(variance + kBatchNormEpsilon);
-    running_mean[c] += kBatchNormMomentum * (mean[c] - running_mean[c]);
-    running_var[c] += kBatchNormMomentum * (variance * unbiased - running_var[c]);
+    inverse[c] = 1 / std::sqrt(variance + state.epsilon);
+    running_mean[c] += state.momentum * (mean[c] - running_mean[c]);
+    running_var[c] += state.momentum * (variance * unbiased - running_var[c]);
   }
 }
 
@@ -191,8 +191,13 @@ at::Tensor FusedBatchNorm(const at::Tensor& input, const BatchNormState& state, 
                           const at::Tensor& residual, bool relu) {
   const Rows rows = RowsOf(input);
   const at::Tensor mean = training ? NewFloats({rows.channels}) : state.running_mean;
-  const at::Tensor inverse = training ? NewFloats({rows.channels}) : state.running_var.add(kBatchNormEpsilon).rsqrt_();
-  if (training) Measure(rows, FloatsOf(input), state, FloatsOf(mean), FloatsOf(inverse));
+  const at::Tensor inverse = NewFloats({rows.channels});
+  if (training) {
+    Measure(rows, FloatsOf(input), state, FloatsOf(mean), FloatsOf(inverse));
+  } else {
+    std::transform(FloatsOf(state.running_var), FloatsOf(state.running_var) + rows.channels, FloatsOf(inverse),
+                   [&](float variance) { return 1 / std::sqrt(variance + state.epsilon); });
+  }
   const std::vector<float> scale = Times(state.weight, inverse);
   const at::Tensor output = NewFloats(input.sizes());
   ForEachPart(rows, [&](int64_t, const Rows& part) {
@@ -212,7 +217,7 @@ at::Tensor BatchNorm(const at::Tensor& input, const BatchNormState& state, bool 
   if (fits && (training ? input.numel() > input.size(1) : !at::GradMode::is_enabled()))
     return FusedBatchNorm(input, state, training, residual, activation == Activation::kRelu);
   return AddAndActivate(at::batch_norm(input, state.weight, state.bias, state.running_mean, state.running_var, training,
-                                       kBatchNormMomentum, kBatchNormEpsilon, /*cudnn_enabled=*/true),
+                                       state.momentum, state.epsilon, /*cudnn_enabled=*/true),
                         residual, activation);
 }
 

@@ -1,12 +1,11 @@
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/_log_softmax_backward_data_cpu_dispatch.h>
-#include <ATen/ops/_log_softmax_cpu_dispatch.h>
 #include <ATen/ops/cross_entropy_loss.h>
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "lockstep/kernels.h"
+#include "models/kernels/elementary.h"
 #include "models/kernels/kernel_support.h"
 
 namespace lockstep::models {
@@ -17,33 +16,36 @@ std::span<const int64_t> ValuesOf(const at::Tensor& labels) {
 }
 
 std::vector<at::Tensor> Backward(const BackwardInputs& in) {
-  const at::Tensor &log_chances = in.saved[0], &labels = in.saved[1];
-  const at::Tensor picked = NewFloats(log_chances.sizes());
-  std::fill_n(FloatsOf(picked), picked.numel(), 0);
-  const float share = -*FloatsOf(in.gradient) / labels.numel();
-  for (float* row = FloatsOf(picked); const int64_t label : ValuesOf(labels)) {
-    row[label] = share;
-    row += picked.size(1);
-  }
-  return {at::cpu::_log_softmax_backward_data(picked, log_chances, 1, at::kFloat)};
+  const at::Tensor &errors = in.saved[0], gradient = NewFloats(errors.sizes());
+  const float share = *FloatsOf(in.gradient) / errors.size(0);
+  std::transform(FloatsOf(errors), FloatsOf(errors) + errors.numel(), FloatsOf(gradient),
+                 [share](float error) { return error * share; });
+  return {gradient};
 }
 
-// The exponentials stay LibTorch's, as the C library's differ from host to host.
-at::Tensor LogSoftmax(const at::Tensor& logits) {
-  const at::AutoDispatchBelowADInplaceOrView untracked;
-  return at::cpu::_log_softmax(logits, 1, /*half_to_float=*/false);
-}
-
-// One autograd node in place of two.
+// It keeps each class's chance, less 1 for the label's.
 at::Tensor FusedCrossEntropy(const at::Tensor& logits, const at::Tensor& labels) {
-  const at::Tensor log_chances = LogSoftmax(logits), loss = NewFloats({});
+  const at::Tensor errors = NewFloats(logits.sizes()), loss = NewFloats({});
+  const int64_t classes = logits.size(1);
+  float* const first = FloatsOf(errors);
+  std::copy_n(FloatsOf(logits), logits.numel(), first);
   double sum = 0;
-  for (const float* row = FloatsOf(log_chances); const int64_t label : ValuesOf(labels)) {
+  for (float* row = first; const int64_t label : ValuesOf(labels)) {
+    const float largest = *std::max_element(row, row + classes);
+    std::transform(row, row + classes, row, [largest](float logit) { return logit - largest; });
     sum -= row[label];
-    row += logits.size(1);
+    row += classes;
+  }
+  Exponentiate(first, errors.numel());
+  for (float* row = first; const int64_t label : ValuesOf(labels)) {
+    const double total = std::accumulate(row, row + classes, 0.0), inverse = 1 / total, own = row[label] * inverse;
+    sum += Logarithm(total);
+    std::transform(row, row + classes, row, [inverse](float power) { return power * inverse; });
+    row[label] = own - 1;
+    row += classes;
   }
   *FloatsOf(loss) = sum / labels.numel();
-  return Differentiable("CrossEntropy", loss, {logits}, {log_chances, labels}, Backward);
+  return Differentiable("CrossEntropy", loss, {logits}, {errors}, Backward);
 }
 
 bool HasPlainLabels(const at::Tensor& logits, const at::Tensor& labels) {
@@ -56,7 +58,7 @@ bool HasPlainLabels(const at::Tensor& logits, const at::Tensor& labels) {
 
 at::Tensor CrossEntropy(const at::Tensor& logits, const at::Tensor& labels) {
   if (IsPlainFloat(logits) && logits.dim() == 2 && HasPlainLabels(logits, labels))
-    return FusedCrossEntropy(logits, labels);
+    return FusedCrossEntropy(logits.contiguous(), labels);
   return at::cross_entropy_loss(logits, labels);
 }
 

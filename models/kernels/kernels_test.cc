@@ -9,6 +9,7 @@
 #include <ATen/ops/batch_norm.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/randint.h>
@@ -17,6 +18,7 @@
 #include <random>
 
 #include "base/testing.h"
+#include "models/kernels/draws.h"
 #include "models/kernels/kernel_choice.h"
 #include "models/kernels/kernel_node.h"
 
@@ -251,6 +253,38 @@ TEST_P(Kernels, MaxPool) {
       {Random({Between(1, 3), Between(1, 70), Between(size, 9), Between(size, 9)}).relu_()},
       [&](const Tensors& t) { return MaxPool(t[0], size, stride, padding); },
       [&](const Tensors& t) { return at::max_pool2d(t[0], size, stride, padding); });
+}
+
+TEST_P(Kernels, AverageOverPixels) {
+  Compare(
+      {Random({Between(1, 5), Between(1, 40), Between(1, 6), Between(1, 6)})},
+      [](const Tensors& in) { return AverageOverPixels(in[0]); }, [](const Tensors& in) { return in[0].mean({2, 3}); });
+}
+
+TEST_P(Kernels, DropoutDropsItsShareAndScalesTheRest) {
+  const double share = Between(1, 9) / 10.0;
+  const at::Tensor input = Random({100, 100}).requires_grad_(), output = Dropout(input, share, /*training=*/true);
+  const at::Tensor kept = output.ne(0).to(at::kDouble);
+  EXPECT_NEAR(kept.mean().item<double>(), 1 - share, 0.025);
+  ExpectClose(output, input.mul(kept).div(1 - share), "output");
+  output.sum().backward();
+  ExpectClose(input.grad(), kept.div(1 - share), "gradient");
+  EXPECT_TRUE(Dropout(input, share, /*training=*/false).equal(input));
+}
+
+TEST_P(Kernels, DrawsAreLibTorchs) {
+  const auto seeded = [seed = GetParam()](const auto& draw) {
+    at::Generator generator = at::detail::getDefaultCPUGenerator();
+    generator.set_current_seed(seed);
+    return draw();
+  };
+  const int64_t count = Between(16, 20'000);
+  EXPECT_TRUE(seeded([&] {
+                return DrawUniform({count}, -0.3, 0.7);
+              }).equal(seeded([&] { return at::empty({count}).uniform_(-0.3, 0.7); })));
+  EXPECT_TRUE(seeded([&] {
+                return DrawNormal({count}, 0.3);
+              }).equal(seeded([&] { return at::empty({count}).normal_(0, 0.3); })));
 }
 
 TEST_P(Kernels, ANanIsNotLost) {

@@ -80,13 +80,15 @@ bool IsDense(const at::Tensor& tensor, int64_t dimensions) {
 
 at::Tensor Linear(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias, Activation activation) {
   const MicroKernel* kernel = ChooseMicroKernel();
-  if (kernel == nullptr || !IsDense(input, 2) || !IsDense(weight, 2) || !IsDense(bias, 1) ||
-      input.size(1) != weight.size(1) || bias.size(0) != weight.size(0)) {
+  if (kernel == nullptr || !IsDense(input, 2) || !IsDense(weight, 2) || input.size(1) != weight.size(1) ||
+      (bias.defined() && (!IsDense(bias, 1) || bias.size(0) != weight.size(0)))) {
     return AddAndActivate(at::linear(input, weight, bias), {}, activation);
   }
   const bool rectify = activation == Activation::kRelu;
   const at::Tensor output = NewFloats({input.size(0), weight.size(0)});
-  Forward(*kernel, MatrixOf(input), MatrixOf(weight), FloatsOf(bias), rectify, MatrixOf(output));
+  const std::vector<float> zeros(bias.defined() ? 0 : weight.size(0));
+  Forward(*kernel, MatrixOf(input), MatrixOf(weight), bias.defined() ? FloatsOf(bias) : zeros.data(), rectify,
+          MatrixOf(output));
   return Differentiable("Linear", output, {input, weight, bias}, {input, weight, bias, rectify ? output : at::Tensor()},
                         [kernel](const BackwardInputs& in) { return Backward(*kernel, in); });
 }

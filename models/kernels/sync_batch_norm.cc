@@ -29,10 +29,10 @@ struct SynchronizedBatchNorm : torch::autograd::Function<SynchronizedBatchNorm> 
     const at::Tensor means = all.select(1, 0), mean = means.mean(0);
     const at::Tensor variance = all.select(1, 1).add(means.sub(mean).square_()).mean(0);
     const double count = static_cast<double>(all.size(0)) * x.numel() / x.size(1);
-    state->running_mean.lerp_(mean, kBatchNormMomentum);
-    state->running_var.lerp_(variance.mul(count / (count - 1)), kBatchNormMomentum);
+    state->running_mean.lerp_(mean, state->momentum);
+    state->running_var.lerp_(variance.mul(count / (count - 1)), state->momentum);
 
-    const at::Tensor inverse = variance.add(kBatchNormEpsilon).rsqrt_();
+    const at::Tensor inverse = variance.add(state->epsilon).rsqrt_();
     const at::Tensor normalized = x.sub(ByChannel(mean)).mul_(ByChannel(inverse));
     auto held = c10::make_intrusive<HeldGather>();
     held->gather = *gather;

@@ -5,10 +5,11 @@ and `lockstep.horovod.torch` stands in for Horovod. The import seeds torch, unle
 """
 
 from lockstep import _backend, _rendezvous, _seed
+from lockstep._layers import optimize
 from lockstep._native import Error
 from lockstep._run import Run, Step
 
-__all__ = ["Error", "Run", "Step"]
+__all__ = ["Error", "Run", "Step", "optimize"]
 
 _rendezvous.export_launcher_variables()
 _backend.register()

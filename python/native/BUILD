@@ -27,6 +27,7 @@ cc_binary(
     name = "libbinding.so",
     srcs = [
         "group.cc",
+        "layers.cc",
         "run.cc",
     ],
     additional_linker_inputs = ["exports.lds"],
@@ -37,6 +38,7 @@ cc_binary(
         ":bridge",
         ":own_mpi",
         "//base:status",
+        "//models/kernels",
         "//trainers/api:run_state",
         "//trainers/backend:negotiator",
     ],

@@ -12,6 +12,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     data = data + [
         name + ".py",
         "programs_for_test.py",
+        "start_up/sitecustomize.py",
         "//python:package",
         "//tests:jobs.py",
     ],
@@ -19,7 +20,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     "backend_test": [],
     "checks_test": [],
     "compile_test": [],
-    "data_test": [],
+    "data_test": ["frozen_v2.tar.xz"],
     "examples_test": [
         "//data/sample",
         "//examples:python",
@@ -27,6 +28,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     ],
     "horovod_test": [],
     "loop_test": glob(["run_v1/**"]),
+    "optimize_test": [],
     "promise_test": ["//:README.md"],
     "resume_test": [],
     "run_test": [],
@@ -45,6 +47,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
         name + ".py",
         "frameworks_for_test.py",
         "programs_for_test.py",
+        "start_up/sitecustomize.py",
         "//python:package",
         "//tests:jobs.py",
     ],

@@ -26,16 +26,17 @@ def alone():
     return Path.cwd()
 
 
+@pytest.mark.parametrize("comm", ["shm", "gloo"])  # The first commits a step by its barrier, and the other by the hub.
 @pytest.mark.parametrize("strategy", STRATEGIES)
-def test_two_ranks_die_in_one_step_and_a_third_as_it_is_redone(alone, strategy):
-    command = f"{ELASTIC} --processes=4 --strategy={strategy}"
+def test_two_ranks_die_in_one_step_and_a_third_as_it_is_redone(alone, strategy, comm):
+    command = f"{ELASTIC} --processes=4 --strategy={strategy} --comm={comm}"
     says("rank 1 on .* died", command, TEST_FAULTS="kill:1:7 kill:2:7 kill:3:8")
     assert_same_bits("run", alone / strategy)
     assert re.fullmatch("died:. died:. died:1", events("run"))
 
 
 def test_a_rank_freezes_another_leaves_and_the_report_shows_it(alone):
-    succeeds(f"{ELASTIC} --timeout=8 --out=frozen", TEST_FAULTS="freeze:1:11 leave:2:40")
+    succeeds(f"{ELASTIC} --timeout=8 --out=frozen", TEST_FAULTS="freeze:1:12 leave:2:40")
     assert_same_bits("frozen", alone / "horovod")
     assert events("frozen") == "silent:2 left:1"
     assert re.search('"step":5,"event":"silent","who":"rank 1 on .*"seconds":[6-9]', read("frozen/changes.jsonl"))

@@ -68,7 +68,7 @@ absl::StatusOr<int> Launch(const Arguments& arguments) {
   config.comm = comm::NamedPlugin(config.comm);
   if (config.comm == "auto") {
     // Only the program knows its device. If it would take MPI even with GPUs, that has to be started here.
-    ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin({.gpus = 1}));
+    ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin({.one_host = cluster.nnodes == 1, .gpus = 1}));
     if (choice.name == "mpi") config.comm = choice.name;
   }
   if (config.comm != "auto") {

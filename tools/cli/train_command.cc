@@ -46,6 +46,8 @@ absl::StatusOr<Request> ToRequest(const Arguments& arguments) {
   }
   if (!arguments.positional.empty()) request.file = arguments.positional[0];
   request.continue_run = arguments.Last("continue") == "true";
+  request.pin = arguments.Last("pin") == "true";
+  if (request.pin && request.file.empty()) return Invalid("--pin needs the experiment's file.");
   if (request.continue_run && (request.out.empty() || !request.resume.empty())) {
     return Invalid("--continue needs --out=DIR, the folder to start or go on in, and takes the place of --resume.");
   }
@@ -190,6 +192,7 @@ Command TrainCommand() {
       {"out", "DIR", "The run's folder, new or empty [runs/NAME-DATE-TIME]"},
       {"continue", "", "With --out: start the run, go on with it, or do nothing if it has finished"},
       {"resume", "RUN", "Go on with a run from its newest checkpoint"},
+      {"pin", "", "Keep this run's digests beside the experiment's file, for later runs to be checked against"},
       {"trace", "FILE", "Write a timeline of all ranks, for Perfetto"},
   };
   for (const std::vector<Flag>& more : {SettingFlags(), ElasticClusterFlags()})

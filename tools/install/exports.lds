@@ -13,6 +13,8 @@
       lockstep::models::BatchNorm*;
       lockstep::models::SyncBatchNorm*;
       lockstep::models::MaxPool*;
+      lockstep::models::AverageOverPixels*;
+      lockstep::models::Dropout*;
       lockstep::models::CrossEntropy*;
     };
     /* Type information and virtual tables. */

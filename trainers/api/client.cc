@@ -97,12 +97,13 @@ Client::Client(std::string face, Config config, std::optional<comm::LaunchEnviro
       job_(ValueOrThrow(comm::Job::Join(environment_, WithGrace(JobOptionsOf(config_))))),
       group_(*job_) {
   config_.processes = job_->size();
+  if (config_.threads == 0) config_.threads = defaults::kThreads;
 }
 
 absl::StatusOr<std::string> Client::SettlePlugin(const std::string& comm, int gpus) const {
   if (comm != "auto") return comm;
   const comm::PluginNeeds needs{.launcher = environment_ ? std::optional(environment_->launcher) : std::nullopt,
-                                .processes = job_->size(),
+                                .one_host = job_->environment().one_host,
                                 .local_processes = job_->local_size(),
                                 .gpus = gpus};
   ASSIGN_OR_RETURN(const comm::PluginChoice choice, comm::ChoosePlugin(needs));

@@ -36,7 +36,7 @@ absl::Status CheckSameExperiment(const std::filesystem::path& out, const Summary
   });
   const std::string settings = Changes(earlier.settings, now.settings, [&](const std::string& key) {
     const Setting* setting = SettingOfAnyRun(key);
-    return key == "module" ? tensors.empty() : setting == nullptr || setting->role == Role::kMathematics;
+    return key == "module" ? tensors.empty() : setting == nullptr || RoleIn(earlier, *setting) == Role::kMathematics;
   });
   if (tensors.empty() && settings.empty()) return absl::OkStatus();
   return Invalid(out.string(), " holds a run with other settings:", tensors, settings, advice);

@@ -85,7 +85,7 @@ Precision PrecisionOf(const Config& config) {
 }
 
 void PinArithmetic(const Config& config, c10::Device device) {
-  at::set_num_threads(config.threads);
+  at::set_num_threads(std::max<int64_t>(config.threads, defaults::kThreads));
   RemoveOpenMpMarker();
   // LibTorch hands convolutions to oneDNN even where that has no kernels.
   if (!__builtin_cpu_supports("sse4.1")) at::globalContext().setUserEnabledMkldnn(false);

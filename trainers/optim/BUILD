@@ -1,3 +1,5 @@
+load("//models/kernels:copts.bzl", "KERNEL_COPTS")
+
 package(default_visibility = [
     "//experiments:__subpackages__",
     "//tests:__subpackages__",
@@ -10,6 +12,7 @@ cc_library(
     srcs = ["schedule.cc"],
     hdrs = ["schedule.h"],
     deps = [
+        "//models/kernels:elementary",
         "//trainers/settings:config",
     ],
 )
@@ -29,12 +32,16 @@ cc_library(
 
 cc_library(
     name = "update_rule",
-    srcs = glob(["rules/*.cc"]),
+    srcs = ["update_rule.cc"] + glob(["rules/*.cc"]),
     hdrs = ["update_rule.h"],
+    copts = KERNEL_COPTS,
     deps = [
+        "//base:vectorized",
+        "//models/kernels:elementary",
         "//trainers/settings:choices",
         "//trainers/settings:config",
         "@torch",
+        "@torch//:openmp",  # keep
     ],
     alwayslink = True,  # keep: nothing refers to a rule but by its name.
 )

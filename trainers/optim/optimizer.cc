@@ -3,8 +3,6 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/_amp_foreach_non_finite_check_and_unscale.h>
 #include <ATen/ops/_amp_update_scale.h>
-#include <ATen/ops/_foreach_norm.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -66,10 +64,8 @@ void Optimizer::SetLearningRate(double learning_rate) {
   if (std::exchange(learning_rate_value_, learning_rate) != learning_rate) learning_rate_.fill_(learning_rate);
 }
 
-// Whole tensors' norms in the parameters' order, so that buckets play no part.
 at::Tensor Optimizer::ClippingDivisor() const {
-  const at::Tensor norm = at::stack(at::_foreach_norm(gradient_views_, 2)).norm().to(at::kFloat);
-  return norm.add_(1e-6).div_(config_.clip_norm).clamp_min_(1);
+  return NormOfAll(gradient_views_).add_(1e-6).div_(config_.clip_norm).clamp_min_(1);
 }
 
 std::vector<Update> Optimizer::Divide(std::span<const uint8_t> unused) const {
@@ -116,7 +112,7 @@ void Optimizer::Step(std::span<const uint8_t> unused) {
     update.learning_rate = learning_rate_;
     update.divisor = divisor;
     update.overflowed = IfDefined(overflowed_);
-    rule_.apply(update, config_);
+    rule_.Apply(update, config_);
   }
   if (skipped_steps_.defined()) CountSkipped(unused);
   if (!loss_scale_.defined()) return;

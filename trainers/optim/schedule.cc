@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "models/kernels/elementary.h"
+
 namespace lockstep::trainers {
 
 int64_t EpochPlan::steps() const {
@@ -32,10 +34,11 @@ double LearningRateAt(const Config& config, int64_t step, int64_t steps_per_epoc
   if (step < warmup) result = std::lerp(scale > 1 ? config.lr : 0, result, (step + 1.0) / warmup);
   if (config.schedule == "step") {
     const int64_t stairs = step / steps_per_epoch / config.decay_every;
-    result *= std::pow(config.decay_factor, stairs);
+    result *= models::Power(config.decay_factor, stairs);
   } else if (config.schedule == "cosine" && step >= warmup) {
     result *=
-        (1 + std::cos(std::numbers::pi * (step - warmup) / (LengthInSteps(config, steps_per_epoch) - warmup))) / 2;
+        (1 + models::Cosine(std::numbers::pi * (step - warmup) / (LengthInSteps(config, steps_per_epoch) - warmup))) /
+        2;
   }
   return result;
 }

@@ -13,6 +13,7 @@ cc_library(
         "//base:files",
         "//base:status",
         "//base:text",
+        "//trainers/settings",
         "@deps//:absl",
         "@deps//:json",
     ],

@@ -24,6 +24,7 @@ void ForEachField(auto& summary, auto visit) {
   visit("weights_sha256", summary.weights_sha256);
   visit("data_digest", summary.data_digest);
   visit("replayable", summary.replayable);
+  visit("portable", summary.portable);
   visit("disclaimer", summary.disclaimer);
   visit("tied_strategy", summary.tied_strategy);
   visit("startup_seconds", summary.startup_seconds);
@@ -95,6 +96,17 @@ EpochRecord ToEpoch(const Json& json) {
 }  // namespace
 
 std::string LossOfPass(int pass) { return absl::StrCat("pass_", pass + 1, "_loss"); }
+
+std::map<std::string, std::string> ConditionsOf(const Summary& earlier, const Summary& now) {
+  std::map<std::string, std::string> conditions = earlier.environment;
+  if (earlier.portable && now.portable)
+    std::erase_if(conditions, [](const auto& one) { return one.first != "lockstep"; });
+  return conditions;
+}
+
+Role RoleIn(const Summary& summary, const Setting& setting) {
+  return setting.key == "threads" && !summary.portable ? Role::kMathematics : setting.role;
+}
 
 std::string WhyNoPromise(const Summary& summary) {
   if (!summary.disclaimer.empty()) return summary.disclaimer;

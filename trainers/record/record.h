@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "trainers/settings/settings.h"
 
 // What a run folder's text files hold, and how they are written and read.
 namespace lockstep::trainers {
@@ -89,6 +90,7 @@ struct Summary {
   std::string strategy;  // Not stored.
 
   // The following are optional in a run folder.
+  bool portable = false;      // Whether any CPU with AVX2 and FMA, any threads and any LibTorch give these bits.
   std::string disclaimer;     // What ended the promise of the same bits in mid-run.
   std::string tied_strategy;  // If only another strategy would give other bits, the run's own.
   std::string run_id;         // Random. Its checkpoints have it too.
@@ -110,6 +112,12 @@ struct Summary {
   // Whether the same strategy gives these bits again.
   bool repeats() const { return replayable || !tied_strategy.empty(); }
 };
+
+// What must be as it was in `earlier`, of its environment, for the same bits in `now`.
+std::map<std::string, std::string> ConditionsOf(const Summary& earlier, const Summary& now);
+
+// As in the table of settings, but `threads` is mathematics in a run that is not portable.
+Role RoleIn(const Summary& summary, const Setting& setting);
 
 // Whole sentences, for a run that is not replayable.
 std::string WhyNoPromise(const Summary& summary);

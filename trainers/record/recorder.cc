@@ -21,7 +21,7 @@ void CarryOver(const Summary& earlier, Summary& now) {
     now.disclaimer[0] = 'T';
   };
   now.disclaimer = earlier.disclaimer;
-  for (const auto& [key, value] : earlier.environment) compare(key, value, now.environment[key]);
+  for (const auto& [key, value] : ConditionsOf(earlier, now)) compare(key, value, now.environment[key]);
   if (!earlier.tied_strategy.empty()) compare("the strategy", earlier.tied_strategy, now.strategy);
   if (now.replayable) now.tied_strategy = earlier.tied_strategy;
   now.replayable &= earlier.replayable;

@@ -87,7 +87,7 @@ absl::StatusOr<std::optional<Checkpoint>> Replay::ReadStart() const {
 }
 
 absl::Status Replay::Begin(const Summary& now, const std::optional<ProgressDisplay>& display) {
-  for (const auto& [key, then] : summary_.environment) {
+  for (const auto& [key, then] : ConditionsOf(summary_, now)) {
     const std::string here = now.environment.contains(key) ? now.environment.at(key) : "unknown";
     if (here != then)
       return Invalid("the run had ", key, " ", then, ", and this has ", here, ", which may round differently.");

@@ -64,12 +64,26 @@ void Recovery::BeginStep() {
   KeepFirstBuffers();
 }
 
+// A round through the hub wakes several threads, which takes as long as a small model's step.
+absl::StatusOr<std::vector<std::string>> Recovery::GatherOrInterrupt(std::string own) {
+  if (!group_.plugin().atomic_barrier) return group_.job().Gather(std::move(own));
+  constexpr std::string_view kLabel = "the commit of a step";
+  Collectives& collectives = group_.collectives();
+  ASSIGN_OR_RETURN(const std::vector<std::string> sizes,
+                   collectives.AllGatherOnHost(Packer().Add(own.size()).bytes(), kLabel));
+  for (const std::string& size : sizes) own.resize(std::max<size_t>(own.size(), Unpacker(size).Take()));
+  ASSIGN_OR_RETURN(std::vector<std::string> padded, collectives.AllGatherOnHost(std::move(own), kLabel));
+  RETURN_IF_ERROR(collectives.Barrier(kLabel));
+  if (!group_.first()) padded.clear();
+  return padded;
+}
+
 absl::Status Recovery::CommitStep(StepLog& log) {
   ASSIGN_OR_RETURN(at::Tensor buffers, engine_.GatherBuffers());
   RETURN_IF_ERROR(group_.collectives().Drain());
   Packer own;
   PackSteps({&log, 1}, own);
-  ASSIGN_OR_RETURN(const std::vector<std::string> messages, group_.job().Gather(own.bytes()));
+  ASSIGN_OR_RETURN(const std::vector<std::string> messages, GatherOrInterrupt(own.bytes()));
   std::vector<Unpacker> by_rank(messages.begin(), messages.end());
   log = JoinSteps(by_rank);
   buffers_ = std::move(buffers);

@@ -59,6 +59,8 @@ class Recovery {
   absl::Status Attach();
   absl::Status SendState();
   absl::Status Commit();
+  // As Job::Gather, but values may come padded. It succeeds on all ranks that are left, or on none.
+  absl::StatusOr<std::vector<std::string>> GatherOrInterrupt(std::string own);
   void KeepFirstBuffers();
 
   Engine& engine_;

@@ -49,7 +49,7 @@ absl::Status CheckRange(const Setting& setting, double value, std::string_view t
 absl::Status SetText(const Setting& setting, std::string_view text, std::string& value) {
   const std::vector<std::string> choices = absl::StrSplit(setting.value_name, '|');
   const std::string lower = absl::AsciiStrToLower(text);
-  const bool names_a_plugin = lower == "auto" || lower == "gloo" || lower == "mpi" || lower == "nccl";
+  const bool names_a_plugin = lower == "auto" || lower == "shm" || lower == "gloo" || lower == "mpi" || lower == "nccl";
   const bool is_keyword = setting.key == "dataset" || (setting.key == "comm" && names_a_plugin) ||
                           (choices.size() > 1 && std::ranges::count(choices, lower) > 0);
   value = is_keyword ? lower : text;
@@ -83,7 +83,8 @@ absl::Status Setting::Set(Config& config, std::string_view text) const {
                           return Invalid("must be true or false, not '", text, "'.");
                         },
                         [&](int64_t Config::* member) {
-                          if (key == "processes" && absl::EqualsIgnoreCase(text, "auto")) text = "0";
+                          if ((key == "processes" || key == "threads") && absl::EqualsIgnoreCase(text, "auto"))
+                            text = "0";
                           if (absl::SimpleAtoi(text, &(config.*member))) return CheckRange(*this, config.*member, text);
                           return Invalid("must be a whole number, not '", text, "'.");
                         },

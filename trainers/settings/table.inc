@@ -107,11 +107,11 @@ SETTING(double, cycle_time_ms, defaults::kCycleTimeMs, kAnyRun, kPlacement, "MS"
 
 GROUP("Hardware")
 SETTING(std::string, comm, defaults::kComm, kAnyRun, kPlacement, "PLUGIN",
-        "auto, gloo, mpi, nccl, or the path of a plugin")
+        "auto, shm, gloo, mpi, nccl, or the path of a plugin")
 SETTING(int64_t, processes, 0, kAnyRun, kPlacement, "P",
         "Processes that share the replicas; 0 chooses", 0, 65536)
-SETTING(int64_t, threads, defaults::kThreads, kAnyRun, kMathematics, "N",
-        "Compute threads of each process; changes the rounding", 1, 1024)
+SETTING(int64_t, threads, 0, kAnyRun, kPlacement, "N",
+        "Compute threads of each process; 0 takes all cores if that changes no bit, and else one", 0, 1024)
 SETTING(std::string, device, "auto", kAnyRun, kMathematics, "auto|cpu|cuda",
         "Where to compute")
 SETTING(std::string, precision, "fp32", kCommand, kMathematics, "fp32|tf32|fp16|bf16",

@@ -4,6 +4,7 @@
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/add.h>
 
+#include <bit>
 #include <utility>
 
 #include "base/vectorized.h"
@@ -23,9 +24,9 @@ bool IsCpuFloat(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.sca
 
 LOCKSTEP_VECTORIZED void AddAndDivideFloats(const float* a, const float* b, float divisor, float* result,
                                             int64_t count) {
-  if (divisor == 1) {
+  if (const float inverse = 1 / divisor; std::has_single_bit<unsigned>(divisor)) {  // Then it is exact.
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) result[i] = a[i] + b[i];
+    for (int64_t i = 0; i < count; ++i) result[i] = (a[i] + b[i]) * inverse;
   } else {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) result[i] = (a[i] + b[i]) / divisor;

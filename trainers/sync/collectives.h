@@ -54,6 +54,10 @@ class Collectives {
   // Keeps each flag that all ranks have set, likewise.
   absl::Status IntersectOnHost(std::span<uint8_t> flags, std::string_view label);
 
+  absl::Status Barrier(std::string_view label) {
+    return size() == 1 ? absl::OkStatus() : communicator_.Barrier(Options(label));
+  }
+
   // Sends nothing, but has the watchdog see whether the current stream gets this far.
   absl::Status Watch(std::string_view label);
 

@@ -16,6 +16,7 @@ cc_library(
         "//data:batches",
         "//data:dataset",
         "//include:model",
+        "//models/kernels",
         "//trainers/session:evaluation_batches",
         "@deps//:absl",
         "@torch",

@@ -1,13 +1,13 @@
 #include "trainers/tasks/evaluation.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/cross_entropy_loss.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "base/packing.h"
 #include "base/status.h"
+#include "lockstep/kernels.h"
 #include "trainers/session/evaluation_batches.h"
 
 namespace lockstep::trainers {
@@ -29,7 +29,7 @@ absl::StatusOr<Score> Evaluate(const models::Model& model, const data::Dataset& 
     const data::Batch batch = batches.Test(range.first, range.count);
     const at::Tensor logits = Forward(model, batch.images).to(at::kFloat);
     Packer result;
-    result.Add(at::cross_entropy_loss(logits, batch.labels, {}, at::Reduction::Sum).item<double>());
+    result.Add(models::CrossEntropy(logits, batch.labels).item<double>() * range.count);
     const at::Tensor guesses = logits.argmax(1).cpu();
     for (int64_t i = 0; i < range.count; ++i) {
       const int64_t label = test.labels[range.first + i];

@@ -79,6 +79,32 @@ TEST_P(Matmul, IsThePlainProduct) {
   }
 }
 
+// AVX-512's tile and its fused multiply-add, in instructions that any CPU has.
+struct LikeAvx512 : PortableIsa<16, 4> {
+  static void MultiplyAdd(uint32_t left, const Cells& right, Floats& sum) {
+    for (int i = 0; i < kLanes; ++i)
+      sum[i] = std::fma(std::bit_cast<float>(left), std::bit_cast<float>(right[i]), sum[i]);
+  }
+};
+
+TEST_P(Matmul, HasTheSameBitsAtAnyVectorWidth) {
+  std::mt19937 random(GetParam());
+  const int kind = GetParam() % 3;
+  const int64_t rows = 1 + random() % (kind == 0 ? 120 : 8), depth = 1 + random() % (kind == 1 ? 2500 : 70);
+  const int64_t columns = 1 + random() % (kind == 2 ? 1500 : 100);
+  const RandomMatrix left(rows, depth, random() % 2, random), right(depth, columns, random() % 2, random);
+  const auto product = [&](const MicroKernel& kernel) {
+    std::vector<float> result(rows * columns, 0.1);
+    Multiply(kernel, left.view, right.view, Matrix::Dense(result.data(), rows, columns), GetParam() % 2);
+    return result;
+  };
+  const std::vector<float> widest = product(MakeMicroKernel<LikeAvx512>("like AVX-512"));
+  for (const MicroKernel& kernel : MicroKernels(false)) {
+    if (kernel.lanes < 8) continue;  // SSE2 has no fused multiply-add.
+    ASSERT_EQ(product(kernel), widest) << kernel.name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, Matmul, testing::Range(0, 80));
 
 TEST(NansAndInfinities, AreKept) {

@@ -1,9 +1,27 @@
 #include <ATen/ops/_fused_sgd.h>
 
+#include "base/vectorized.h"
 #include "trainers/optim/update_rule.h"
 
 namespace lockstep::trainers {
 namespace {
+
+LOCKSTEP_VECTORIZED void ApplyOnCpu(const UpdateOnCpu update, const Config& config) {
+  const auto [weights, gradients, velocities, unused, count, rate, scale, steps] = update;
+  const float decay = config.weight_decay, momentum = config.momentum;
+  const bool nesterov = config.nesterov;
+  if (velocities == nullptr) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) weights[i] -= rate * (gradients[i] * scale + decay * weights[i]);
+    return;
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const float gradient = gradients[i] * scale + decay * weights[i], velocity = momentum * velocities[i] + gradient;
+    velocities[i] = velocity;
+    weights[i] -= rate * (nesterov ? gradient + momentum * velocity : velocity);
+  }
+}
 
 void Apply(const Update& update, const Config& config) {
   // Momentum that starts at zero makes the first step like any other.
@@ -14,7 +32,7 @@ void Apply(const Update& update, const Config& config) {
 
 int Moments(const Config& config) { return config.momentum != 0 ? 1 : 0; }
 
-const Choices<UpdateRule> kSgd("sgd", {.apply = Apply, .moments = Moments});
+const Choices<UpdateRule> kSgd("sgd", {.apply_on_cpu = ApplyOnCpu, .apply_elsewhere = Apply, .moments = Moments});
 
 }  // namespace
 }  // namespace lockstep::trainers
