@@ -1,4 +1,7 @@
-"""--audit, against a model that computes wrongly on one rank and a plugin that flips a bit."""
+"""--audit, against a model that computes wrongly on one rank and a plugin that flips a bit.
+
+On the CPU, a worker's first forward pass is the trial of whether its model is portable.
+"""
 
 import os
 import socket
@@ -39,7 +42,7 @@ def test_audits_change_no_bit_of_accumulated_and_compressed_gradients():
 
 def test_a_wrong_rank_stops_the_run_at_its_last_good_step():
     message = f"rank 2 on {HOST} with cpu .* computed replica 2 of step 7 wrongly"
-    fails_with(message, f"{FIVE} --audit=1 --max-restarts=1", TEST_FAULTS="wrong:2:13")
+    fails_with(message, f"{FIVE} --audit=1 --max-restarts=1", TEST_FAULTS="wrong:2:14")
     assert max(os.listdir("run/checkpoints")) == "step-000000000006.safetensors"
     says("verified: steps 1 to 6", "restless verify run --processes=1")
 
@@ -60,7 +63,7 @@ def test_an_elastic_run_redoes_the_steps_since_the_last_audit(plain):
 @pytest.mark.parametrize("rank, event", [(0, "restarted:4"), (3, "expelled:4")])
 def test_an_elastic_run_drops_the_wrong_rank(plain, rank, event):
     message = f"rank {rank} on {HOST} computed replica . of step 7 wrongly with cpu"
-    says(message, f"{FIVE} --audit=1 --elastic", TEST_FAULTS=f"wrong:{rank}:13")
+    says(message, f"{FIVE} --audit=1 --elastic", TEST_FAULTS=f"wrong:{rank}:14")
     assert_same_bits("run", plain / "horovod")
     assert events("run") == event
 
