@@ -51,7 +51,7 @@ def test_one_short_epoch_is_plotted_and_judged_by_step(study):
     variant = fast_variant(study)
     assert variant["verdict"]["convergence"]["outcome"] == "better"
     assert "steps 1-20" in variant["verdict"]["convergence"]["quantity"]
-    losses = [json.loads(read(run, "steps.jsonl").splitlines()[6])["loss"] for run in study.glob("fast/seed-*")]
+    losses = [json.loads(read(run, "steps.jsonl").splitlines()[6])["loss"] for run in study.glob("fast/seed-*0")]
     assert variant["loss_by_step"]["steps"] == list(range(1, 21))
     assert variant["loss_by_step"]["values"][6] == pytest.approx(sum(losses) / 3)
     assert "<svg" in read(study, "loss_by_step.svg")
@@ -60,7 +60,7 @@ def test_one_short_epoch_is_plotted_and_judged_by_step(study):
 @pytest.mark.parametrize(("metric", "outcome"), [("test_loss", "better"), ("test_loss:higher", "worse")])
 def test_any_logged_figure_can_judge(study, metric, outcome):
     succeeds(["lockstep", "compare", study, f"--metric={metric}", "--out=report"])
-    losses = [json.loads(read(run, "metrics.jsonl"))["test_loss"] for run in study.glob("fast/seed-*")]
+    losses = [json.loads(read(run, "metrics.jsonl"))["test_loss"] for run in study.glob("fast/seed-*0")]
     assert fast_variant("report")["metric"]["values"] == [pytest.approx(sum(losses) / 3)]
     assert fast_variant("report")["verdict"]["convergence"]["outcome"] == outcome
     assert "test_loss" in read("report/metric.svg")
