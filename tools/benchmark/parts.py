@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -121,7 +122,7 @@ class Parts(Speed):
 
     def frameworks(self) -> Iterator[Verdict]:
         """The adapters against the stock frameworks on the examples, 2 replicas on 2 processes."""
-        for name in FRAMEWORK_EXAMPLES:
+        for name in filter(re.compile(self.peer_names).search, FRAMEWORK_EXAMPLES):
             starts = {side: functools.partial(self.contenders.framework, side, name) for side in ("stock", "lockstep")}
             results = interleave(name, starts, self.repeats)
             yield at_least(f"{name}: speed", Ratio.of(results["lockstep"], results["stock"]), 0.97)
