@@ -17,17 +17,19 @@ namespace {
 namespace fs = std::filesystem;
 
 // Errors name `shown`, the file that the user knows.
-absl::Status Write(const fs::path& path, int flags, std::span<const std::string_view> pieces, const fs::path& shown) {
+absl::Status Write(const fs::path& path, int flags, absl::FunctionRef<absl::Status(Append)> produce,
+                   const fs::path& shown) {
   const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0666);
   if (file < 0) return FileError("write", shown);
   absl::Cleanup closer = [file] { close(file); };
-  for (std::string_view piece : pieces) {
+  RETURN_IF_ERROR(produce([&](std::string_view piece) {
     while (!piece.empty()) {
       const ssize_t written = write(file, piece.data(), piece.size());
       if (written < 0 && errno != EINTR) return FileError("write", shown);
       if (written > 0) piece.remove_prefix(written);
     }
-  }
+    return absl::OkStatus();
+  }));
   // Network file systems report a full disk only now.
   std::move(closer).Cancel();
   return close(file) == 0 ? absl::OkStatus() : FileError("write", shown);
@@ -60,13 +62,20 @@ absl::StatusOr<std::string> ReadFile(const fs::path& path) {
   return content;
 }
 
-absl::Status WriteFileAtomically(const fs::path& path, std::span<const std::string_view> pieces) {
+absl::Status WriteFileAtomically(const fs::path& path, absl::FunctionRef<absl::Status(Append)> produce) {
   const fs::path part = absl::StrCat(path.string(), ".", getpid(), ".part");
   const absl::Cleanup remover = [&part] { unlink(part.c_str()); };
-  RETURN_IF_ERROR(Write(part, O_TRUNC, pieces, path));
+  RETURN_IF_ERROR(Write(part, O_TRUNC, produce, path));
   RETURN_IF_ERROR(SyncToDisk(part));
   if (rename(part.c_str(), path.c_str()) != 0) return FileError("write", path);
   return SyncToDisk(path.has_parent_path() ? path.parent_path() : ".");
+}
+
+absl::Status WriteFileAtomically(const fs::path& path, std::span<const std::string_view> pieces) {
+  return WriteFileAtomically(path, [pieces](Append append) {
+    for (const std::string_view piece : pieces) RETURN_IF_ERROR(append(piece));
+    return absl::OkStatus();
+  });
 }
 
 absl::Status WriteFileAtomically(const fs::path& path, std::string_view content) {
@@ -74,7 +83,7 @@ absl::Status WriteFileAtomically(const fs::path& path, std::string_view content)
 }
 
 absl::Status AppendToFile(const fs::path& path, std::string_view content) {
-  return Write(path, O_APPEND, std::span(&content, 1), path);
+  return Write(path, O_APPEND, [content](Append append) { return append(content); }, path);
 }
 
 absl::Status SyncToDisk(const fs::path& path) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
@@ -19,6 +20,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 // Writes beside `path`, syncs and renames: after a crash the file is either the old one or the new one, whole.
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::span<const std::string_view> pieces);
 absl::Status WriteFileAtomically(const std::filesystem::path& path, std::string_view content);
+// The same for content that is made piece by piece.
+using Append = absl::FunctionRef<absl::Status(std::string_view)>;
+absl::Status WriteFileAtomically(const std::filesystem::path& path, absl::FunctionRef<absl::Status(Append)> produce);
 
 absl::Status AppendToFile(const std::filesystem::path& path, std::string_view content);
 

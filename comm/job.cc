@@ -78,6 +78,13 @@ struct Job::State {
 
   std::unique_ptr<Hub> hub;
   std::unique_ptr<Watchdog> watchdog;
+  std::function<absl::Status()> prepare;
+
+  template <typename... Arguments>
+  absl::StatusOr<Fields> Collect(Arguments&&... arguments) const {
+    if (prepare) RETURN_IF_ERROR(prepare());
+    return watchdog->Collect(std::forward<Arguments>(arguments)...);
+  }
 
   absl::Status Agreed(absl::Status status) const {
     status.SetPayload(kAgreedMark, absl::Cord());
@@ -191,23 +198,24 @@ const std::string& Job::address() const { return state_->interface.address; }
 const LaunchEnvironment& Job::environment() const { return state_->environment; }
 bool Job::joining() const { return state_->joining; }
 
+void Job::BeforeEachCall(std::function<absl::Status()> prepare) { state_->prepare = std::move(prepare); }
+
 absl::StatusOr<std::vector<std::string>> Job::AllGather(std::string value) {
-  return state_->watchdog->Collect(kAllToAll, "Job::AllGather", std::move(value));
+  return state_->Collect(kAllToAll, "Job::AllGather", std::move(value));
 }
 
 absl::StatusOr<std::string> Job::Broadcast(std::string value) {
-  ASSIGN_OR_RETURN(Fields values, state_->watchdog->Collect(kFirstToAll, kBroadcast, rank() == 0 ? value : ""));
+  ASSIGN_OR_RETURN(Fields values, state_->Collect(kFirstToAll, kBroadcast, rank() == 0 ? value : ""));
   return std::move(values.empty() ? value : values[0]);
 }
 
 absl::StatusOr<std::string> Job::BroadcastState(std::string value) {
-  ASSIGN_OR_RETURN(Fields values,
-                   state_->watchdog->Collect(kFirstToAll, "Job::BroadcastState", rank() == 0 ? value : ""));
+  ASSIGN_OR_RETURN(Fields values, state_->Collect(kFirstToAll, "Job::BroadcastState", rank() == 0 ? value : ""));
   return std::move(values.empty() ? value : values[0]);
 }
 
 absl::StatusOr<std::vector<std::string>> Job::Gather(std::string value) {
-  return state_->watchdog->Collect(kAllToFirst, "Job::Gather", std::move(value));
+  return state_->Collect(kAllToFirst, "Job::Gather", std::move(value));
 }
 
 absl::StatusOr<std::string> Job::Combine(std::string value,
@@ -216,10 +224,10 @@ absl::StatusOr<std::string> Job::Combine(std::string value,
   return BroadcastState(values.empty() ? "" : combine(values));
 }
 
-absl::Status Job::Meet(std::string what) { return state_->watchdog->Collect(kFirstToAll, std::move(what)).status(); }
+absl::Status Job::Meet(std::string what) { return state_->Collect(kFirstToAll, std::move(what)).status(); }
 
 absl::Status Job::Agree(const absl::Status& status) {
-  ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, "Job::Agree", WriteStatus(status)));
+  ASSIGN_OR_RETURN(const Fields all, state_->Collect(kAllToAll, "Job::Agree", WriteStatus(status)));
   std::map<int, absl::Status> errors;
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (absl::Status error = ReadStatus(all[rank]); !error.ok()) errors.emplace(rank, std::move(error));
@@ -230,7 +238,7 @@ absl::Status Job::Agree(const absl::Status& status) {
 absl::Status Job::RequireSame(const std::map<std::string, std::string>& facts) {
   Fields own;
   for (const auto& [name, value] : facts) own.insert(own.end(), {name, value});
-  ASSIGN_OR_RETURN(const Fields all, state_->watchdog->Collect(kAllToAll, kRequireSame, Pack(own)));
+  ASSIGN_OR_RETURN(const Fields all, state_->Collect(kAllToAll, kRequireSame, Pack(own)));
   std::vector<std::map<std::string, std::string>> by_rank(all.size());
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const Fields fields = Unpack(all[rank]);

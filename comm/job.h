@@ -76,6 +76,8 @@ class Job {
   // All ranks must make the following calls in the same order, from one thread at a time. They need no plugin, carry
   // hundreds of megabytes, and wait for a slow rank without limit.
 
+  // Has each of those up to RequireSame call `prepare` first, and fail if that does.
+  void BeforeEachCall(std::function<absl::Status()> prepare);
   // Every rank's value, by rank. Unless they are all alike, rank 0's work grows with the square of the ranks.
   absl::StatusOr<std::vector<std::string>> AllGather(std::string value);
   // Rank 0's value.

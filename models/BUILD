@@ -92,3 +92,11 @@ cc_test(
         "@torch",
     ],
 )
+
+cc_library(
+    name = "sharded",
+    hdrs = ["sharded.h"],
+    deps = [
+        "@torch",
+    ],
+)

@@ -80,10 +80,6 @@ absl::Status Group::CheckSafeguards(const Config& config) const {
   if (config.cuda_graph && (live() || config.audit > 0))
     return Invalid("cuda_graph can't stop inside a step, as ", live() ? "--elastic" : "--audit",
                    " does.\nUse --no-cuda-graph.");
-  if (config.shard_optimizer && live())
-    return Invalid(
-        "a lost worker would take its part of a sharded optimizer along, so that can't go with --elastic.\nUse "
-        "--max-restarts.");
   if (config.audit > 0 && device_.is_cuda() && !config.deterministic)
     return Invalid("an audit compares bits, so it needs deterministic kernels.\nAdd --deterministic.");
   return absl::OkStatus();

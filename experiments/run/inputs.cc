@@ -4,11 +4,11 @@
 #include <map>
 
 #include "base/files.h"
-#include "base/sha256.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "data/digest.h"
 #include "data/transform.h"
+#include "models/io/weight_files.h"
 
 namespace lockstep::experiments {
 namespace {
@@ -106,10 +106,7 @@ void KeepTestImages(const std::optional<RunRecord>& run, data::Dataset& dataset)
 }  // namespace
 
 std::string FileSha256(const fs::path& file) {
-  // A pipe can be read only once.
-  if (std::error_code ignored; !fs::is_regular_file(file, ignored)) return "";
-  const absl::StatusOr<std::string> bytes = ReadFile(file);
-  return bytes.ok() ? Sha256Of(*bytes) : "";
+  return models::DigestOfWeightFiles(file).value_or("");  // It leaves a pipe unread, which can be read only once.
 }
 
 fs::path WeightsFileOf(const fs::path& path) {
@@ -118,8 +115,8 @@ fs::path WeightsFileOf(const fs::path& path) {
 
 absl::Status CheckFinalWeights(const RunRecord& run) {
   const fs::path file = run.folder / trainers::kWeightsFile;
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(file));
-  if (Sha256Of(bytes) == run.summary.weights_sha256) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string digest, models::DigestOfWeightFiles(file));
+  if (digest == run.summary.weights_sha256) return absl::OkStatus();
   return Invalid(file.string(), " is damaged or was replaced: its sha256 is not the one in ", trainers::kSummaryFile,
                  ".\n`lockstep train --resume` writes it again from the last checkpoint.");
 }

@@ -270,7 +270,7 @@ class Worker {
     }
     trainers::LoopOptions options{
         .plan = task_->plan(),
-        .other_state = [this] { return task_->GatherOptimizerState(); },
+        .other_state = [this] { return task_->OptimizerState(); },
         .learning_rate = [this](trainers::Position last) { return task_->LearningRateAt(last); },
         .advice = "Lower --lr, or try --warmup-epochs or --clip-norm.",
         .restore_other_state = std::bind_front(&trainers::Classification::RestoreOptimizer, &*task_),
@@ -292,7 +292,7 @@ class Worker {
       ASSIGN_OR_RETURN(loop.log(), task_->Step(loop.position(), loop.safeguards()));
       if (pins_.Wants(loop.steps_done() + 1, task_->plan().steps())) {
         const auto start = std::chrono::steady_clock::now();
-        pins_.Add(loop.steps_done() + 1, models::DigestOf(models::ToWeightsFile(model_.State()).stored));
+        pins_.Add(loop.steps_done() + 1, models::DigestOf(models::ToWeightsFile(model_.State())));
         loop.Exclude(start);
       }
     }

@@ -49,6 +49,9 @@ struct RunOptions {
   // Whatever else defines the experiment. `diff` shows these, and a run doesn't go on with other values.
   std::map<std::string, std::string> settings = {};
   double audit = 0;
+  // With "optimizer", each process keeps only its share of the optimizers' state, and with "parameters" also of the
+  // weights and gradients. Neither changes a bit. Call Run::Update in place of an optimizer's step().
+  std::string shard = "none";
 };
 
 struct StepOptions {
@@ -180,6 +183,9 @@ class Run {
   void Backward(const at::Tensor& loss, double weight);
   // The same for each part of a replica's batch but the last, where the whole is too large for memory.
   void Accumulate(const at::Tensor& loss, double weight);
+
+  // Takes the optimizer's step. In a sharded run, it has each process update only its own parameters.
+  void Update(torch::optim::Optimizer& optimizer);
 
   // Logs a figure with the current step: the mean over the replicas that give one, or outside of them rank 0's value.
   // An epoch's last step gives the epoch its figures, and reports read "test_loss" and "test_accuracy" there.

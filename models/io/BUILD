@@ -11,7 +11,6 @@ cc_library(
     srcs = ["safetensors.cc"],
     hdrs = ["safetensors.h"],
     deps = [
-        "//base:sha256",
         "//base:status",
         "@deps//:absl",
         "@deps//:json",
@@ -23,10 +22,10 @@ cc_library(
     srcs = ["weights.cc"],
     hdrs = ["weights.h"],
     deps = [
-        ":safetensors",
-        "//base:files",
+        ":weight_files",
         "//base:status",
         "//include:model",
+        "//models:sharded",
         "@deps//:absl",
         "@torch",
     ],
@@ -40,6 +39,34 @@ cc_test(
         ":safetensors",
         "//base:testing",
         "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "weight_files",
+    srcs = ["weight_files.cc"],
+    hdrs = ["weight_files.h"],
+    deps = [
+        ":safetensors",
+        "//base:blob",
+        "//base:files",
+        "//base:sha256",
+        "//base:status",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
+cc_test(
+    name = "weight_files_test",
+    size = "small",
+    srcs = ["weight_files_test.cc"],
+    deps = [
+        ":weight_files",
+        "//base:files",
+        "//base:sha256",
+        "//base:testing",
         "@deps//:gtest_main",
     ],
 )

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "absl/strings/str_join.h"
-#include "base/sha256.h"
 #include "base/status.h"
 
 namespace lockstep::models {
@@ -82,18 +82,27 @@ absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file) {
   return content;
 }
 
-std::vector<std::string_view> PiecesOf(const Safetensors& content, std::string& header) {
+size_t SizeOf(const StoredTensor& tensor) {
+  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), ElementSize(tensor.dtype).value(),
+                         std::multiplies());
+}
+
+std::string HeaderOf(const Safetensors& content) {
   Json entries = {{kMetadataKey, content.metadata}};
   uint64_t offset = 0;
   for (const StoredTensor& tensor : content.tensors) {
     entries[tensor.name] = {
-        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-    offset += tensor.bytes.size();
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {offset, offset + SizeOf(tensor)}}};
+    offset += SizeOf(tensor);
   }
   std::string text = entries.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
-  header = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
+std::vector<std::string_view> PiecesOf(const Safetensors& content, std::string& header) {
+  header = HeaderOf(content);
   std::vector<std::string_view> pieces = {header};
   for (const StoredTensor& tensor : content.tensors) pieces.push_back(tensor.bytes);
   return pieces;
@@ -102,13 +111,6 @@ std::vector<std::string_view> PiecesOf(const Safetensors& content, std::string& 
 std::string Serialize(const Safetensors& content) {
   std::string header;
   return absl::StrJoin(PiecesOf(content, header), "");
-}
-
-std::string DigestOf(const Safetensors& content) {
-  std::string header;
-  Sha256 digest;
-  for (const std::string_view piece : PiecesOf(content, header)) digest.Add(piece);
-  return digest.Finish();
 }
 
 }  // namespace lockstep::models

@@ -17,8 +17,10 @@ struct StoredTensor {
   std::string dtype;  // Such as "F32".
   std::vector<int64_t> shape;
   std::string_view bytes;  // Row-major, not owned, and perhaps not aligned.
-  bool frozen = false;     // A hint that it rarely changes. No file holds it.
 };
+
+// By its shape and type, as its bytes may be elsewhere.
+size_t SizeOf(const StoredTensor& tensor);
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -33,7 +35,8 @@ absl::StatusOr<Safetensors> ParseSafetensors(std::string_view file);
 std::string Serialize(const Safetensors& content);
 // The same bytes in pieces, which copies no tensor. They point into `header`, and to where `content` does.
 std::vector<std::string_view> PiecesOf(const Safetensors& content, std::string& header);
-std::string DigestOf(const Safetensors& content);  // The file's SHA-256.
+// What comes before the tensors' bytes, which it does not look at.
+std::string HeaderOf(const Safetensors& content);
 
 }  // namespace lockstep::models
 

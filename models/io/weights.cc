@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "base/files.h"
 #include "base/status.h"
+#include "models/sharded.h"
 
 namespace lockstep::models {
 namespace {
@@ -33,6 +33,24 @@ std::string Listed(std::string_view heading, std::span<const std::string> items)
                       items.size() > kMost ? absl::StrCat(", and ", items.size() - kMost, " more") : "");
 }
 
+// Widest type first, which keeps every tensor aligned for readers that map the file.
+std::vector<NamedTensor> InFileOrder(std::vector<NamedTensor> tensors) {
+  std::ranges::stable_sort(tensors, std::greater(), [](const NamedTensor& one) { return one.tensor.element_size(); });
+  return tensors;
+}
+
+StoredTensor OutlineOf(const NamedTensor& named) {
+  const auto& [name, tensor] = named;
+  const auto* dtype = std::ranges::find(kDtypes, tensor.scalar_type(), &DtypeName::first);
+  TORCH_CHECK(dtype != std::end(kDtypes), name, " has the type ", tensor.scalar_type(), ", which can't be saved.");
+  return {name, std::string(dtype->second), tensor.sizes().vec()};
+}
+
+at::Tensor OnHost(const at::Tensor& tensor, bool copy) {
+  if (!copy && !IsSharded(tensor)) return tensor.detach().cpu().contiguous();
+  return at::empty(tensor.sizes(), tensor.scalar_type()).copy_(tensor.detach());
+}
+
 }  // namespace
 
 at::ScalarType TypeOf(const StoredTensor& stored) {
@@ -43,17 +61,11 @@ std::string_view BytesOf(const at::Tensor& tensor) {
   return {static_cast<const char*>(tensor.const_data_ptr()), tensor.nbytes()};
 }
 
-StoredCopies ToStored(std::span<const NamedTensor> tensors) {
+StoredCopies ToStored(std::span<const NamedTensor> tensors, bool copy) {
   StoredCopies copies;
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor& copy = copies.tensors.emplace_back(tensor.detach().cpu().contiguous());
-    const auto* dtype = std::ranges::find(kDtypes, copy.scalar_type(), &DtypeName::first);
-    TORCH_CHECK(dtype != std::end(kDtypes), name, " has the type ", copy.scalar_type(), ", which can't be saved.");
-    copies.stored.tensors.push_back({name, std::string(dtype->second), copy.sizes().vec(), BytesOf(copy)});
-  }
-  // Widest type first, which keeps every tensor aligned for readers that map the file.
-  std::ranges::stable_sort(copies.stored.tensors, std::greater(),
-                           [](const StoredTensor& t) { return c10::elementSize(TypeOf(t)); });
+  for (const NamedTensor& named : InFileOrder({tensors.begin(), tensors.end()}))
+    copies.stored.tensors.emplace_back(OutlineOf(named)).bytes =
+        BytesOf(copies.tensors.emplace_back(OnHost(named.tensor, copy)));
   return copies;
 }
 
@@ -63,20 +75,26 @@ at::Tensor ToTensor(const StoredTensor& stored) {
   return tensor;
 }
 
-StoredCopies ToWeightsFile(std::span<const NamedTensor> state) {
-  StoredCopies copies = ToStored(state);
-  copies.stored.metadata = {{"format", "pt"}};
-  return copies;
+WeightStream ToWeightsFile(std::vector<NamedTensor> state) {
+  state = InFileOrder(std::move(state));
+  Safetensors outline{.metadata = {{"format", "pt"}}};
+  for (const NamedTensor& named : state) outline.tensors.push_back(OutlineOf(named));
+  return {std::move(outline), [state = std::move(state)](size_t index) {
+            const auto values = std::make_shared<at::Tensor>(OnHost(state[index].tensor, /*copy=*/false));
+            return Blob{.bytes = BytesOf(*values), .owner = values};
+          }};
 }
 
-std::string SerializeWeights(std::span<const NamedTensor> state) { return Serialize(ToWeightsFile(state).stored); }
+std::string SerializeWeights(std::span<const NamedTensor> state) {
+  StoredCopies copies = ToStored(state);
+  copies.stored.metadata = {{"format", "pt"}};
+  return Serialize(copies.stored);
+}
 
 absl::StatusOr<std::vector<NamedTensor>> ReadWeights(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
-  const absl::StatusOr<Safetensors> content = ParseSafetensors(file);
-  RETURN_IF_ERROR(Prefixed(content.status(), path.string(), " "));
+  ASSIGN_OR_RETURN(const WeightStream files, OpenWeightFiles(path));
   std::vector<NamedTensor> weights;
-  for (const StoredTensor& stored : content->tensors) weights.push_back({stored.name, ToTensor(stored)});
+  for (const StoredTensor& stored : files.outline.tensors) weights.push_back({stored.name, ToTensor(stored)});
   return weights;
 }
 

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "lockstep/model.h"
-#include "models/io/safetensors.h"
+#include "models/io/weight_files.h"
 
 // Tensors to and from safetensors files.
 namespace lockstep::models {
@@ -16,18 +16,19 @@ namespace lockstep::models {
 // The memory of a contiguous CPU tensor.
 std::string_view BytesOf(const at::Tensor& tensor);
 
-// Row-major copies on the CPU, or the tensors themselves where they are that already. `stored` points into `tensors`.
+// Row-major copies on the CPU, or without `copy` the tensors themselves where they are that already. `stored` points
+// into `tensors`.
 struct StoredCopies {
   std::vector<at::Tensor> tensors;
   Safetensors stored;
 };
-StoredCopies ToStored(std::span<const NamedTensor> tensors);
+StoredCopies ToStored(std::span<const NamedTensor> tensors, bool copy = false);
 
 at::ScalarType TypeOf(const StoredTensor& stored);
 at::Tensor ToTensor(const StoredTensor& stored);
 
 // A weights file as PyTorch's `load_state_dict` takes it. It holds nothing but the tensors.
-StoredCopies ToWeightsFile(std::span<const NamedTensor> state);
+WeightStream ToWeightsFile(std::vector<NamedTensor> state);
 std::string SerializeWeights(std::span<const NamedTensor> state);
 
 absl::StatusOr<std::vector<NamedTensor>> ReadWeights(const std::filesystem::path& path);

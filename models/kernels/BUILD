@@ -24,7 +24,10 @@ cc_library(
     name = "kernel_node",
     srcs = ["kernel_node.cc"],
     hdrs = ["kernel_node.h"],
-    deps = ["@torch"],
+    deps = [
+        "//models:sharded",
+        "@torch",
+    ],
 )
 
 cc_library(
@@ -54,11 +57,12 @@ cc_library(
         ":kernel_node",
         "//base:vectorized",
         "//include:kernels",
+        "//models:sharded",
         "//models/kernels/convolution",
         "//models/kernels/matmul",
         "//models/kernels/matmul:micro_kernel",
         "@torch",
-        "@torch//:openmp",  # keep
+        "@torch//:openmp",
     ],
 )
 

@@ -198,10 +198,10 @@ at::Tensor FusedBatchNorm(const at::Tensor& input, const BatchNormState& state, 
     std::transform(FloatsOf(state.running_var), FloatsOf(state.running_var) + rows.channels, FloatsOf(inverse),
                    [&](float variance) { return 1 / std::sqrt(variance + state.epsilon); });
   }
-  const std::vector<float> scale = Times(state.weight, inverse);
-  const at::Tensor output = NewFloats(input.sizes());
+  const std::vector<float> scale = Times(Readable(state.weight), inverse);
+  const at::Tensor bias = Readable(state.bias), output = NewFloats(input.sizes());
   ForEachPart(rows, [&](int64_t, const Rows& part) {
-    Normalize(part, FloatsOf(input), FloatsOf(mean), scale.data(), FloatsOf(state.bias), FloatsOf(residual), relu,
+    Normalize(part, FloatsOf(input), FloatsOf(mean), scale.data(), FloatsOf(bias), FloatsOf(residual), relu,
               FloatsOf(output));
   });
   return Differentiable("BatchNorm", output, {input, state.weight, state.bias, residual},

@@ -11,7 +11,7 @@ namespace {
 at::Tensor ConvolveBy(const ConvolutionChoice& choice, const ConvolutionShape& shape, const at::Tensor& input,
                       const at::Tensor& weight) {
   const at::Tensor output = NewFloats({shape.images, shape.filters, shape.y.outputs(), shape.x.outputs()});
-  choice.algorithm.forward({shape, choice.kernel, FloatsOf(input), FloatsOf(weight)}, FloatsOf(output));
+  choice.algorithm.forward({shape, choice.kernel, FloatsOf(input), FloatsOf(Readable(weight))}, FloatsOf(output));
   return Differentiable("Convolve", output, {input, weight}, {input, weight}, [=](const BackwardInputs& in) {
     const at::Tensor &input = in.saved[0], &weight = in.saved[1], gradient = in.gradient.contiguous(kChannelsLast);
     std::vector<at::Tensor> results(2);

@@ -11,6 +11,8 @@
 #include <memory>
 #include <typeinfo>
 
+#include "models/sharded.h"
+
 namespace lockstep::models {
 namespace {
 
@@ -32,7 +34,7 @@ class KernelNode final : public Node {
     RefuseSecondDerivative();
     if (!gradients[0].defined()) return variable_list(num_outputs());
     BackwardInputs inputs{std::move(gradients[0])};
-    for (const torch::autograd::SavedVariable& saved : saved_) inputs.saved.push_back(saved.unpack());
+    for (const torch::autograd::SavedVariable& saved : saved_) inputs.saved.push_back(Readable(saved.unpack()));
     for (uint32_t i = 0; i < num_outputs(); ++i) inputs.needed.push_back(task_should_compute_output(i));
     const at::AutoDispatchBelowADInplaceOrView untracked;
     return backward_(inputs);

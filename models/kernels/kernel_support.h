@@ -6,6 +6,7 @@
 
 #include "base/vectorized.h"
 #include "models/kernels/kernel_node.h"
+#include "models/sharded.h"
 
 namespace lockstep::models {
 

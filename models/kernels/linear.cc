@@ -87,8 +87,8 @@ at::Tensor Linear(const at::Tensor& input, const at::Tensor& weight, const at::T
   const bool rectify = activation == Activation::kRelu;
   const at::Tensor output = NewFloats({input.size(0), weight.size(0)});
   const std::vector<float> zeros(bias.defined() ? 0 : weight.size(0));
-  Forward(*kernel, MatrixOf(input), MatrixOf(weight), bias.defined() ? FloatsOf(bias) : zeros.data(), rectify,
-          MatrixOf(output));
+  Forward(*kernel, MatrixOf(input), MatrixOf(Readable(weight)),
+          bias.defined() ? FloatsOf(Readable(bias)) : zeros.data(), rectify, MatrixOf(output));
   return Differentiable("Linear", output, {input, weight, bias}, {input, weight, bias, rectify ? output : at::Tensor()},
                         [kernel](const BackwardInputs& in) { return Backward(*kernel, in); });
 }

@@ -13,11 +13,8 @@ from lockstep import _kept, _objects, _state
 from lockstep._module import ModuleTensors
 from lockstep._native import Error
 from lockstep._objects import attributes, is_a
+from lockstep._shards import parameters_of
 from lockstep._watch import is_stream
-
-
-def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 class _Storable:

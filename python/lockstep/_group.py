@@ -15,6 +15,7 @@ import torch
 
 from lockstep import _native, _seed
 from lockstep._native import Error
+from lockstep._shards import Shards
 
 Variables = Mapping[str, object]
 
@@ -150,6 +151,8 @@ class Group:
             raise TypeError(f"{call} takes a tensor, not a {type(tensor).__name__}.")
         if os.getpid() != self._owner:
             raise Error(f"{call} was called in a fork of the process that joined the job.")
+        if self is Group._of_all_ranks and kind != Kind.LEAVE:
+            Shards.serve()
         handle, counts = c_void_p(), (c_int64 * len(splits))(*splits)
         source, target = (None if one is None else one._cdata for one in (tensor, output))
         described = (kind, call.encode(), os.fsencode(name), source, op, root, counts, len(counts), target)

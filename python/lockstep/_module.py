@@ -20,7 +20,7 @@ def _named(items: Iterable[tuple[str, Any]]) -> Tensors:
 class ModuleTensors:
     def __init__(self, module: nn.Module) -> None:
         for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
-            if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            if nn.parameter.is_lazy(tensor):
                 raise Error(f"{name} has no values yet.\nInitialize the module before you make the Run.")
             if tensor.is_complex() and isinstance(tensor, nn.Parameter):
                 raise Error(f"{name} is complex.\nStore it as real pairs, and use torch.view_as_complex on it.")

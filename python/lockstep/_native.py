@@ -90,11 +90,16 @@ def _declare(name: str, *arguments: Any) -> Callable[..., None]:
 
 _Handle = _Tensor = c_void_p
 launcher = _declare("launcher", POINTER(Entries))
-replicas_of_rank = _declare("replicas_of_rank", c_int, c_int, c_int, POINTER(c_int64))
+replicas_of_rank = _declare("replicas_of_rank", c_int, c_int, c_int, c_bool, POINTER(c_int64))
+default_batch_size: Callable[[], int] = _library.lockstep_default_batch_size
 run_join = _declare("run_join", Entries, Entries, Entries, Entries, Callback, RateCallback, POINTER(_Handle))
 run_start = _declare("run_start", _Handle)
 run_placement = _declare("run_placement", _Handle, POINTER(c_int64))
-run_keep = _declare("run_keep", _Handle, c_char_p)
+run_keep = _declare("run_keep", _Handle, c_char_p, c_bool)
+run_owns = _declare("run_owns", _Handle, _Tensor, POINTER(c_bool))
+run_serve_shards = _declare("run_serve_shards", _Handle)
+run_begin_update = _declare("run_begin_update", _Handle, POINTER(_Tensor), c_int64)
+run_end_update = _declare("run_end_update", _Handle)
 run_meet = _declare("run_meet", _Handle, c_char_p)
 run_interrupt = _declare("run_interrupt", _Handle, c_char_p)
 run_begin = _declare("run_begin", _Handle, Entries, c_char_p, Entries, POINTER(c_int64))

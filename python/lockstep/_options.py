@@ -5,7 +5,7 @@ from typing import Literal, TypedDict
 
 
 class Options(TypedDict, total=False):
-    """Each means what the setting of its name does, and has that one's default."""
+    """Each but `shard` means what the setting of its name does, and has that one's default."""
 
     comm: str
     strategy: Literal["ddp", "horovod"]
@@ -21,6 +21,7 @@ class Options(TypedDict, total=False):
     interface: str
     timeout: float
     audit: float
+    shard: Literal["none", "optimizer", "parameters"]
 
 
 def check_are_known(options: Mapping[str, object]) -> None:

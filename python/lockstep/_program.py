@@ -1,5 +1,6 @@
 """Answers what the engine asks of a Python program: its tensors, its state, and its tests of batches."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping
@@ -8,10 +9,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from lockstep import _description, _evaluation, _kept, _native, _state
+from lockstep import _blanks, _description, _evaluation, _kept, _native, _state
 from lockstep._found import Found
 from lockstep._module import ExtraState, ModuleTensors
 from lockstep._native import Error, Values
+from lockstep._shards import Piece, Shards, parameters_of
 from lockstep._updates import check_parameters_are_of
 
 FOUND = ".found"
@@ -22,8 +24,10 @@ class Program:
 
     tensors: ModuleTensors
 
-    def __init__(self, model: nn.Module, optimizers: list[torch.optim.Optimizer]) -> None:
-        self.model, self.optimizers = model, optimizers
+    def __init__(self, model: nn.Module, optimizers: list[torch.optim.Optimizer], shard: str) -> None:
+        self.model, self.optimizers, self.shard = model, optimizers, shard
+        self.shards: Shards | None = None
+        self.blanks: _state.Tensors = {}  # What was made on the meta device.
         self.device = torch.device("cpu")
         self.kept: dict[str, Any] = {}
         self.suspects: list[str] = []  # What has changed during a replica's turn.
@@ -59,6 +63,7 @@ class Program:
 
     def on_place(self, device: str, _text: str) -> None:
         self.device = torch.device(device)
+        self.blanks = _blanks.give_memory(self.model, self.device, self.shard == "parameters")
         if self.device.type == "cuda":
             self.model.to(self.device)
         self.tensors = ModuleTensors(self.model)
@@ -70,7 +75,8 @@ class Program:
         return self.tensors.buffers
 
     def on_weights(self, _name: str, _text: str) -> Values:
-        return self.tensors.weights()
+        with self.shards.without_copies() if self.shards else contextlib.nullcontext():
+            return self.tensors.weights()
 
     def _learning_rate(self) -> Values:
         rate = self.optimizers[0].param_groups[0].get("lr")
@@ -107,22 +113,32 @@ class Program:
         self.before_saving()
 
     def on_save(self, name: str, _text: str) -> Values:
-        text, self._in_transit = _state.encode(name, _kept.state_of(name, self.kept[name]))
+        piece = Piece.of(self.kept[name])
+        with piece.readable() if piece and piece.engine else contextlib.nullcontext():
+            text, self._in_transit = _state.encode(name, _kept.state_of(name, self.kept[name]))
         return {"text": text}
 
     def on_tensors_to_save(self, _name: str, _text: str) -> Values:
         tensors, self._in_transit = self._in_transit, None
         return tensors
 
-    def on_tensors_to_load(self, name: str, text: str) -> Values:
+    def on_clear(self, name: str, _text: str) -> None:
         if isinstance(optimizer := self.kept[name], torch.optim.Optimizer):
-            optimizer.state.clear()  # It makes room.
-        self._in_transit, tensors = _state.decode(text, self.device)
+            optimizer.state.clear()
+
+    def on_tensors_to_load(self, name: str, text: str) -> Values:
+        others = set()
+        if (piece := Piece.of(self.kept[name])) and piece.engine:
+            others = {index for index, one in enumerate(parameters_of(self.kept[name])) if not piece.engine.owns(one)}
+        self._in_transit, tensors = _state.decode(text, self.device, others)
         return tensors
 
     def on_load(self, name: str, _text: str) -> None:
-        state, self._in_transit = self._in_transit, None
-        _kept.restore(self.kept[name], state)
+        kept, state, self._in_transit = self.kept[name], self._in_transit, None
+        earlier_pieces = dict(kept.state) if isinstance(kept, torch.optim.Optimizer) else {}
+        _kept.restore(kept, state)
+        if earlier_pieces:
+            kept.state.update(earlier_pieces)
 
     def on_needs_all_batches(self, _name: str, _text: str) -> Values:
         return {"answer": self.needs_all_batches()}

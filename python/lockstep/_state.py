@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from collections import Counter, OrderedDict
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -76,9 +77,13 @@ def from_bytes(packed: bytes) -> Any:
     return state
 
 
-def decode(text: str, gpu: torch.device) -> tuple[Any, Tensors]:
-    """The state, and its tensors, which are yet to be filled."""
+def decode(text: str, gpu: torch.device, left_out: Container[int] = ()) -> tuple[Any, Tensors]:
+    """The state, and its tensors, which are yet to be filled. An optimizer's lacks the parameters numbered `left_out`."""
     tensors: Tensors = {}
+    outline = json.loads(text)
+    match outline:
+        case [_, ["state", [tag, *by_parameter]], *_] if left_out:
+            outline[1][1] = [tag, *(pair for pair in by_parameter if pair[0] not in left_out)]
 
     def visit(node: Any) -> Any:
         match node:
@@ -103,4 +108,4 @@ def decode(text: str, gpu: torch.device) -> tuple[Any, Tensors]:
                 raise Error(f"it holds a '{tag}', which this Lockstep does not know.")
         return node
 
-    return visit(json.loads(text)), tensors
+    return visit(outline), tensors

@@ -205,3 +205,24 @@ class Streamed(Feed):
         if (epoch, replica) not in self._stand_ins:
             self._stand_ins = {(epoch, replica): next(iter(self._share_of(replica, epoch))).batches[replica]}
         return self._stand_ins[epoch, replica]
+
+
+class Bookmark:
+    """Keeps a stream's place in the checkpoints."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._state: object = None
+        self.next_round: tuple[int, int] | None = None
+
+    def gather(self) -> None:
+        if self.next_round is not None:
+            self._state = self._feed.state_at(*self.next_round)
+
+    def state_dict(self) -> object:
+        return self._state
+
+    def load_state_dict(self, state: object) -> None:
+        self._state, self.next_round = state, None
+        if state is not None:
+            self._feed.restore(state)

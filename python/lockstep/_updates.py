@@ -9,9 +9,9 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from lockstep._found import parameters_of
 from lockstep._module import ModuleTensors
 from lockstep._native import Error
+from lockstep._shards import parameters_of
 
 
 def check_parameters_are_of(tensors: ModuleTensors, name: str, optimizer: Optimizer) -> None:

@@ -23,9 +23,9 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from lockstep import _native, _objects, _seed, _steering
 from lockstep._adapters import huggingface, loaders, processes
-from lockstep._adapters.driver import POSITION_FILE, Driver, Training, refuse, take_options, trial_folder
+from lockstep._adapters.driver import POSITION_FILE, Driver, Training, refuse, take_options, trial_folder, whole_state
 from lockstep._native import Error
-from lockstep._run import script_name
+from lockstep._session import script_name
 
 accelerate = huggingface.accelerate
 
@@ -304,8 +304,8 @@ class Accelerator(huggingface.Unwrapping):
                 f"in the training loop, accelerator.{call} takes only the loss, since the replicas of a process run in "
                 "turn.\nCall it after backward, under `if accelerator.sync_gradients:`."
             )
-        told = self._driver.all_gather([float(loss) for loss in losses])
-        return [torch.full_like(own, loss) for of_rank in told for loss in of_rank]
+        told = self._driver.gather_replicas(dict(zip(self._driver.own, map(float, losses), strict=True)))
+        return [torch.full_like(own, loss) for loss in told]
 
     def gather(self, tensor: Any) -> Any:
         parts = self._parts("gather", tensor)
@@ -336,11 +336,19 @@ class Accelerator(huggingface.Unwrapping):
     def save_state(self, output_dir: str | None = None, *arguments: Any, **options: Any) -> Any:
         if self._made is not None and self._driver.turn is not None:
             raise Error(f"save_state was called in the middle of a step.\n{_ONCE_A_STEP}")
-        return output_dir if trial_folder() else super().save_state(output_dir, *arguments, **options)
+        if trial_folder():
+            return output_dir
+        with contextlib.ExitStack() as gathered:
+            for optimizer in self._optimizers:
+                gathered.enter_context(whole_state(optimizer, self._saves))
+            return super().save_state(output_dir, *arguments, **options)
+
+    @property
+    def _saves(self) -> bool:
+        return self.is_local_main_process if self.project_configuration.save_on_each_node else self.is_main_process
 
     def _save_position(self, _models: object, _weights: object, folder: str) -> None:
-        saves = self.is_local_main_process if self.project_configuration.save_on_each_node else self.is_main_process
-        if saves and self._made is not None:
+        if self._saves and self._made is not None:
             torch.save(self._driver.position() | {"in_loop": self._loop.is_open}, Path(folder, POSITION_FILE))
 
     def _load_position(self, _models: object, folder: str) -> None:

@@ -23,7 +23,7 @@ from torch.utils.data import BatchSampler, DistributedSampler
 
 from lockstep import _feed, _rendezvous, _seed, _watch
 from lockstep._adapters import loaders, processes, versions
-from lockstep._adapters.driver import Driver, Restarts, Training, refuse, take_options, trial_folder
+from lockstep._adapters.driver import Driver, Restarts, Training, refuse, take_options, trial_folder, whole_state
 
 versions.require("lightning")
 
@@ -212,7 +212,7 @@ class _Fit:
         # Lightning divides by the full number of batches, also in a short last step.
         factor = len(self._rounds) / trainer.accumulate_grad_batches
         outputs: list[Any] = [None] * len(self._rounds)
-        logs: list[list[lightning_logs.Logged]] = [[] for _ in self._rounds]
+        logs: dict[int, list[list[lightning_logs.Logged]]] = {own: [[] for _ in self._rounds] for own in driver.own}
         updates = {metric: metric.update_count for metric in lightning_logs.metrics_of(module)}
         for batches in driver.turns():
             assert driver.turn is not None
@@ -230,17 +230,18 @@ class _Fit:
                     undo.restore()
                 elif loss is not None:
                     outputs[number] = outputs[number] or (output if isinstance(output, dict) else {"loss": None})
-                    logs[number] += [
+                    logs[driver.turn.replica][number] += [
                         *calls,
                         lightning_logs.Logged("", loss.detach(), {"batch_size": 1, "reduce_fx": ""}),
                     ]
         self.trained_metrics |= {id(metric) for metric, count in updates.items() if metric.update_count != count}
-        told = driver.all_gather([lightning_logs.to_send(calls) for calls in logs])
+        told = driver.gather_replicas({own: list(map(lightning_logs.to_send, calls)) for own, calls in logs.items()})
         self._results = []
         for number, output in enumerate(outputs):
-            calls = lightning_logs.combined([call for of_rank in told for call in of_rank[number]])
+            calls = lightning_logs.combined([call for of_replica in told for call in of_replica[number]])
             loss = torch.tensor(next((call.value for call in calls if not call.name), 0.0), device=module.device)
-            named = [call for call in calls if call.name] + lightning_logs.metrics_in(logs[number])
+            metrics = lightning_logs.metrics_in([call for of_replica in logs.values() for call in of_replica[number]])
+            named = [call for call in calls if call.name] + metrics
             self._results.append(({**(output or {}), "loss": loss}, named))
         # Lightning zeroes the gradients between training_step and backward.
         self._gradients = [(parameter, parameter.grad) for parameter in module.parameters()]
@@ -414,6 +415,15 @@ class Strategy(DDPStrategy):  # type: ignore[misc]
     def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
         decisions = processes.all_gather(bool(decision))
         return min(decisions) if all else max(decisions)
+
+    def optimizer_state(self, optimizer: Any) -> dict[str, Any]:
+        with whole_state(optimizer, self.is_global_zero):
+            return super().optimizer_state(optimizer)
+
+    def lightning_module_state_dict(self) -> dict[str, Any]:
+        """Only rank 0 saves it, so the others are spared a copy of sharded weights."""
+        with self._fit.driver.without_copies() if self._fit and not self.is_global_zero else contextlib.nullcontext():
+            return super().lightning_module_state_dict()
 
     def save_checkpoint(self, checkpoint: dict[str, Any], filepath: Any, storage_options: Any = None) -> None:
         fit, trial = self._fit, trial_folder()

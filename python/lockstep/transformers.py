@@ -23,7 +23,16 @@ from torch.utils.data import DataLoader
 
 from lockstep import _feed, _seed
 from lockstep._adapters import huggingface, loaders, processes, versions
-from lockstep._adapters.driver import POSITION_FILE, Driver, Restarts, Training, refuse, take_options, trial_folder
+from lockstep._adapters.driver import (
+    POSITION_FILE,
+    Driver,
+    Restarts,
+    Training,
+    refuse,
+    take_options,
+    trial_folder,
+    whole_state,
+)
 from lockstep._adapters.trl import TrlFigures
 from lockstep._native import Error
 
@@ -208,7 +217,7 @@ class _Steps:
         total = (
             torch.tensor(max(1, sum(count for count, _ in told)), device=self._args.device) if by_all_items else None
         )
-        number, figures = 0, TrlFigures(trainer)
+        number, figures = 0, {own: TrlFigures(trainer) for own in driver.own}
 
         def backward(loss: torch.Tensor, **_options: object) -> None:
             driver.backward(loss if factor == 1 else loss * factor, number, trainer.accelerator.scaler)
@@ -223,9 +232,12 @@ class _Steps:
                 items = total if by_all_items or not is_counted else self._count_items(batches)
                 for number, batch in enumerate(batches):
                     counts_in = driver.turn.counts and driver.is_real(number)
-                    with figures.of_batch(int(counts.get(driver.turn.replica) or 1) if counts_in else 0):
+                    weight = int(counts.get(driver.turn.replica) or 1) if counts_in else 0
+                    with figures.get(driver.turn.replica, TrlFigures(trainer)).of_batch(weight):
                         type(trainer).training_step(trainer, model, batch, items)
-        figures.merge(driver.all_gather)
+        if (merged := TrlFigures(trainer)).applies:
+            told = driver.gather_replicas({own: taker.taken for own, taker in figures.items()})
+            merged.add([batch for of_replica in told for batch in of_replica])
         trainer.control.should_save |= driver.must_save
         return torch.tensor(driver.loss(), device=self._args.device)
 
@@ -301,7 +313,7 @@ class TrainerMixin:
         super().__init__(*arguments, **options)
 
     def create_accelerator_and_postprocess(self: Any) -> None:
-        args, whole = self.args, "Each process holds the whole model."
+        args, whole = self.args, 'Use the option shard="parameters".'
         optimizer = getattr(args.optim, "value", args.optim)
         refuse(
             {
@@ -371,7 +383,8 @@ class TrainerMixin:
                 folder.mkdir(parents=True, exist_ok=True)
                 (folder / _STATE_FILE).unlink(missing_ok=True)
                 torch.save(self._driver.position(), folder / POSITION_FILE)
-        super()._save_checkpoint(model, trial, *arguments, **options)  # type: ignore[misc]
+        with whole_state(None if self.args.save_only_model else self.optimizer, self.args.should_save):
+            super()._save_checkpoint(model, trial, *arguments, **options)  # type: ignore[misc]
         processes.all_gather(None)  # Other ranks may be about to load it.
         if is_resumable:
             self._restarts.remember(folder)

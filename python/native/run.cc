@@ -72,6 +72,8 @@ internal::Program ProgramOf(const PythonRun& run, const trainers::Facts& texts, 
   return {.name = texts.at("name"),
           .out = texts.at("out"),
           .quiet = texts.at("quiet") == "true",
+          .shard = texts.at("shard"),
+          .fills_module_late = texts.at("fills_module_late") == "true",
           .settings = TextsOf(settings),
           .place =
               [&run](at::Device device) {
@@ -91,7 +93,8 @@ trainers::Keeper KeeperOf(const PythonRun& run, const std::string& name) {
       .save = [&run, name] { return std::string(run.Ask("save", name)->text); },
       .load = [&run, name](const std::string& /*text*/) { run.Ask("load", name); },
       .tensors_to_save = [&run, name] { return run.AskForTensors("tensors_to_save", name); },
-      .tensors_to_load = [&run, name](const auto& text) { return run.AskForTensors("tensors_to_load", name, text); }};
+      .tensors_to_load = [&run, name](const auto& text) { return run.AskForTensors("tensors_to_load", name, text); },
+      .clear = [&run, name] { run.Ask("clear", name); }};
 }
 
 const Entry* AskAboutBatch(const PythonRun& run, const char* request, const at::Tensor& rows) {
@@ -116,8 +119,8 @@ std::function<bool()> NeedsAllBatches(PythonRun& run) {
 
 extern "C" {
 
-// `program` has the name, `out`, `quiet`, `sync_batchnorm` and perhaps a `gpu`; `options` are settings of any run, and
-// `settings` the user's own. `variables`, unless empty, stand for those of a launcher.
+// `program` has the first fields of Program, `sync_batchnorm` and perhaps a `gpu`; `options` are settings of any run,
+// and `settings` the user's own. `variables`, unless empty, stand for those of a launcher.
 const char* lockstep_run_join(const Entry* program, const Entry* options, const Entry* settings, const Entry* variables,
                               Callback callback, RateCallback rate_callback, PythonRun** joined) {
   return Report([&] {
@@ -135,20 +138,25 @@ const char* lockstep_run_join(const Entry* program, const Entry* options, const 
   });
 }
 
+int lockstep_default_batch_size() { return defaults::kBatchSize; }
+
 const char* lockstep_run_start(PythonRun* run) { return Call(run, &internal::RunState::Start); }
 
-// Gives the rank, the size, and where this process's replicas begin and end.
+// Gives the rank, the size, and this process's replicas as the arguments of a range.
 const char* lockstep_run_placement(PythonRun* run, int64_t* numbers) {
   return Call(run, [&](internal::RunState& state) {
-    const trainers::ReplicaRange replicas = state.engine().replicas();
-    std::ranges::copy(std::array{state.job().rank(), state.job().size(), replicas.begin, replicas.end}, numbers);
+    const trainers::Replicas replicas = state.engine().replicas();
+    std::ranges::copy(
+        std::array{state.job().rank(), state.job().size(), replicas.first, replicas.back() + 1, replicas.stride},
+        numbers);
     return absl::OkStatus();
   });
 }
 
-const char* lockstep_run_keep(PythonRun* run, const char* name) {
+const char* lockstep_run_keep(PythonRun* run, const char* name, bool is_sharded) {
   return Call(run, [&](internal::RunState& state) {
     trainers::Keeper keeper = KeeperOf(*run, name);
+    keeper.is_sharded = is_sharded;
     // What Lockstep has found may differ between the ranks.
     if (*name == '.') return state.Keep(name, std::move(keeper));
     keeper.start = [run, name = std::string(name)]() -> absl::StatusOr<trainers::Facts> {
@@ -255,10 +263,33 @@ const char* lockstep_run_gather(PythonRun* run, GatherCallback callback, c10::Te
   });
 }
 
-const char* lockstep_replicas_of_rank(int rank, int size, int replicas, int64_t* range) {
-  const auto [begin, end] = trainers::ReplicasOfRank(rank, size, replicas);
-  range[0] = begin, range[1] = end;
+const char* lockstep_replicas_of_rank(int rank, int size, int replicas, bool in_turn, int64_t* range) {
+  const trainers::Replicas own = trainers::DealReplicas(rank, size, replicas, in_turn);
+  std::ranges::copy(std::array{own.first, own.back() + 1, own.stride}, range);
   return nullptr;
+}
+
+// A callback may call the next two.
+
+const char* lockstep_run_owns(PythonRun* run, c10::TensorImpl* parameter, bool* owns) {
+  *owns = run->state->engine().Owns(TensorOf(parameter));
+  return nullptr;
+}
+
+const char* lockstep_run_serve_shards(PythonRun* run) {
+  return Report([&] { return run->state->engine().Settle(); });
+}
+
+const char* lockstep_run_begin_update(PythonRun* run, c10::TensorImpl** parameters, int64_t count) {
+  return Call(run, [&](internal::RunState& state) {
+    std::vector<at::Tensor> tensors(count);
+    std::transform(parameters, parameters + count, tensors.begin(), TensorOf);
+    return state.BeginUpdate(std::move(tensors));
+  });
+}
+
+const char* lockstep_run_end_update(PythonRun* run) {
+  return Call(run, [](internal::RunState& state) { return state.engine().EndUpdate(); });
 }
 
 const char* lockstep_run_release_signals(PythonRun* run) {

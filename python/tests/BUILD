@@ -32,6 +32,7 @@ load("@pytorch//:prefix.bzl", "PREFIX")
     "promise_test": ["//:README.md"],
     "resume_test": [],
     "run_test": [],
+    "shard_test": ["parts_v3.tar.xz"],
     "variables_test": [],
 }.items()]
 

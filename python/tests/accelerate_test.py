@@ -48,7 +48,7 @@ def train(out, die_at=None, resume=None, stock=False, **options):
             if accelerator.sync_gradients:
                 steps += 1
                 logs["losses"] = accelerator.gather(loss.detach()).tolist()
-                if accelerator.is_main_process:
+                if accelerator.is_main_process or "shard" in options:
                     accelerator.save_state(f"{out}/{steps}")
                 die_once(steps, die_at)
         model.eval()
@@ -119,6 +119,12 @@ class Accelerate(FrameworkCase):
 
     def test_three_processes_give_the_bits_of_one(self):
         self.succeeds(launch(3, "mpi") + program(train, out=str(self.folder)))
+        self.assert_same(self.reference, self.folder)
+
+    def test_sharding_changes_no_bit_nor_does_a_resume_with_other_shards(self):
+        self.succeeds(launch(3) + program(train, out=str(self.folder), shard="parameters"))
+        self.assert_same(self.reference, self.folder)
+        self.succeeds(launch(2) + program(train, out=str(self.folder), shard="optimizer", resume=4))
         self.assert_same(self.reference, self.folder)
 
     def test_a_gather_has_each_sample_and_each_replica_once(self):

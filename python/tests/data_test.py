@@ -245,7 +245,7 @@ class Data(Case):
         self.assert_same(whole, cut)
         self.succeeds(["lockstep", "verify", cut, "--steps=8:8", "--", *program(adapt, out="", max_steps=8)])
         frozen.write_bytes(frozen.read_bytes()[:-1] + b"x")
-        self.fails_with("lacks its frozen weights.*is damaged", program(adapt, out=str(whole), max_steps=9))
+        self.fails_with("lacks one of its parts.*is damaged", program(adapt, out=str(whole), max_steps=9))
 
 
 if __name__ == "__main__":

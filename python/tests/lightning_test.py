@@ -59,13 +59,13 @@ class Stream(IterableDataset):
         return (self.data[row] for row in torch.randperm(len(self.data)).tolist())
 
 
-def make_trainer(out, stock=False, **options):
+def make_trainer(out, stock=False, shard="none", **options):
     if stock:
         options |= {"strategy": "ddp"}
     else:
         from lockstep.lightning import Strategy
 
-        options |= {"strategy": Strategy(replicas=4, out=f"{out}/lockstep")}
+        options |= {"strategy": Strategy(replicas=4, out=f"{out}/lockstep", shard=shard)}
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
     return lightning.Trainer(default_root_dir=out, max_epochs=3, **quiet, **options)
 
@@ -129,6 +129,14 @@ class Lightning(FrameworkCase):
         for kind in KINDS:
             with self.subTest(kind):
                 self.assert_same(self.reference / kind, self.folder / kind)
+
+    def test_sharding_changes_no_bit_nor_does_a_resume_with_other_shards(self):
+        for processes, options in (
+            (3, {"shard": "parameters"}),
+            (2, {"shard": "optimizer", "resume": {"logs": "step=4"}}),
+        ):
+            self.succeeds(launch(processes) + program(train, out=str(self.folder), kinds=["logs"], **options))
+            self.assert_same(self.reference / "logs", self.folder / "logs")
 
     def test_metrics_count_each_sample_once(self):
         for kind in KINDS:

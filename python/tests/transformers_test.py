@@ -86,7 +86,7 @@ def sft(dropout):
     return options, {"model": model, "train_dataset": data, "eval_dataset": data, "processing_class": tokenizer}
 
 
-def make(out, kind, stock=False, dropout=0.1, **arguments):
+def make(out, kind, stock=False, dropout=0.1, shard="none", **arguments):
     if not stock:
         import lockstep.transformers
     import transformers
@@ -104,7 +104,9 @@ def make(out, kind, stock=False, dropout=0.1, **arguments):
     args = kinds[1](f"{out}/{kind}", use_cpu=bool(on_cpu), **options | arguments)
     if stock:
         return kinds[0](args=args, **parts)
-    return type("Trainer", (lockstep.transformers.TrainerMixin, kinds[0]), {})(args=args, replicas=4, **parts)
+    return type("Trainer", (lockstep.transformers.TrainerMixin, kinds[0]), {})(
+        args=args, replicas=4, shard=shard, **parts
+    )
 
 
 def train(out, kinds, die_at=None, resume=False, stock=False, **arguments):
@@ -149,6 +151,17 @@ class Trainer(FrameworkCase):
         for kind in KINDS:
             with self.subTest(kind):
                 self.assert_same(self.reference / kind, self.folder / kind)
+
+    def test_sharding_changes_no_bit_nor_does_a_resume_with_other_shards(self):
+        self.succeeds(launch(3) + program(train, out=str(self.folder), kinds=KINDS, shard="parameters"))
+        for kind in KINDS:
+            with self.subTest(kind):
+                self.assert_same(self.reference / kind, self.folder / kind)
+        resume = f"{self.folder}/classifier/checkpoint-4"
+        self.succeeds(
+            launch(2) + program(train, out=str(self.folder), kinds=["classifier"], shard="optimizer", resume=resume)
+        )
+        self.assert_same(self.reference / "classifier", self.folder / "classifier")
 
     def test_an_evaluation_counts_each_sample_once(self):
         tests = [line for line in lines(self.reference / "classifier/lockstep/figures.jsonl") if "eval_count" in line]

@@ -42,6 +42,18 @@ def test_any_placement_gives_the_same_bits_and_all_ranks_the_same_buffers(first,
     assert_same("run", first)
 
 
+def test_sharding_changes_no_bit_across_resumes(first):
+    succeeds(on(3, "train run epochs=1 shard=parameters update=run"))
+    says("after step 3", on(2, "train run epochs=2 shard=optimizer update=run", COMMS[-1]))
+    says("after step 6", on(2, "train run shard=parameters update=run strategy=horovod"))
+    assert_same("run", first)
+
+
+def test_a_sharded_optimizer_refuses_its_own_step():
+    ends_with(range(-signal.NSIG, 256), r"Call run.Update\(optimizer\)", on(2, "train run shard=optimizer"))
+    assert '"status": "failed"' in read("run/summary.json")
+
+
 def test_tidy_stops_change_no_bit(first):
     for command in on(3, "train run stop=1 strategy=horovod"), on(2, "train run stop=4", COMMS[-1]):
         assert "error:" not in ends_with(128 + signal.SIGTERM, "", command)

@@ -41,7 +41,8 @@ lockstep::RunOptions Options() {
           .device = Text("device", "cpu"),
           .strategy = Text("strategy", "ddp"),
           .settings = {{Text("key", "colour"), Text("colour", "red")}},
-          .audit = std::stod(Text("audit", "0"))};
+          .audit = std::stod(Text("audit", "0")),
+          .shard = Text("shard", "none")};
 }
 
 struct Net : torch::nn::Module {
@@ -127,7 +128,12 @@ void Train() {
       }
       return torch::tensor(step.Loss());
     };
-    optimizer->step(pass);
+    if (Text("update", "") == "run") {
+      pass();
+      run.Update(*optimizer);
+    } else {
+      optimizer->step(pass);
+    }
     may_die_in("update");
     scheduler.step();
     noise_sum = (noise_sum.defined() ? noise_sum + noise : noise) + torch::rand({1}, run.device());

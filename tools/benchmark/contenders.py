@@ -122,6 +122,17 @@ class Contenders:
         speed = runs.samples_per_second(runs.json_lines(finished.output))
         return Measurement(speed, finished.seconds, finished.peak_mib)
 
+    def large_gpt2(self, what: str, comm: str = "auto") -> Measurement:
+        """For a checkpoint, `samples_per_second` is 1 over the seconds that it stalls."""
+        out = self.scratch / "run"
+        script = ["-m", "tools.benchmark.large_gpt2", what, f"--out={out}"]
+        finished = runs.run([*runs.torchrun(sys.executable, 2), *script], PEER_VARIABLES | {"LOCKSTEP_COMM": comm})
+        shutil.rmtree(out, ignore_errors=True)
+        figure = runs.json_lines(finished.output)[0]["figure"]
+        return Measurement(
+            1 / figure if what in ("checkpoint", "torch.save") else figure, finished.seconds, finished.peak_mib
+        )
+
     def framework(self, side: str, framework: str) -> Measurement:
         """`side` is lockstep or stock. The examples take the manual as their text."""
         checkout, out = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"]), self.scratch / "run"

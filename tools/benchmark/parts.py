@@ -130,6 +130,22 @@ class Parts(Speed):
                 f"{name}: memory", middle(results["lockstep"]).peak_mib / middle(results["stock"]).peak_mib, 1.05
             )
 
+    def sharding(self) -> Iterator[Verdict]:
+        """GPT-2 under each value of `shard` against FSDP2, 2 replicas on 2 processes over Gloo."""
+        ways = "fsdp2", "parameters", "optimizer", "none"
+        starts = {way: functools.partial(self.contenders.large_gpt2, way, "gloo") for way in ways}
+        fsdp2, ours, *_ = interleave("GPT-2", starts, self.repeats).values()
+        yield at_least("sharded parameters against FSDP2: speed", Ratio.of(ours, fsdp2), 0.95)
+        yield at_most("sharded parameters against FSDP2: memory", middle(ours).peak_mib / middle(fsdp2).peak_mib, 1.1)
+
+    def stalls(self) -> Iterator[Verdict]:
+        """How long GPT-2's checkpoint of 1.5 GB holds up training, against torch.save with fsync."""
+        starts = {way: functools.partial(self.contenders.large_gpt2, way) for way in ("checkpoint", "torch.save")}
+        results = take_turns("a checkpoint of 1.5 GB", starts, self.repeats)
+        rows = [[way, *(f"{1 / one.samples_per_second:.2f}" for one in all_)] for way, all_ in results.items()]
+        runs.print_table([["seconds of stall", *(f"round {n + 1}" for n in range(self.repeats))], *rows])
+        yield at_least("torch.save's stall against a checkpoint's", Ratio.of(*results.values()), 5)
+
     def abi(self) -> Iterator[Verdict]:
         """What the plugin interface adds to a direct call."""
         extras: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -158,6 +174,8 @@ PARTS = {
         Parts.threads,
         Parts.python,
         Parts.frameworks,
+        Parts.sharding,
+        Parts.stalls,
         Parts.command,
         Parts.ordered,
         Parts.guards,

@@ -53,6 +53,7 @@ cc_library(
         ":client",
         ":optimizer_state",
         "//base:status",
+        "//base:text",
         "//include:model",
         "//models:torch_errors",
         "//models/io:weights",
@@ -83,7 +84,6 @@ cc_library(
     deps = [
         ":turn_guards",
         "//base:status",
-        "//comm:job",
         "//trainers/engine",
         "//trainers/engine:pass",
         "//trainers/session:loop",

@@ -134,12 +134,18 @@ absl::Status Client::Adopt(const ModulePlacer& place, Facts facts, const EngineO
        {"replicas", "device", "strategy", "reduction", "compression", "bucket_mb", "fusion_threshold_mb"})
     facts[absl::StrCat("the option ", key)] = SettingOfAnyRun(key)->Text(config_);
   for (int place = 0; const auto& [name, tensor] : model_.State()) {
-    facts[name] = absl::StrCat("tensor ", place++, ", ", c10::toString(tensor.scalar_type()), " [",
-                               absl::StrJoin(tensor.sizes(), ", "), tensor.requires_grad() ? "], trainable" : "]");
+    facts[name] = absl::StrCat(
+        "tensor ", place++, ", ", c10::toString(tensor.scalar_type()), " [", absl::StrJoin(tensor.sizes(), ", "),
+        tensor.requires_grad() ? "], trainable" : "]",
+        tensor.numel() > 0 && tensor.has_storage() && tensor.storage().nbytes() == 0 ? ", without values" : "");
   }
   RETURN_IF_ERROR(job_->RequireSame(facts));
   RETURN_IF_ERROR(connect(group_));
-  return engine_.emplace(model_, config_, group_.collectives(), options).BroadcastModel();
+  RETURN_IF_ERROR(engine_.emplace(model_, config_, group_.collectives(), options).BroadcastModel());
+  if (options.sharding != Sharding::kParameters) return absl::OkStatus();
+  engine_->ShardParameters();
+  job_->BeforeEachCall([this] { return engine_ ? engine_->Settle() : absl::OkStatus(); });
+  return absl::OkStatus();
 }
 
 std::vector<std::string_view> Client::Thawed() const {

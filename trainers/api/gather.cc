@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 
 #include "absl/strings/str_join.h"
@@ -17,7 +18,8 @@ absl::StatusOr<std::vector<at::Tensor>> GatherReplicas(Engine& engine, comm::Job
   RETURN_IF_ERROR(engine.collectives().Drain());
   std::vector<at::Tensor> own;
   Packer outlines;
-  for (int replica = engine.replicas().begin; replica < engine.replicas().end; ++replica) {
+  for (int turn = 0; turn < engine.replicas().size(); ++turn) {
+    const int replica = engine.replicas()[turn];
     engine.BeginTrial(replica, buffers);
     const at::Tensor& rows =
         own.emplace_back(work(replica, engine.SeedOf(position, replica)).to(engine.device()).clone());
@@ -50,11 +52,13 @@ absl::StatusOr<std::vector<at::Tensor>> GatherReplicas(Engine& engine, comm::Job
   ASSIGN_OR_RETURN(const at::Tensor stacked,
                    engine.collectives().Stack(padded, "the gathering of the replicas' tensors"));
   RETURN_IF_ERROR(engine.collectives().Drain());
-  std::vector<at::Tensor> all;
-  for (size_t rank = 0; rank < counts.size(); ++rank) {
-    for (int64_t first = 0; const int64_t count : counts[rank])
-      all.push_back(stacked[rank].narrow(0, std::exchange(first, first + count), count));
+  std::map<int, at::Tensor> by_replica;
+  for (int rank = 0; rank < std::ssize(counts); ++rank) {
+    for (int64_t first = 0, turn = 0; const int64_t count : counts[rank])
+      by_replica[engine.ReplicasOf(rank)[turn++]] = stacked[rank].narrow(0, std::exchange(first, first + count), count);
   }
+  std::vector<at::Tensor> all;
+  for (const auto& [replica, rows] : by_replica) all.push_back(rows);
   return all;
 }
 

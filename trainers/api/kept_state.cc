@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "models/io/weights.h"
 #include "models/torch_errors.h"
 #include "trainers/api/optimizer_state.h"
@@ -16,7 +17,9 @@
 namespace lockstep::trainers {
 namespace {
 
-constexpr char kPrefix[] = "state/";
+std::string StoredName(const std::string& name, int rank) {
+  return rank == 0 ? "state/" + name : absl::StrCat("state of rank ", rank, "/", name);
+}
 
 template <typename Number>
 Keeper NumberKeeper(Number& value) {
@@ -68,27 +71,43 @@ Keeper KeeperOf(torch::nn::Module& module) {
 
 Keeper KeeperOf(torch::optim::Optimizer& optimizer, const std::string& name, Client& client) {
   const auto in_transit = std::make_shared<std::vector<models::NamedTensor>>();
-  return {[&optimizer, in_transit] {
-            ArchiveParts state = SaveOptimizer(optimizer);
-            *in_transit = std::move(state.tensors);
-            return state.outline;
-          },
-          [&optimizer, in_transit](const std::string& bytes) {
-            TORCH_CHECK(!bytes.empty(), "its `save` wrote nothing, so its state and learning rate are lost.\n",
-                        "Give it `save` and `load`, and start a new run.");
-            LoadOptimizer({bytes, std::exchange(*in_transit, {})}, optimizer);
-          },
-          [&optimizer, name, &client]() -> absl::StatusOr<Facts> {
+  const bool is_sharded = client.engine().sharding() != Sharding::kNone && UpdatesEachParameterAlone(optimizer);
+  const Owns owns = [is_sharded, &client](const at::Tensor& one) { return !is_sharded || client.engine().Owns(one); };
+  return {.save =
+              [&optimizer, in_transit] {
+                ArchiveParts state = SaveOptimizer(optimizer);
+                *in_transit = std::move(state.tensors);
+                return state.outline;
+              },
+          .load =
+              [&optimizer, in_transit, owns](const std::string& bytes) {
+                TORCH_CHECK(!bytes.empty(), "its `save` wrote nothing, so its state and learning rate are lost.\n",
+                            "Give it `save` and `load`, and start a new run.");
+                LoadOptimizer({bytes, std::exchange(*in_transit, {})}, optimizer, owns);
+              },
+          .start = [&optimizer, name, &client, owns, is_sharded]() -> absl::StatusOr<Facts> {
             RETURN_IF_ERROR(CheckParametersAreOf(client.model(), name, optimizer));
             RETURN_IF_ERROR(BroadcastOptimizer(optimizer, client.job()));
+            DropState(optimizer, owns);
+            if (client.engine().sharding() != Sharding::kNone && !is_sharded && client.group().first())
+              PrintNote(absl::StrCat("'", name,
+                                     "' may look at all parameters together, so each process keeps all its state."));
             return DescribeOptimizer(name, optimizer);
           },
-          [in_transit] { return std::exchange(*in_transit, {}); },
-          [&optimizer, in_transit](const std::string& bytes) {
-            if (IsWholeArchive(bytes)) return *in_transit = {};
-            optimizer.state().clear();  // It makes room.
-            return *in_transit = EmptyTensorsOf(bytes);
-          }};
+          .tensors_to_save = [in_transit] { return std::exchange(*in_transit, {}); },
+          .tensors_to_load =
+              [in_transit](const std::string& bytes) {
+                return *in_transit = IsWholeArchive(bytes) ? std::vector<models::NamedTensor>() : EmptyTensorsOf(bytes);
+              },
+          .clear = [&optimizer] { optimizer.state().clear(); },
+          .is_sharded = is_sharded,
+          .check =
+              [&optimizer, name, owns, is_sharded] {
+                if (!is_sharded || !DropState(optimizer, owns)) return absl::OkStatus();
+                return Invalid("'", name,
+                               "' is sharded, and has updated parameters of other ranks.\nCall run.Update(optimizer) "
+                               "in place of its step().");
+              }};
 }
 
 Keeper KeeperOf(torch::optim::LRScheduler& scheduler) {
@@ -155,28 +174,33 @@ Keeper GroupsKeeper(torch::optim::Optimizer& optimizer, const models::Model& mod
   return {save, load};
 }
 
-std::vector<models::NamedTensor> Save(const KeptState& kept) {
+std::vector<models::NamedTensor> Save(const KeptState& kept, int rank) {
   std::vector<models::NamedTensor> tensors;
   for (const auto& [name, keeper] : kept) {
+    if (rank > 0 && !keeper.is_sharded) continue;
     const auto bytes = std::make_shared<std::string>(keeper.save());
     tensors.push_back(
-        {kPrefix + name, at::from_blob(bytes->data(), {std::ssize(*bytes)}, [bytes](void*) {}, at::kByte)});
+        {StoredName(name, rank), at::from_blob(bytes->data(), {std::ssize(*bytes)}, [bytes](void*) {}, at::kByte)});
     if (keeper.tensors_to_save)
-      std::ranges::move(WithPrefix(kPrefix + name + "/", keeper.tensors_to_save()), std::back_inserter(tensors));
+      std::ranges::move(WithPrefix(StoredName(name, rank) + "/", keeper.tensors_to_save()),
+                        std::back_inserter(tensors));
   }
   return tensors;
 }
 
 absl::Status Load(const CheckpointReader& checkpoint, const KeptState& kept) {
   for (const auto& [name, keeper] : kept) {
-    const std::string stored = kPrefix + name;
-    if (!checkpoint.Has(stored) && name.starts_with('.')) continue;
-    if (!checkpoint.Has(stored)) return Invalid("can't resume: the checkpoint has no '", name, "'.");
+    if (!checkpoint.Has(StoredName(name, 0)) && name.starts_with('.')) continue;
+    if (!checkpoint.Has(StoredName(name, 0))) return Invalid("can't resume: the checkpoint has no '", name, "'.");
     const absl::Status loaded = models::CatchTorchErrors([&] {
-      ASSIGN_OR_RETURN(const std::string bytes, checkpoint.ReadBytes(stored));
-      if (keeper.tensors_to_load)
-        RETURN_IF_ERROR(checkpoint.Fill(stored + "/", WithPrefix(stored + "/", keeper.tensors_to_load(bytes))));
-      keeper.load(bytes);
+      if (keeper.clear) keeper.clear();
+      for (int rank = 0; checkpoint.Has(StoredName(name, rank)); ++rank) {
+        const std::string stored = StoredName(name, rank);
+        ASSIGN_OR_RETURN(const std::string bytes, checkpoint.ReadBytes(stored));
+        if (keeper.tensors_to_load)
+          RETURN_IF_ERROR(checkpoint.Fill(stored + "/", WithPrefix(stored + "/", keeper.tensors_to_load(bytes))));
+        keeper.load(bytes);
+      }
       return absl::OkStatus();
     });
     RETURN_IF_ERROR(Prefixed(loaded, "can't restore '", name, "' from the checkpoint: "));

@@ -23,10 +23,10 @@ class Optimizer;
 
 // What a program keeps in checkpoints besides its module. Each thing is a tensor of bytes there, named state/NAME, and
 // perhaps more tensors, named state/NAME/KEY. Names that start with a dot are of what Lockstep keeps unasked, which a
-// checkpoint may lack.
+// checkpoint may lack. Of a sharded thing that is rank 0's piece, and the others are under "state of rank R/".
 namespace lockstep::trainers {
 
-// All may throw, and the last three may be empty.
+// All may throw, and all but the first two may be empty.
 struct Keeper {
   std::function<std::string()> save;
   std::function<void(const std::string&)> load;
@@ -36,6 +36,12 @@ struct Keeper {
   // fill before the given bytes are loaded.
   std::function<std::vector<models::NamedTensor>()> tensors_to_save;
   std::function<std::vector<models::NamedTensor>(const std::string&)> tensors_to_load;
+  // An optimizer has this, as a checkpoint may hold it in pieces. It comes first, and each load then adds a piece.
+  std::function<void()> clear;
+  // Whether each rank has a piece of it.
+  bool is_sharded = false;
+  // Runs after each step.
+  std::function<absl::Status()> check;
 };
 
 Keeper KeeperOf(int64_t& value);
@@ -59,7 +65,8 @@ struct UnaskedFirst {
 };
 using KeptState = std::map<std::string, Keeper, UnaskedFirst>;
 
-std::vector<models::NamedTensor> Save(const KeptState& kept);
+// What that rank stores.
+std::vector<models::NamedTensor> Save(const KeptState& kept, int rank = 0);
 absl::Status Load(const CheckpointReader& checkpoint, const KeptState& kept);
 // Loads rank 0's state on all ranks.
 absl::Status Broadcast(const KeptState& kept, comm::Job& job);

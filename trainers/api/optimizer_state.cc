@@ -34,13 +34,13 @@ void MoveTo(at::Device device, torch::optim::OptimizerParamState& state) {
 }
 
 void MoveToParameters(torch::optim::Optimizer& optimizer) {
-  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
-    for (const at::Tensor& parameter : group.params()) {
-      const auto found = optimizer.state().find(parameter.unsafeGetTensorImpl());
-      if (found != optimizer.state().end() && !parameter.is_cpu()) MoveTo(parameter.device(), *found->second);
-    }
+  for (const at::Tensor& parameter : ParametersOf(optimizer)) {
+    const auto found = optimizer.state().find(parameter.unsafeGetTensorImpl());
+    if (found != optimizer.state().end() && !parameter.is_cpu()) MoveTo(parameter.device(), *found->second);
   }
 }
+
+std::string KindOf(const torch::optim::Optimizer& optimizer) { return c10::demangle(typeid(optimizer).name()); }
 
 // A run goes on only if these texts are as stored, so they must not change with LibTorch's way of printing.
 std::string TextOf(const c10::IValue& value) {
@@ -79,10 +79,30 @@ ArchiveParts SaveOptimizer(const torch::optim::Optimizer& optimizer) {
 
 bool IsWholeArchive(const std::string& outline) { return !outline.starts_with('{'); }
 
-void LoadOptimizer(const ArchiveParts& state, torch::optim::Optimizer& optimizer) {
+std::vector<at::Tensor> ParametersOf(const torch::optim::Optimizer& optimizer) {
+  std::vector<at::Tensor> parameters;
+  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups())
+    parameters.insert(parameters.end(), group.params().begin(), group.params().end());
+  return parameters;
+}
+
+bool UpdatesEachParameterAlone(const torch::optim::Optimizer& optimizer) {
+  return KindOf(optimizer).starts_with("torch::optim::") && typeid(optimizer) != typeid(torch::optim::LBFGS);
+}
+
+bool DropState(torch::optim::Optimizer& optimizer, const Owns& owns) {
+  const size_t before = optimizer.state().size();
+  for (const at::Tensor& parameter : ParametersOf(optimizer)) {
+    if (owns && !owns(parameter)) optimizer.state().erase(parameter.unsafeGetTensorImpl());
+  }
+  return optimizer.state().size() < before;
+}
+
+void LoadOptimizer(const ArchiveParts& state, torch::optim::Optimizer& optimizer, const Owns& owns) {
   torch::serialize::InputArchive archive =
       IsWholeArchive(state.outline) ? OpenPlainArchive(state.outline) : PutTogether(state);
   optimizer.load(archive);
+  DropState(optimizer, owns);
   MoveToParameters(optimizer);
 }
 
@@ -102,7 +122,7 @@ absl::Status BroadcastOptimizer(torch::optim::Optimizer& optimizer, comm::Job& j
 
 std::map<std::string, std::string> DescribeOptimizer(const std::string& name,
                                                      const torch::optim::Optimizer& optimizer) {
-  std::map<std::string, std::string> facts = {{name, c10::demangle(typeid(optimizer).name())}};
+  std::map<std::string, std::string> facts = {{name, KindOf(optimizer)}};
   for (int index = 0; const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
     const std::string prefix = index == 0 ? name + "." : absl::StrCat(name, ".group", index, ".");
     for (const auto& [key, text] : OptionsOf(group)) facts[prefix + key] = text;
@@ -115,12 +135,10 @@ absl::Status CheckParametersAreOf(const models::Model& model, const std::string&
                                   const torch::optim::Optimizer& optimizer) {
   std::set<const void*> known;
   for (const models::NamedTensor& parameter : model.parameters) known.insert(parameter.tensor.unsafeGetTensorImpl());
-  for (const torch::optim::OptimizerParamGroup& group : optimizer.param_groups()) {
-    for (const at::Tensor& parameter : group.params()) {
-      if (known.contains(parameter.unsafeGetTensorImpl())) continue;
-      return Invalid("'", name, "' updates a tensor of shape [", absl::StrJoin(parameter.sizes(), ", "),
-                     "] that is no parameter of the module.\nRegister it there before you make the Run.");
-    }
+  for (const at::Tensor& parameter : ParametersOf(optimizer)) {
+    if (known.contains(parameter.unsafeGetTensorImpl())) continue;
+    return Invalid("'", name, "' updates a tensor of shape [", absl::StrJoin(parameter.sizes(), ", "),
+                   "] that is no parameter of the module.\nRegister it there before you make the Run.");
   }
   return absl::OkStatus();
 }

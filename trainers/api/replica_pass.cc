@@ -15,14 +15,13 @@ namespace lockstep::trainers {
 std::vector<int64_t> VersionsOf(const std::vector<models::NamedTensor>& tensors) {
   std::vector<int64_t> versions;
   for (const auto& [name, tensor] : tensors)
-    versions.push_back(tensor._version() + reinterpret_cast<intptr_t>(tensor.const_data_ptr()));
+    versions.push_back(tensor._version() + tensor.storage_offset() +
+                       reinterpret_cast<intptr_t>(tensor.storage().unsafeGetStorageImpl()));
   return versions;
 }
 
-ReplicaPass::ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, const GradientTrap& trap, Position position,
-                         at::Tensor rows)
+ReplicaPass::ReplicaPass(Engine& engine, Loop& loop, const GradientTrap& trap, Position position, at::Tensor rows)
     : engine_(engine),
-      job_(job),
       loop_(loop),
       trap_(trap),
       number_(position.pass),
@@ -76,12 +75,12 @@ absl::Status ReplicaPass::Backward(const at::Tensor& loss, const std::optional<L
   votes_[kKnown] &= !unread.defined();
   votes_[kWhole] &= weight == std::floor(weight);
   if (weight == 0 && !unread.defined()) {  // A mean of nothing is NaN, and so is 0 times that.
-    loop_.log().losses.push_back({.pass = number_});
+    loop_.log().losses.push_back({.pass = number_, .replica = pass_.replica()});
     engine_.Backward(loss.detach(), {}, last_batch);
     return absl::OkStatus();
   }
   const at::Tensor value = loss.detach().reshape({}).to(engine_.device(), at::kDouble, false, /*copy=*/true);
-  loop_.log().losses.push_back({{.unread = value}, {weight, unread}, number_});
+  loop_.log().losses.push_back({{.unread = value}, {weight, unread}, number_, pass_.replica()});
   const at::Tensor wide = loss.element_size() < 4 ? loss.to(at::kFloat) : loss;
   if (unread.defined()) {
     engine_.DiscardIf(unread.eq(0));
@@ -113,23 +112,8 @@ absl::Status ReplicaPass::Finish(const Votes& of_all_ranks) {
 }
 
 absl::Status ReplicaPass::CorrectOnHost() {
-  const auto add_up = [](const std::vector<std::string>& messages) {
-    double total = 0;
-    for (const std::string& message : messages) {
-      for (Unpacker weights(message); !weights.empty();) total += weights.Take();
-    }
-    return Packer().Add(total).bytes();
-  };
-  double total = 0;
-  RETURN_IF_ERROR(loop_.Persist([&] {
-    Packer own;
-    for (const StepLog::Loss& loss : loop_.log().losses) {
-      if (loss.pass == number_) own.Add(loss.weight.Read());
-    }
-    ASSIGN_OR_RETURN(const std::string sum, job_.Combine(own.bytes(), add_up));
-    total = Unpacker(sum).Take();
-    return absl::OkStatus();
-  }));
+  ASSIGN_OR_RETURN(const StepTotals totals, loop_.TotalsOfStep());
+  const double total = totals.weight_sum;
   for (const at::Tensor& flat : engine_.gradients()) {
     if (total > 0 && total != rows_.numel()) flat.mul_(rows_.numel() / total);
   }
@@ -139,7 +123,7 @@ absl::Status ReplicaPass::CorrectOnHost() {
 // Whole numbers add up exactly, in any order. The loop checks them when it reads the step's losses.
 absl::Status ReplicaPass::CorrectOnDevice() {
   const at::Tensor total = at::full({1}, 0, at::TensorOptions(engine_.device()).dtype(at::kDouble));
-  for (const auto& [value, weight, pass] : loop_.log().losses) {
+  for (const auto& [value, weight, pass, replica] : loop_.log().losses) {
     if (pass == number_) weight.unread.defined() ? total.add_(weight.unread) : total.add_(weight.known);
   }
   RETURN_IF_ERROR(engine_.collectives().AllReduce(total, comm::ReduceOp::kSum, "the sum of the losses' weights"));

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "comm/job.h"
 #include "trainers/api/turn_guards.h"
 #include "trainers/engine/engine.h"
 #include "trainers/engine/pass.h"
@@ -22,7 +21,7 @@ namespace lockstep::trainers {
 class ReplicaPass {
  public:
   // `rows` has a column for each of all replicas. The references outlive it.
-  ReplicaPass(Engine& engine, comm::Job& job, Loop& loop, const GradientTrap& trap, Position position, at::Tensor rows);
+  ReplicaPass(Engine& engine, Loop& loop, const GradientTrap& trap, Position position, at::Tensor rows);
   ReplicaPass(const ReplicaPass&) = delete;
   ~ReplicaPass();
 
@@ -46,7 +45,6 @@ class ReplicaPass {
   absl::Status CorrectOnDevice();
 
   Engine& engine_;
-  comm::Job& job_;
   Loop& loop_;
   const GradientTrap& trap_;
   const int number_;

@@ -91,6 +91,7 @@ Run::Run(torch::nn::Module& module, torch::optim::Optimizer& optimizer, const Ru
           .name = program_invocation_short_name,
           .out = options.out,
           .quiet = options.quiet,
+          .shard = options.shard,
           .settings = options.settings,
           .place = trainers::PlacerOf(module),
           .learning_rate = [&optimizer] { return trainers::LazyNumber{trainers::LearningRateOf(optimizer)}; },
@@ -132,7 +133,9 @@ void Run::Keep(const std::string& name, torch::optim::LRScheduler& scheduler) {
 void Run::Keep(const std::string& name, torch::optim::Optimizer& optimizer) {
   state_->searches_lines |= dynamic_cast<torch::optim::LBFGS*>(&optimizer) != nullptr;
   state_->Call([&] {
-    RETURN_IF_ERROR(state_->Keep(name, trainers::KeeperOf(optimizer, name, *state_)));
+    const trainers::Keeper keeper = trainers::KeeperOf(optimizer, name, *state_);
+    if (keeper.is_sharded) state_->sharded_optimizers.insert(&optimizer);
+    RETURN_IF_ERROR(state_->Keep(name, keeper));
     return state_->Keep(".groups of " + name, trainers::GroupsKeeper(optimizer, state_->model()));
   });
 }
@@ -160,6 +163,15 @@ void Run::Backward(const at::Tensor& loss, double weight) {
 
 void Run::Accumulate(const at::Tensor& loss, double weight) {
   state_->Call([&] { return state_->Backward(loss, trainers::LazyNumber{weight}, /*last_batch=*/false); });
+}
+
+void Run::Update(torch::optim::Optimizer& optimizer) {
+  if (!state_->sharded_optimizers.contains(&optimizer)) return void(optimizer.step());
+  state_->Call([&] {
+    RETURN_IF_ERROR(state_->BeginUpdate(trainers::ParametersOf(optimizer)));
+    optimizer.step();
+    return state_->engine().EndUpdate();
+  });
 }
 
 void Run::Log(const std::string& name, double value) {

@@ -61,7 +61,12 @@ RunState::RunState(Config config, Program program, const std::optional<comm::Lau
 }
 
 RunState::~RunState() {
-  Close([this] { return stage_ == Stage::kDone ? Conclude() : session_.Abandon(); });
+  Close([this] { return stage_ == Stage::kDone ? Conclude() : Abandon(); });
+}
+
+absl::Status RunState::Abandon() {
+  RETURN_IF_ERROR(session_.Abandon());
+  return pass_ ? absl::OkStatus() : engine().Unshard();
 }
 
 absl::Status RunState::CheckPlacement() {
@@ -79,15 +84,22 @@ absl::Status RunState::CheckPlacement() {
                              " for its ", replicas, ".\nStart ", replicas, " processes, or use plain BatchNorm."));
 }
 
+void RunState::CheckIsSeeded() {
+  if (!HasDrawnUnseeded()) return;
+  Disclaim(
+      "The program drew random numbers, such as the first weights, before anything seeded them, so each start has "
+      "others. Call torch's manual_seed before you build the model.");
+}
+
 absl::Status RunState::Start() {
   RETURN_IF_ERROR(CheckPlacement());
-  if (HasDrawnUnseeded()) {
-    Disclaim(
-        "The program drew random numbers, such as the first weights, before anything seeded them, so each start has "
-        "others. Call torch's manual_seed before you build the model.");
-  }
+  CheckIsSeeded();
   trainers::PutLargeTensorsOnHugePages();
-  RETURN_IF_ERROR(Adopt(program_.place, {}, {.users_module = true}));
+  ASSIGN_OR_RETURN(const trainers::Sharding sharding, trainers::ParseSharding(program_.shard));
+  if (sharding == trainers::Sharding::kParameters && config().reduction != "ordered")
+    return Invalid("shard=\"parameters\" needs the ordered reduction.\nLeave the option `reduction` out.");
+  RETURN_IF_ERROR(
+      Adopt(program_.place, {{"the option shard", program_.shard}}, {.users_module = true, .sharding = sharding}));
   trainers::PinArithmetic(config(), device());
   failed_allocations_ = trainers::FailedAllocations(device());
   trap_.emplace(model());
@@ -168,6 +180,7 @@ absl::Status RunState::Begin(const Data& data, const StepOptions& options) {
   RETURN_IF_ERROR(RequireSameData());
   RETURN_IF_ERROR(engine().BroadcastModel());  // The program may have loaded weights since.
   CheckEarlyAllocations();
+  if (program_.fills_module_late) CheckIsSeeded();
   return Restore(data);
 }
 
@@ -191,14 +204,13 @@ absl::Status RunState::Restore(const Data& data) {
   const std::filesystem::path out = tryout_ ? tryout_->run.string() : program_.out;
   RETURN_IF_ERROR(group().OnFirst([&] {
     session_.summary().program = program_.name;
-    session_.summary().init_sha256 = models::DigestOf(WeightsFile().stored);
+    session_.summary().init_sha256 = models::DigestOf(WeightsFile());
     return trainers::FindProgramsOrigin(out, data.restored, session_.origin(), session_.summary());
   }));
   const decltype(trainers::LoopOptions::other_state) save = [this] {
     if (program_.before_saving) program_.before_saving();
-    if (!group().first()) return std::vector<models::NamedTensor>();
-    ReturnFreedMemory();
-    return Save(kept_);
+    if (group().first() || engine().sharding() != trainers::Sharding::kNone) ReturnFreedMemory();
+    return Save(kept_, job().rank());
   };
   RETURN_IF_ERROR(session_.Begin(
       config(), engine(),
@@ -221,7 +233,7 @@ absl::Status RunState::Restore(const Data& data) {
   return absl::OkStatus();
 }
 
-models::StoredCopies RunState::WeightsFile() const {
+models::WeightStream RunState::WeightsFile() const {
   ReturnFreedMemory();
   return models::ToWeightsFile(program_.weights ? program_.weights() : model().State());
 }
@@ -238,8 +250,10 @@ int64_t RunState::TryoutSteps() const { return std::min(tryout_->steps, LengthIn
 
 bool RunState::TryoutIsOver() {
   if (!tryout_ || stage_ != Stage::kInStep || rehearsal() != Rehearsal::kNone) return false;
-  if (tryout_->is_killed && loop().steps_done() >= std::min(config().checkpoint_every + 1, TryoutSteps() - 1))
+  if (tryout_->is_killed && loop().steps_done() >= std::min(config().checkpoint_every + 1, TryoutSteps() - 1)) {
+    Call([this] { return loop().AwaitCheckpoint(); });
     std::raise(SIGKILL);
+  }
   return loop().steps_done() >= tryout_->steps;
 }
 
@@ -284,6 +298,13 @@ void RunState::ReleaseSignals() {
   if (StopSignals::Received() != 0) std::raise(StopSignals::Received());
 }
 
+absl::Status RunState::CheckKept() const {
+  for (const auto& [name, keeper] : kept_) {
+    if (keeper.check) RETURN_IF_ERROR(keeper.check());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RunState::AdvanceLoop() {
   if (stage_ == Stage::kDone) return Invalid("a Run has one loop over steps, and that has ended.");
   RETURN_IF_ERROR(CheckNotInPass());
@@ -291,6 +312,7 @@ absl::Status RunState::AdvanceLoop() {
     return Invalid("step ", loop().steps_done() + 1, " had no loop over its replicas.\n",
                    "Each step needs one, with a backward pass for each replica.");
   }
+  RETURN_IF_ERROR(CheckKept());
   RETURN_IF_ERROR(ShareWrittenBuffers());
   if (rehearsal() == Rehearsal::kLastStep && stage_ == Stage::kInStep) RETURN_IF_ERROR(EndLastStep());
   has_gradients_ = false;
@@ -375,10 +397,11 @@ absl::Status RunState::BeginPass(bool repeats) {
   RETURN_IF_ERROR(CheckNotInPass());
   RETURN_IF_ERROR(ShareWrittenBuffers());
   RETURN_IF_ERROR(AgreeOnThaws());
+  RETURN_IF_ERROR(engine().Settle());
   FollowThaws();
   if (has_gradients_) ++position_.pass;
   if (has_gradients_ && !repeats) ++position_.draw;
-  pass_.emplace(engine(), job(), loop(), *trap_, position_, batch_rows_->Of(position_));
+  pass_.emplace(engine(), loop(), *trap_, position_, batch_rows_->Of(position_));
   if (!had_a_pass_ && rehearsal() == Rehearsal::kNone && config().replicas > 1) watch_.emplace();
   return absl::OkStatus();
 }
@@ -432,18 +455,13 @@ absl::Status RunState::Backward(const at::Tensor& loss, std::optional<trainers::
 absl::StatusOr<double> RunState::StepLoss() {
   RETURN_IF_ERROR(CheckNotInPass());
   if (!has_gradients_) return Invalid("a step has a loss only after the loop over its replicas.");
-  Packer own;
-  trainers::PackSteps({&loop().log(), 1}, own);
-  std::string totals;
-  RETURN_IF_ERROR(Persist([&] {
-    ASSIGN_OR_RETURN(totals, job().Combine(own.bytes(), [](const std::vector<std::string>& messages) {
-      std::vector<Unpacker> by_rank(messages.begin(), messages.end());
-      return trainers::TotalSteps(by_rank);
-    }));
-    return absl::OkStatus();
-  }));
-  Unpacker step(totals);
-  return trainers::UnpackTotals(step).loss();
+  ASSIGN_OR_RETURN(const trainers::StepTotals totals, loop().TotalsOfStep());
+  return totals.loss();
+}
+
+absl::Status RunState::BeginUpdate(std::vector<at::Tensor> parameters) {
+  RETURN_IF_ERROR(CheckNotInPass());
+  return engine().BeginUpdate(std::move(parameters));
 }
 
 absl::Status RunState::Log(const std::string& name, trainers::LazyNumber value) {
@@ -452,7 +470,7 @@ absl::Status RunState::Log(const std::string& name, trainers::LazyNumber value) 
   if (stage_ != Stage::kInStep) {
     figures_[name] = value.Read();
   } else if (pass_ || group().first()) {
-    loop().log().figures.emplace_back(name, value);
+    loop().log().figures.push_back({name, value, pass_ ? static_cast<int>(replica_) : 0});
   }
   return absl::OkStatus();
 }
@@ -510,16 +528,16 @@ void RunState::Finish() {
 
 absl::Status RunState::Conclude() {
   RETURN_IF_ERROR(CheckNotInPass());
+  if (stage_ == Stage::kInStep) RETURN_IF_ERROR(CheckKept());
   if (stage_ == Stage::kRestored && !led_by_framework_)
     return Invalid("the program asked for the steps, but did not loop over them.");
   if (stage_ == Stage::kInStep)
     RETURN_IF_ERROR(rehearsal() == Rehearsal::kLastStep ? EndLastStep() : loop().EndEarly(has_gradients_));
   if (stage_ == Stage::kRestored || stage_ == Stage::kSettled) RETURN_IF_ERROR(loop().EndEarly(/*step_taken=*/true));
   RETURN_IF_ERROR(ShareBuffers());
-  if (stage_ == Stage::kNew) return absl::OkStatus();
-  RETURN_IF_ERROR(loop().Conclude([this] { return WeightsFile(); }, figures_));
+  if (stage_ != Stage::kNew) RETURN_IF_ERROR(loop().Conclude([this] { return WeightsFile(); }, figures_));
   session_.Close();
-  return absl::OkStatus();
+  return engine().Unshard();
 }
 
 }  // namespace lockstep::internal

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -22,6 +23,8 @@ struct Program {
   std::string name;
   std::string out;
   bool quiet = false;
+  std::string shard = "none";
+  bool fills_module_late = false;  // Whether the module gets its first values between Start and Begin.
   trainers::Facts settings;
   trainers::ModulePlacer place;
   std::function<trainers::LazyNumber()> learning_rate;
@@ -74,6 +77,8 @@ class RunState : public trainers::Client {
   void ReseedReplica();
   absl::Status Backward(const at::Tensor& loss, std::optional<trainers::LazyNumber> weight, bool last_batch);
   absl::StatusOr<double> StepLoss();
+  // As Engine::BeginUpdate.
+  absl::Status BeginUpdate(std::vector<at::Tensor> parameters);
   absl::Status Log(const std::string& name, trainers::LazyNumber value);
   void Disclaim(const std::string& why) { session_.Disclaim(why); }
   absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
@@ -93,6 +98,7 @@ class RunState : public trainers::Client {
 
   // Whether every pass after a step's first repeats its random numbers, for a program that can't say which do.
   bool searches_lines = false;
+  std::set<const void*> sharded_optimizers;
 
   trainers::Position position() const { return position_; }
   int64_t steps_per_epoch() const { return batch_rows_->plan().steps(); }
@@ -114,6 +120,7 @@ class RunState : public trainers::Client {
   absl::Status RequireSameData();
   absl::Status Restore(const Data& data);
   void CheckEarlyAllocations();
+  void CheckIsSeeded();
   absl::Status EndLastStep();
   absl::Status EndPass();
   int64_t TryoutSteps() const;
@@ -121,7 +128,9 @@ class RunState : public trainers::Client {
   // Copies an unread number as a double, or reads it now if it is on another device.
   trainers::LazyNumber Snapshot(const trainers::LazyNumber& number);
   absl::Status Conclude();
-  models::StoredCopies WeightsFile() const;
+  absl::Status Abandon();
+  absl::Status CheckKept() const;
+  models::WeightStream WeightsFile() const;
   absl::Status AdvanceLoop();
   void StopOnSignal();
   absl::Status CheckNotInPass() const;

@@ -5,6 +5,7 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -12,8 +13,12 @@ namespace lockstep::trainers {
 namespace {
 
 constexpr char kVersionKey[] = "lockstep_checkpoint_version", kChecksumKey[] = "crc32c", kRunKey[] = "run_id";
-constexpr char kFrozenKey[] = "frozen_weights";
-constexpr int kVersion = 2;
+constexpr char kPartsKey[] = "parts", kPartKeyOfVersion2[] = "frozen_weights";
+constexpr int kVersion = 3;
+
+std::vector<std::string> PartsOf(models::Metadata metadata) {
+  return absl::StrSplit(metadata[kPartsKey] + metadata[kPartKeyOfVersion2], ' ', absl::SkipEmpty());
+}
 
 // Over all that the file says, the checksum aside.
 std::string Checksum(models::Safetensors content, const Blob& file = {}) {
@@ -35,8 +40,8 @@ std::string Checksum(models::Safetensors content, const Blob& file = {}) {
 }  // namespace
 
 models::Safetensors ContentOf(const Checkpoint& checkpoint) {
-  models::Safetensors content{checkpoint.tensors, {{kVersionKey, checkpoint.frozen_name.empty() ? "1" : "2"}}};
-  if (!checkpoint.frozen_name.empty()) content.metadata[kFrozenKey] = checkpoint.frozen_name;
+  models::Safetensors content{checkpoint.tensors, {{kVersionKey, checkpoint.parts.empty() ? "1" : "3"}}};
+  if (!checkpoint.parts.empty()) content.metadata[kPartsKey] = absl::StrJoin(checkpoint.parts, " ");
   ForEachFieldOfProgress(checkpoint.progress,
                          [&](const char* key, double value) { content.metadata[key] = ExactText(value); });
   if (!checkpoint.run_id.empty()) content.metadata[kRunKey] = checkpoint.run_id;
@@ -46,13 +51,14 @@ models::Safetensors ContentOf(const Checkpoint& checkpoint) {
 
 std::string ChecksumOf(const Checkpoint& checkpoint) { return ContentOf(checkpoint).metadata[kChecksumKey]; }
 
-std::string FrozenNameIn(std::string_view file) {
-  return models::ParseSafetensors(file).value_or(models::Safetensors()).metadata[kFrozenKey];
+std::vector<std::string> PartsIn(std::string_view file) {
+  return PartsOf(models::ParseSafetensors(file).value_or(models::Safetensors()).metadata);
 }
 
 void Checkpoint::Evict(std::string_view part) const {
-  const bool in_first = part.data() >= file.bytes.data() && part.data() < file.bytes.data() + file.bytes.size();
-  (in_first ? file : frozen_file).Evict(part);
+  for (const Blob& file : files) {
+    if (part.data() >= file.bytes.data() && part.data() < file.bytes.data() + file.bytes.size()) file.Evict(part);
+  }
 }
 
 absl::StatusOr<Checkpoint> ParseCheckpoint(const Blob& file) {
@@ -61,14 +67,15 @@ absl::StatusOr<Checkpoint> ParseCheckpoint(const Blob& file) {
   if (const std::string checksum = Checksum(content, file); checksum != content.metadata[kChecksumKey]) {
     return Invalid("is damaged: its content does not match its checksum.");
   }
-  if (const std::string& version = content.metadata[kVersionKey]; version != "1" && version != "2") {
+  if (const std::string& version = content.metadata[kVersionKey];
+      version.size() != 1 || version[0] < '1' || version[0] > '0' + kVersion) {
     return absl::UnimplementedError(absl::StrCat("has format version ", version, ", and this Lockstep reads up to ",
                                                  kVersion, ".\nResume with the newer Lockstep that wrote it."));
   }
   Checkpoint checkpoint{.tensors = std::move(content.tensors),
                         .run_id = content.metadata[kRunKey],
-                        .file = file,
-                        .frozen_name = content.metadata[kFrozenKey]};
+                        .parts = PartsOf(content.metadata),
+                        .files = {file}};
   content.metadata.try_emplace("weight_sum", content.metadata["samples"]);  // Optional in a checkpoint.
   absl::Status status;
   ForEachFieldOfProgress(checkpoint.progress, [&]<typename Field>(const char* key, Field& field) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/blob.h"
@@ -42,10 +43,9 @@ struct Checkpoint {
   Progress progress;
   std::vector<models::StoredTensor> tensors;
   std::string run_id;  // Of the run that wrote it, if that has one.
-  Blob file;           // What the tensors point into, if it was read.
-  // From format 2 on, another file of this format may hold the frozen weights, for several checkpoints.
-  std::string frozen_name;
-  Blob frozen_file;
+  // From format 2 on, other files of this format may hold more of its tensors. It is then their manifest.
+  std::vector<std::string> parts;
+  std::vector<Blob> files;  // What the tensors point into, if it was read.
 
   void Evict(std::string_view part) const;
 };
@@ -56,8 +56,8 @@ inline std::string Serialize(const Checkpoint& checkpoint) { return models::Seri
 
 // Tells checkpoints of different content apart.
 std::string ChecksumOf(const Checkpoint& checkpoint);
-// Checkpoint::frozen_name of a file, without a look at its tensors.
-std::string FrozenNameIn(std::string_view file);
+// Checkpoint::parts of a file, without a look at its tensors.
+std::vector<std::string> PartsIn(std::string_view file);
 
 // The result points into `file`. An error completes the sentence "FILE ...". It is kUnimplemented if the file is of a
 // later format, and so not known to be damaged.

@@ -1,7 +1,6 @@
 #include "trainers/checkpoint/reader.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/util/accumulate.h>
 
 #include <algorithm>
 #include <map>
@@ -15,10 +14,6 @@ namespace lockstep::trainers {
 namespace {
 
 using models::StoredTensor;
-
-size_t SizeOf(const StoredTensor& tensor) {
-  return c10::multiply_integers(tensor.shape) * c10::elementSize(models::TypeOf(tensor));
-}
 
 // All but the tensors' bytes.
 std::string PackOutline(const Checkpoint& checkpoint) {

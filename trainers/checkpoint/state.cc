@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -18,24 +17,19 @@ std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector
   return tensors;
 }
 
-absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state, comm::Job& job,
-                       absl::FunctionRef<absl::Status(std::vector<models::StoredTensor>)> write) {
+absl::StatusOr<std::vector<models::NamedTensor>> CollectState(Engine& engine,
+                                                              std::vector<models::NamedTensor> other_state,
+                                                              comm::Job& job) {
   ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, job.Gather(models::SerializeWeights(engine.ReplicaState())));
-  if (job.rank() != 0) return absl::OkStatus();
-  std::vector<models::NamedTensor> state = WithPrefix("model/", engine.model().parameters);
-  state.insert(state.end(), other_state.begin(), other_state.end());
-  const models::StoredCopies shared = models::ToStored(state);
-  std::vector<models::StoredTensor> tensors = shared.stored.tensors;
-  std::set<std::string_view> frozen;
-  for (const auto& [name, parameter] : std::span(state).first(engine.model().parameters.size())) {
-    if (!parameter.requires_grad()) frozen.insert(name);
-  }
-  for (models::StoredTensor& tensor : tensors) tensor.frozen = frozen.contains(tensor.name);
+  std::vector<models::NamedTensor> state;
+  if (job.rank() == 0 || engine.sharding() != Sharding::kNone)
+    state = WithPrefix("model/", engine.HeldParameters(/*only_own=*/true));
+  std::ranges::move(other_state, std::back_inserter(state));
   for (const std::string& bytes : by_rank) {
     ASSIGN_OR_RETURN(const models::Safetensors buffers, models::ParseSafetensors(bytes));
-    tensors.insert(tensors.end(), buffers.tensors.begin(), buffers.tensors.end());
+    for (const models::StoredTensor& buffer : buffers.tensors) state.push_back({buffer.name, models::ToTensor(buffer)});
   }
-  return write(std::move(tensors));
+  return state;
 }
 
 bool IsPastTheEnd(const Progress& progress, const Config& config) {
@@ -54,21 +48,21 @@ absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, cons
                              by_steps ? "max_steps = " : "epochs = ", by_steps ? config.max_steps : config.epochs,
                              ": the run is past that, at step ", progress.steps_done, "."));
   }
-  RETURN_IF_ERROR(reader->Fill("model/", WithPrefix("model/", engine.model().parameters)));
+  RETURN_IF_ERROR(reader->Fill("model/", WithPrefix("model/", engine.HeldParameters())));
   RETURN_IF_ERROR(reader->Fill("replica/", engine.ReplicaState()));
   RETURN_IF_ERROR(restore_other_state(*reader));
   RETURN_IF_ERROR(engine.LoadBuffers());
   return progress;
 }
 
-uint32_t ChecksumOfParameters(const Engine& engine) {
+uint32_t ChecksumOfParameters(Engine& engine) {
   uint32_t crc = 0;
-  for (const auto& [name, parameter] : engine.model().parameters) crc = Checksum(parameter, crc);
+  for (const auto& [name, parameter] : engine.HeldParameters()) crc = Checksum(parameter, crc);
   return crc;
 }
 
-absl::Status CheckForDrift(const Engine& engine, comm::Job& job) {
-  if (job.size() == 1) return absl::OkStatus();
+absl::Status CheckForDrift(Engine& engine, comm::Job& job) {
+  if (job.size() == 1 || engine.sharding() == Sharding::kParameters) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<std::string> digests, job.AllGather(absl::StrCat(ChecksumOfParameters(engine))));
   std::map<std::string, int> votes;
   for (const std::string& digest : digests) ++votes[digest];
@@ -84,15 +78,17 @@ absl::Status CheckForDrift(const Engine& engine, comm::Job& job) {
       "differently. The last checkpoint is not affected."));
 }
 
-absl::Status CheckFinite(const Engine& engine) {
+absl::Status CheckFinite(Engine& engine) {
   std::vector<std::string> names;
   std::vector<at::Tensor> verdicts;
-  for (const auto& state : {engine.model().parameters, engine.ReplicaState()}) {
+  for (const auto& state : {engine.HeldParameters(), engine.ReplicaState()}) {
     for (const auto& [name, tensor] : state) {
       // Other buffers, such as masks, may be infinite on purpose.
       if (!tensor.requires_grad() && !name.ends_with("running_mean") && !name.ends_with("running_var")) continue;
+      if (tensor.numel() == 0) continue;
       names.push_back(name.substr(name.rfind('/') + 1));
-      verdicts.push_back(tensor.detach().mul(0).sum().isnan());  // Zero times infinity is NaN.
+      const auto [least, most] = tensor.detach().aminmax();       // Either is NaN if any value is.
+      verdicts.push_back(least.mul(0).add(most.mul(0)).isnan());  // Zero times infinity is NaN.
     }
   }
   if (verdicts.empty()) return absl::OkStatus();

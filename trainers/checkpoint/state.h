@@ -3,11 +3,9 @@
 
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "comm/job.h"
 #include "trainers/checkpoint/checkpoint.h"
@@ -19,10 +17,11 @@ namespace lockstep::trainers {
 
 std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector<models::NamedTensor> tensors);
 
-// Calls `write` on rank 0 with a checkpoint's tensors, which last only as long as that call. `other_state` is rank 0's,
-// such as its optimizer's. All ranks call it.
-absl::Status SaveState(const Engine& engine, std::span<const models::NamedTensor> other_state, comm::Job& job,
-                       absl::FunctionRef<absl::Status(std::vector<models::StoredTensor>)> write);
+// What this rank stores of a checkpoint: `other_state`, the parameters that it owns, and on rank 0 all replicas'
+// buffers. Without sharding rank 0 has all parameters. All ranks call it.
+absl::StatusOr<std::vector<models::NamedTensor>> CollectState(Engine& engine,
+                                                              std::vector<models::NamedTensor> other_state,
+                                                              comm::Job& job);
 
 using StateRestorer = std::function<absl::Status(const CheckpointReader&)>;
 
@@ -33,13 +32,14 @@ bool IsPastTheEnd(const Progress& progress, const Config& config);
 absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, const Config& config, Engine& engine,
                                       comm::Job& job, const StateRestorer& restore_other_state);
 
-uint32_t ChecksumOfParameters(const Engine& engine);
+// Of those that this rank holds.
+uint32_t ChecksumOfParameters(Engine& engine);
 
 // Fails, naming the ranks, if some hold other weights than most do. All ranks call it.
-absl::Status CheckForDrift(const Engine& engine, comm::Job& job);
+absl::Status CheckForDrift(Engine& engine, comm::Job& job);
 
 // Fails, naming the tensor, if a trained weight or one of BatchNorm's statistics is NaN or infinite on this rank.
-absl::Status CheckFinite(const Engine& engine);
+absl::Status CheckFinite(Engine& engine);
 
 }  // namespace lockstep::trainers
 

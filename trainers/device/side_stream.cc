@@ -54,6 +54,10 @@ absl::Status SideStream::Run(const Mark& ready, absl::FunctionRef<absl::Status()
   return enqueue();
 }
 
+void SideStream::Await(const Mark& mark) const {
+  if (mark) mark->block(Current(device_));
+}
+
 void SideStream::Join() {
   if (side_) EndOf(*side_)->block(*compute_);
 }

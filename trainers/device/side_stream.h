@@ -33,6 +33,8 @@ class SideStream {
   void Uses(const at::Tensor& tensor) const;
   // Runs `enqueue` on this stream, after `ready`.
   absl::Status Run(const Mark& ready, absl::FunctionRef<absl::Status()> enqueue);
+  // The calling thread's current stream waits for `mark`, unless that is null.
+  void Await(const Mark& mark) const;
   // The compute stream waits for all that this stream has been given.
   void Join();
 

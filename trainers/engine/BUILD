@@ -18,6 +18,8 @@ cc_library(
         "//trainers/device:setup",
         "//trainers/device:side_stream",
         "//trainers/settings:config",
+        "//trainers/shard:sharded_operators",
+        "//trainers/shard:sharded_sync",
         "//trainers/sync:checksum",
         "//trainers/sync:gradient_sync",
         "@deps//:absl",

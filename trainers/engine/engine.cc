@@ -1,6 +1,6 @@
 #include "trainers/engine/engine.h"
 
-#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 
@@ -19,37 +19,43 @@ Engine::Engine(const models::Model& model, const Config& config, Collectives& co
       replicas_(ReplicasOf(collectives.rank())),
       buffers_(model.buffers, replicas_.size() + 1, device(), /*by_copy=*/options.users_module),
       layout_(model.parameters),
-      mean_(layout_.Zeros()),
-      sync_(std::in_place, layout_, collectives, config, options.timeline, mean_),
-      waiting_(device()),
-      gradient_views_(layout_.Views(gradients())) {}
+      waiting_(device()) {
+  if (options.sharding != Sharding::kNone) ownership_.emplace(model.parameters, collectives);
+  if (options.sharding != Sharding::kParameters) LayOutGradients();
+}
 
 // The next four functions are the step, for the command, for Run and for DataParallel.
 
 void Engine::BeginStep(Position position, StepGraph* recording) {
   position_ = position;
   recording_ = recording;
+  if (shards_) mean_.clear(), shards_->tensors.SetInPass(true);
   if (shares_buffers_ && options_.users_module) CopyFirstBuffers();  // The user may have changed them.
 }
 
 void Engine::BeginReplica(int replica) {
   buffers_.Use(replica);
-  sync_->accumulator().set_trial(false);
+  intake().set_trial(false);
   if (recording_ != nullptr) return recording_->DrawFrom(replica);
-  if (options_.in_run) SeedGenerators(device(), SeedOf(position_, replicas_.begin + replica));
+  if (options_.in_run) SeedGenerators(device(), SeedOf(position_, replicas_[replica]));
 }
 
 void Engine::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
   const Timeline::Span span(options_.timeline, "backward");
   if (checksummed_) loss_checksum_ = Checksum(loss, loss_checksum_);
-  sync_->Backward(loss, weight, last_batch);  // The last replica's gradients leave as they become ready.
+  // Gradients leave as they become ready.
+  shards_ ? shards_->sync->Backward(loss, weight, last_batch) : sync_->Backward(loss, weight, last_batch);
 }
 
 absl::Status Engine::FinishStep(std::span<uint8_t> votes) {
   const Timeline::Span span(options_.timeline, "wait for gradients");
   buffers_.Use(0);
   if (options_.in_run) waiting_.Start();
-  RETURN_IF_ERROR(sync_->Finish());
+  RETURN_IF_ERROR(shards_ ? shards_->sync->Finish() : sync_->Finish());
+  if (shards_) {
+    shards_->tensors.SetInPass(false);
+    mean_ = shards_->sync->OwnMeans();
+  }
   // A graph can't wait for the answer, and its steps are all alike.
   if (options_.finds_unused && recording_ == nullptr) RETURN_IF_ERROR(FindUnused(votes));
   if (shares_buffers_) RETURN_IF_ERROR(ShareBuffers());
@@ -62,17 +68,17 @@ void Engine::BeginTrial(int replica, const at::Tensor& buffers) {
   buffers_.Use(0);
   buffers_.bytes(spare).copy_(buffers[replica % buffers.size(0)]);
   buffers_.Use(spare);
-  sync_->accumulator().set_trial(true);
+  intake().set_trial(true);
   SeedGenerators(device(), SeedOf(position_, replica));
 }
 
 void Engine::set_checksummed(bool checksummed) {
   checksummed_ = checksummed;
   loss_checksum_ = 0;
-  sync_->accumulator().set_checksummed(checksummed);
+  intake().set_checksummed(checksummed);
 }
 
-uint32_t Engine::ReplicaChecksum() { return std::exchange(loss_checksum_, 0) ^ sync_->accumulator().checksum(); }
+uint32_t Engine::ReplicaChecksum() { return std::exchange(loss_checksum_, 0) ^ intake().checksum(); }
 
 const at::Tensor& Engine::CurrentBuffers() {
   buffers_.Store();
@@ -91,19 +97,89 @@ void Engine::Attach() {
   sync_.emplace(layout_, collectives_, config_, options_.timeline, mean_);
 }
 
+Replicas Engine::ReplicasOf(int rank) const {
+  return DealReplicas(rank, collectives_.size(), config_.replicas, /*in_turn=*/sharding() == Sharding::kParameters);
+}
+
+GradientIntake& Engine::intake() {
+  if (shards_) return *shards_->sync;
+  return sync_->accumulator();
+}
+
 void Engine::LayOutAnew() {
-  sync_.reset();
+  shards_ ? shards_->sync.reset() : sync_.reset();
   gradient_views_.clear();
   mean_.clear();
   layout_ = FlatLayout(model_.parameters);
+  LayOutGradients();
+}
+
+void Engine::LayOutGradients() {
+  if (shards_) {
+    shards_->sync.emplace(layout_, shards_->tensors, config_);
+    for (int i = 0; i < layout_.size(); ++i)
+      gradient_views_.push_back(shards_->tensors.GradientOf(layout_.parameter(i)).shown);
+    return;
+  }
   mean_ = layout_.Zeros();
   gradient_views_ = layout_.Views(mean_);
   sync_.emplace(layout_, collectives_, config_, options_.timeline, mean_);
 }
 
+void Engine::ShardParameters() {
+  shards_.reset(new Shards{{model_.parameters, *ownership_, collectives_, BytesOfMib(config_.bucket_mb)}});
+  LayOutGradients();
+}
+
+absl::Status Engine::BeginUpdate(std::vector<at::Tensor> parameters) {
+  if (!ownership_) return absl::OkStatus();
+  if (shards_) {
+    shards_->tensors.CheckInPlace();
+    RETURN_IF_ERROR(shards_->tensors.Settle(/*writing=*/true));
+    shards_->tensors.DropBorrowed();
+    shards_->tensors.SetUpdating(true);
+  }
+  updated_ = std::move(parameters);
+  std::erase_if(updated_, [](const at::Tensor& parameter) { return !parameter.grad().defined(); });
+  for (const at::Tensor& parameter : updated_)
+    hidden_gradients_.push_back(Owns(parameter) ? parameter.grad() : std::exchange(parameter.mutable_grad(), {}));
+  return absl::OkStatus();
+}
+
+absl::Status Engine::EndUpdate() {
+  if (!ownership_) return absl::OkStatus();
+  const std::vector<at::Tensor> updated = std::exchange(updated_, {});
+  for (size_t i = 0; const at::Tensor& gradient : std::exchange(hidden_gradients_, {}))
+    updated[i++].mutable_grad() = gradient;
+  if (!shards_) return Spread(updated);
+  shards_->tensors.SetUpdating(false);
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Unshard() {
+  if (!shards_) return absl::OkStatus();
+  mean_.clear();
+  RETURN_IF_ERROR(shards_->tensors.GatherAll());
+  RETURN_IF_ERROR(collectives_.Drain());
+  shards_.reset();
+  return absl::OkStatus();
+}
+
+std::vector<models::NamedTensor> Engine::HeldParameters(bool only_own) {
+  if (shards_) shards_->tensors.CheckInPlace(), shards_->tensors.DropBorrowed();
+  std::vector<models::NamedTensor> held;
+  for (const auto& [name, parameter] : model_.parameters) {
+    if ((shards_ || only_own) && !Owns(parameter)) continue;
+    const ShardedTensors::Entry* entry = shards_ ? shards_->tensors.Find(parameter) : nullptr;
+    held.push_back(
+        {name, entry ? entry->values.variable_data().set_requires_grad(parameter.requires_grad()) : parameter});
+  }
+  return held;
+}
+
 absl::Status Engine::FindUnused(std::span<uint8_t> votes) {
   unused_.clear();
-  for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!sync_->used(i));
+  for (int i = 0; i < layout_.size(); ++i) unused_.push_back(!intake().used(i));
   unused_.insert(unused_.end(), votes.begin(), votes.end());
   RETURN_IF_ERROR(collectives_.IntersectOnHost(unused_, "the search for unused parameters"));
   std::copy(unused_.begin() + layout_.size(), unused_.end(), votes.begin());
@@ -120,6 +196,7 @@ void Engine::PublishGradients() {
 absl::Status Engine::ShareBuffers() {
   if (buffers_.empty()) return absl::OkStatus();
   const Timeline::Span span(options_.timeline, "broadcast buffers");
+  RETURN_IF_ERROR(Settle());
   if (collectives_.size() > 1) {
     if (collectives_.rank() == 0) buffers_.Store();
     RETURN_IF_ERROR(collectives_.Broadcast(buffers_.bytes(0), "the broadcast of buffers"));
@@ -138,6 +215,7 @@ void Engine::CopyFirstBuffers() {
 absl::Status Engine::BroadcastModel(const Flat& flat) {
   std::vector<at::Tensor> tensors = flat;
   for (const auto& [name, parameter] : model_.parameters) {
+    if (shards_ || parameter.storage().nbytes() == 0) continue;
     if (flat.empty() || !parameter.requires_grad()) tensors.push_back(parameter.detach());
   }
   for (const at::Tensor& tensor : tensors)
@@ -147,6 +225,7 @@ absl::Status Engine::BroadcastModel(const Flat& flat) {
 
 absl::Status Engine::WithFirstBuffers(absl::FunctionRef<absl::Status()> body) {
   const int spare = replicas_.size();
+  RETURN_IF_ERROR(Settle());
   buffers_.Store();
   RETURN_IF_ERROR(
       collectives_.Broadcast(buffers_.bytes(spare).copy_(buffers_.bytes(0)), "the broadcast before evaluation"));
@@ -166,19 +245,20 @@ const at::Tensor& Engine::FirstBuffers() {
 absl::StatusOr<at::Tensor> Engine::GatherBuffers() {
   const at::Tensor& first = FirstBuffers();
   if (shares_buffers_ || buffers_.empty()) return first.unsqueeze(0).clone();
+  RETURN_IF_ERROR(Settle());
   const at::Tensor padded = first.new_zeros({collectives_.size(), ReplicasOf(0).size(), first.numel()});
   for (int own = 0; own < replicas_.size(); ++own) padded[collectives_.rank()][own].copy_(buffers_.bytes(own));
   RETURN_IF_ERROR(collectives_.AllGather(padded, "the gathering of buffers"));
-  std::vector<at::Tensor> rows;
-  for (int rank = 0; rank < collectives_.size(); ++rank)
-    rows.push_back(padded[rank].narrow(0, 0, ReplicasOf(rank).size()));
-  return at::cat(rows);
+  std::vector<at::Tensor> rows(config_.replicas);
+  for (int rank = 0; rank < collectives_.size(); ++rank) {
+    for (int own = 0; own < ReplicasOf(rank).size(); ++own) rows[ReplicasOf(rank)[own]] = padded[rank][own];
+  }
+  return at::stack(rows);
 }
 
 void Engine::SetBuffers(const at::Tensor& rows) {
   buffers_.Use(0);
-  for (int own = 0; own < replicas_.size(); ++own)
-    buffers_.bytes(own).copy_(rows[(replicas_.begin + own) % rows.size(0)]);
+  for (int own = 0; own < replicas_.size(); ++own) buffers_.bytes(own).copy_(rows[replicas_[own] % rows.size(0)]);
   buffers_.Load();
 }
 
@@ -187,7 +267,7 @@ std::vector<models::NamedTensor> Engine::ReplicaState() const {
   std::vector<models::NamedTensor> state;
   for (int replica = 0; replica < replicas_.size(); ++replica) {
     for (const auto& [name, tensor] : buffers_.tensors(replica))
-      state.push_back({absl::StrCat("replica/", replicas_.begin + replica, "/", name), tensor});
+      state.push_back({absl::StrCat("replica/", replicas_[replica], "/", name), tensor});
   }
   return state;
 }

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -15,6 +16,8 @@
 #include "trainers/device/side_stream.h"
 #include "trainers/engine/replica_buffers.h"
 #include "trainers/settings/config.h"
+#include "trainers/shard/sharded_operators.h"
+#include "trainers/shard/sharded_sync.h"
 #include "trainers/sync/gradient_sync.h"
 
 namespace lockstep::trainers {
@@ -36,6 +39,7 @@ struct EngineOptions {
   // Whether to look for parameters that no replica used, which takes a message in each step.
   bool finds_unused = true;
   Timeline* timeline = nullptr;
+  Sharding sharding = Sharding::kNone;
 };
 
 // Runs this process's replicas in turn over one copy of the weights, and averages the gradients of all replicas. It
@@ -62,7 +66,7 @@ class Engine {
   // Adds the gradient of `loss` times `weight`, which may be undefined, to the current replica's.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
   // Has the next Backward add zeros if the scalar `condition` is true, which only the device needs to know.
-  void DiscardIf(at::Tensor condition) { sync_->accumulator().DiscardIf(std::move(condition)); }
+  void DiscardIf(at::Tensor condition) { intake().DiscardIf(std::move(condition)); }
   // Afterwards the current stream may use gradients(), and the model has its first replica's buffers. `votes` travel
   // with the search for unused parameters: each stays set only if all ranks have set it.
   absl::Status FinishStep(std::span<uint8_t> votes = {});
@@ -84,10 +88,28 @@ class Engine {
   // Between steps: follows the parameters that are trainable now. All ranks have the same ones.
   void LayOutAnew();
 
-  // The mean over all replicas.
+  // Under Sharding::kParameters, this comes once, after the first BroadcastModel and before any step.
+  void ShardParameters();
+  // Other ranks may still be reading this one's sharded weights. So all ranks call this before they wait for each other
+  // in any way but through the engine.
+  absl::Status Settle() { return shards_ ? shards_->tensors.Settle() : absl::OkStatus(); }
+  // These two go around the step of an optimizer that updates each of `parameters` by itself. In between, only the
+  // owner has a gradient, so the other ranks keep no state. Without sharding they do nothing.
+  absl::Status BeginUpdate(std::vector<at::Tensor> parameters);
+  absl::Status EndUpdate();
+  // What EndUpdate does under Sharding::kOptimizer, for an optimizer that itself leaves out what this rank does not
+  // own.
+  absl::Status Spread(at::TensorList parameters) const { return ownership_->Spread(parameters); }
+  // The last call. It gives all ranks all weights again, as ShardedTensors::GatherAll does.
+  absl::Status Unshard();
+  Sharding sharding() const { return options_.sharding; }
+  // Whether this rank updates the parameter. Without sharding all do.
+  bool Owns(const at::Tensor& parameter) const { return !ownership_ || ownership_->Owns(parameter); }
+  // After a Settle: the parameters that this rank has the values of, as ordinary tensors. Their owners may write them.
+  std::vector<models::NamedTensor> HeldParameters(bool only_own = false);
+
+  // The mean over all replicas. If the parameters are sharded, that of each one that this rank owns.
   const Flat& gradients() const { return mean_; }
-  // As GradientSync::shards.
-  Shards* shards() { return sync_->shards(); }
   // By the layout's parameters, whether no replica used it. Empty if the engine does not look for those.
   std::span<const uint8_t> unused() const { return unused_; }
   // Makes the means the parameters' gradients, for LibTorch's optimizers. An unused parameter gets none.
@@ -115,13 +137,21 @@ class Engine {
   double TakeWaitSeconds() { return waiting_.TakeSeconds(); }
   const models::Model& model() const { return model_; }
   const FlatLayout& layout() const { return layout_; }
-  ReplicaRange ReplicasOf(int rank) const { return ReplicasOfRank(rank, collectives_.size(), config_.replicas); }
+  Replicas ReplicasOf(int rank) const;
   bool shares_buffers() const { return shares_buffers_; }
-  ReplicaRange replicas() const { return replicas_; }
+  Replicas replicas() const { return replicas_; }
   Collectives& collectives() { return collectives_; }
   at::Device device() const { return collectives_.device(); }
 
  private:
+  struct Shards {
+    ShardedTensors tensors;
+    ShardedOperators operators{tensors};
+    std::optional<ShardedSync> sync;
+  };
+
+  GradientIntake& intake();
+  void LayOutGradients();
   absl::Status FindUnused(std::span<uint8_t> votes);
   void CopyFirstBuffers();
 
@@ -130,11 +160,14 @@ class Engine {
   Collectives& collectives_;
   const EngineOptions options_;
   const bool shares_buffers_;
-  ReplicaRange replicas_;
+  Replicas replicas_;
   ReplicaBuffers buffers_;  // A set for each replica, and one more for evaluation and trials.
   FlatLayout layout_;
   Flat mean_;
-  std::optional<GradientSync> sync_;
+  std::optional<Ownership> ownership_;
+  std::optional<GradientSync> sync_;  // Only one of these two exists.
+  std::unique_ptr<Shards> shards_;
+  std::vector<at::Tensor> updated_, hidden_gradients_;  // Between BeginUpdate and EndUpdate.
   DeviceStopwatch waiting_;
   std::vector<at::Tensor> gradient_views_;
   std::vector<uint8_t> unused_;

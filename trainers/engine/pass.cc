@@ -23,10 +23,10 @@ absl::StatusOr<bool> Pass::Advance(std::span<uint8_t> votes) {
   } else {
     if (check_ != nullptr) check_->Note(replica());
     if (stage_ == Stage::kArbitrating) return safeguards_.audit->Judge(replica());
-    ++turns_.begin;
+    ++turn_;
   }
-  if (turns_.size() == 0 && stage_ == Stage::kRepeating) BeginOwn();
-  if (turns_.size() == 0) {
+  if (turn_ == turns_.size() && stage_ == Stage::kRepeating) BeginOwn();
+  if (turn_ == turns_.size()) {
     RETURN_IF_ERROR(engine_.FinishStep(votes));
     ASSIGN_OR_RETURN(const std::optional<int> disputed, check_ != nullptr ? check_->Compare() : std::nullopt);
     if (!disputed) {
@@ -34,16 +34,18 @@ absl::StatusOr<bool> Pass::Advance(std::span<uint8_t> votes) {
       return false;
     }
     stage_ = Stage::kArbitrating;
-    turns_ = {*disputed, *disputed + 1};
+    turns_ = {*disputed, 1};
+    turn_ = 0;
   }
-  stage_ == Stage::kOwn ? engine_.BeginReplica(replica() - engine_.replicas().begin) : check_->BeginTrial(replica());
+  stage_ == Stage::kOwn ? engine_.BeginReplica(turn_) : check_->BeginTrial(replica());
   return true;
 }
 
 absl::Status Pass::Begin() {
+  RETURN_IF_ERROR(engine_.Settle());
   engine_.BeginStep(position_, recording_);
   if (safeguards_.recovery != nullptr) safeguards_.recovery->BeginStep();
-  std::optional<ReplicaRange> repeated;
+  std::optional<Replicas> repeated;
   check_ = nullptr;
   for (StepCheck* check : std::initializer_list<StepCheck*>{safeguards_.audit, safeguards_.self_test}) {
     if (check == nullptr || repeated) continue;
@@ -51,13 +53,15 @@ absl::Status Pass::Begin() {
     if (repeated) check_ = check;
   }
   stage_ = Stage::kRepeating;
-  turns_ = repeated.value_or(ReplicaRange());
+  turns_ = repeated.value_or(Replicas());
+  turn_ = 0;
   return absl::OkStatus();
 }
 
 void Pass::BeginOwn() {
   stage_ = Stage::kOwn;
   turns_ = engine_.replicas();
+  turn_ = 0;
   std::erase_if(log_.losses, [this](const StepLog::Loss& loss) { return loss.pass == position_.pass; });
   log_.figures.resize(earlier_figures_);
 }

@@ -41,7 +41,7 @@ class Pass {
   // Returns false when the step is finished. `votes` are for Engine::FinishStep.
   absl::StatusOr<bool> Next(std::span<uint8_t> votes = {});
 
-  int replica() const { return turns_.begin; }  // Among all.
+  int replica() const { return turns_[turn_]; }  // Among all.
   bool counts() const { return stage_ == Stage::kOwn; }
 
  private:
@@ -58,7 +58,8 @@ class Pass {
   const Safeguards safeguards_;
   StepGraph* const recording_;
   Stage stage_ = Stage::kNew;
-  ReplicaRange turns_;          // What is left of the stage, from the current replica on.
+  Replicas turns_;  // Of the stage.
+  int turn_ = 0;
   StepCheck* check_ = nullptr;  // The one that is under way.
 };
 

@@ -2,37 +2,27 @@
 
 #include <ATen/ops/stack.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
 namespace lockstep::trainers {
 namespace {
 
-void ReadStep(std::span<Unpacker> by_rank, const auto& take_loss, const auto& take_figure) {
-  for (Unpacker& message : by_rank) {
-    for (int64_t left = message.Take(); left > 0; --left) {
-      const double loss = message.Take(), weight = message.Take();
-      take_loss(loss, weight, message.Take());
-    }
-    for (int64_t left = message.Take(); left > 0; --left) {
-      const std::string name(message.TakeText());
-      take_figure(name, message.Take());
-    }
-  }
-}
-
 StepTotals TotalStep(std::span<Unpacker> by_rank) {
+  const StepLog log = JoinSteps(by_rank);
   std::map<int, StepTotals> passes;
+  for (const auto& [loss, weight, pass, replica] : log.losses) {
+    // A mean of nothing is NaN, and so is 0 times that.
+    if (weight.known != 0) passes[pass].loss_sum += loss.known * weight.known;
+    passes[pass].weight_sum += weight.known >= 0 ? weight.known : NAN;
+  }
   Figures figures;
   std::map<std::string, int> counts;
-  const auto add_loss = [&](double loss, double weight, int pass) {
-    if (weight != 0) passes[pass].loss_sum += loss * weight;  // A mean of nothing is NaN, and so is 0 times that.
-    passes[pass].weight_sum += weight >= 0 ? weight : NAN;
-  };
-  ReadStep(by_rank, add_loss, [&](const std::string& name, double value) {
-    figures[name] += value;
+  for (const auto& [name, value, replica] : log.figures) {
+    figures[name] += value.known;
     ++counts[name];
-  });
+  }
   for (auto& [name, value] : figures) value /= counts[name];
   for (const auto& [pass, totals] : passes) {
     if (passes.size() > 1) figures[LossOfPass(pass)] = totals.loss();
@@ -50,7 +40,7 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer) {
   };
   for (const StepLog& step : steps) {
     for (const StepLog::Loss& loss : step.losses) note(loss.value), note(loss.weight);
-    for (const auto& [name, value] : step.figures) note(value);
+    for (const StepLog::Figure& figure : step.figures) note(figure.value);
   }
   const at::Tensor values = unread.empty() ? at::Tensor() : at::stack(unread).cpu().to(at::kDouble);
   int64_t next = 0;
@@ -59,17 +49,24 @@ void PackSteps(std::span<const StepLog> steps, Packer& packer) {
   };
   for (const StepLog& step : steps) {
     packer.Add(step.losses.size());
-    for (const StepLog::Loss& loss : step.losses) add(loss.value), add(loss.weight), packer.Add(loss.pass);
+    for (const StepLog::Loss& loss : step.losses)
+      add(loss.value), add(loss.weight), packer.Add(loss.pass).Add(loss.replica);
     packer.Add(step.figures.size());
-    for (const auto& [name, value] : step.figures) packer.AddText(name), add(value);
+    for (const auto& [name, value, replica] : step.figures) packer.AddText(name), add(value), packer.Add(replica);
   }
 }
 
 StepLog JoinSteps(std::span<Unpacker> by_rank) {
   StepLog log;
-  ReadStep(
-      by_rank, [&](double loss, double weight, int pass) { log.losses.push_back({{loss}, {weight}, pass}); },
-      [&](const std::string& name, double value) { log.figures.emplace_back(name, LazyNumber{value}); });
+  for (Unpacker& message : by_rank) {
+    const auto whole_number = [&message] { return static_cast<int>(message.Take()); };
+    for (int left = whole_number(); left > 0; --left)
+      log.losses.push_back({{message.Take()}, {message.Take()}, whole_number(), whole_number()});
+    for (int left = whole_number(); left > 0; --left)
+      log.figures.push_back({std::string(message.TakeText()), {message.Take()}, whole_number()});
+  }
+  std::ranges::stable_sort(log.losses, {}, &StepLog::Loss::replica);
+  std::ranges::stable_sort(log.figures, {}, &StepLog::Figure::replica);
   return log;
 }
 

@@ -5,7 +5,6 @@
 
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/packing.h"
@@ -26,9 +25,15 @@ struct StepLog {
   struct Loss {
     LazyNumber value, weight;
     int pass = 0;
+    int replica = 0;  // It may stay 0 where each rank has neighbouring replicas.
+  };
+  struct Figure {
+    std::string name;
+    LazyNumber value;
+    int replica = 0;
   };
   std::vector<Loss> losses;
-  std::vector<std::pair<std::string, LazyNumber>> figures;
+  std::vector<Figure> figures;
 };
 
 // What all replicas gave. The sums are those of the step's last pass.

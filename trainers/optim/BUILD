@@ -25,7 +25,6 @@ cc_library(
         ":update_rule",
         "//include:model",
         "//trainers/sync:flat_layout",
-        "//trainers/sync:shards",
         "@torch",
     ],
 )

@@ -23,31 +23,28 @@ at::Tensor PartOf(const Flat& flat, const Extent& extent) {
   return extent.count == flat[extent.segment].numel() ? flat[extent.segment] : extent.Of(flat);
 }
 
-std::optional<ShardPart> Within(const Extent& extent, const ShardPart& part) {
-  const auto& [whole, packed] = part;
-  const int64_t begin = std::max(extent.offset, whole.offset), count = std::min(extent.end(), whole.end()) - begin;
-  if (extent.segment != whole.segment || count <= 0) return std::nullopt;
-  return ShardPart{{whole.segment, begin, count}, {whole.segment, packed.offset + begin - whole.offset, count}};
-}
-
 }  // namespace
 
 bool HasInertia(const Config& config) { return UpdateRuleOf(config).moments(config) > 0 || config.weight_decay != 0; }
 
 Optimizer::Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip,
-                     const Shards* shards)
+                     const std::function<bool(const at::Tensor&)>& owns)
     : layout_(layout), gradients_(gradients), config_(config), rule_(UpdateRuleOf(config)), weights_(layout.Flatten()) {
   const auto scalar = [&](at::ScalarType dtype) {
     return at::zeros({}, at::TensorOptions(layout.device()).dtype(dtype));
   };
   learning_rate_ = scalar(at::kFloat);
-  for (int segment = 0; segment < std::ssize(weights_); ++segment) {
-    const Extent all{segment, 0, weights_[segment].numel()};
-    parts_.push_back({all, all});
+  std::vector<int64_t> counts(weights_.size());
+  for (int i = layout.size() - 1; i >= 0; --i) {
+    const auto& [segment, offset, count] = layout.extent(i);
+    if (!owns || owns(layout.parameter(i)))
+      own_[i] = {segment, std::exchange(counts[segment], counts[segment] + count), count};
   }
-  if (shards != nullptr) parts_ = shards->own_parts();
-  while (std::ssize(moments_) < rule_.moments(config))
-    moments_.push_back(shards != nullptr ? shards->NewShard() : layout.Zeros());
+  moments_.resize(rule_.moments(config));
+  for (Flat& moment : moments_) {
+    for (size_t segment = 0; segment < counts.size(); ++segment)
+      moment.push_back(weights_[segment].new_zeros(counts[segment]));
+  }
   if (rule_.counts_steps) {
     steps_ = scalar(at::kFloat);
     if (may_skip) skipped_steps_ = at::zeros({layout.size()}, steps_.options());
@@ -70,24 +67,23 @@ at::Tensor Optimizer::ClippingDivisor() const {
 
 std::vector<Update> Optimizer::Divide(std::span<const uint8_t> unused) const {
   std::vector<Update> by_segment(weights_.size());
-  const auto add = [&](const ShardPart& part, const at::Tensor& steps) {
-    Update& update = by_segment[part.whole.segment];
-    update.weights.push_back(PartOf(weights_, part.whole));
-    update.gradients.push_back(PartOf(gradients_, part.whole));
-    if (!moments_.empty()) update.first_moments.push_back(PartOf(moments_[0], part.packed));
-    if (moments_.size() > 1) update.second_moments.push_back(PartOf(moments_[1], part.packed));
+  const auto add = [&](const Extent& whole, const Extent& packed, const at::Tensor& steps) {
+    Update& update = by_segment[whole.segment];
+    update.weights.push_back(PartOf(weights_, whole));
+    update.gradients.push_back(PartOf(gradients_, whole));
+    if (!moments_.empty()) update.first_moments.push_back(PartOf(moments_[0], packed));
+    if (moments_.size() > 1) update.second_moments.push_back(PartOf(moments_[1], packed));
     update.steps.push_back(steps);
   };
-  if (!skipped_steps_.defined() && std::ranges::count(unused, 1) == 0) {
-    for (const ShardPart& part : parts_) add(part, steps_);
+  if (!skipped_steps_.defined() && std::ranges::count(unused, 1) == 0 && std::ssize(own_) == layout_.size()) {
+    for (int segment = 0; segment < std::ssize(weights_); ++segment) {
+      const Extent all{segment, 0, weights_[segment].numel()};
+      add(all, all, steps_);
+    }
   } else {
     const at::Tensor steps = skipped_steps_.defined() ? steps_.sub(skipped_steps_) : at::Tensor();
-    for (int i = 0; i < layout_.size(); ++i) {
-      if (!unused.empty() && unused[i]) continue;
-      for (const ShardPart& part : parts_) {
-        if (const std::optional<ShardPart> own = Within(layout_.extent(i), part))
-          add(*own, steps.defined() ? steps[i] : steps);
-      }
+    for (const auto& [i, packed] : own_) {
+      if (unused.empty() || !unused[i]) add(layout_.extent(i), packed, steps.defined() ? steps[i] : steps_);
     }
   }
   std::erase_if(by_segment, [](const Update& update) { return update.weights.empty(); });
@@ -137,11 +133,13 @@ std::vector<at::Tensor> Optimizer::FlatState() const {
   return state;
 }
 
-std::vector<models::NamedTensor> Optimizer::NamedState(const std::vector<Flat>& moments) const {
+std::vector<models::NamedTensor> Optimizer::NamedState() const {
   std::vector<models::NamedTensor> state = Counters();
-  for (int i = 0; i < layout_.size(); ++i) {
-    if (!moments.empty()) state.push_back({"first_moment/" + layout_.name(i), layout_.View(moments[0], i)});
-    if (moments.size() > 1) state.push_back({"second_moment/" + layout_.name(i), layout_.View(moments[1], i)});
+  for (const auto& [i, packed] : own_) {
+    for (size_t order = 0; const Flat& moment : moments_) {
+      state.push_back({(order++ == 0 ? "first_moment/" : "second_moment/") + layout_.name(i),
+                       layout_.ShapedLike(packed.Of(moment), i)});
+    }
   }
   return state;
 }

@@ -3,13 +3,14 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "lockstep/model.h"
 #include "trainers/optim/update_rule.h"
 #include "trainers/sync/flat_layout.h"
-#include "trainers/sync/shards.h"
 
 namespace lockstep::trainers {
 
@@ -21,9 +22,9 @@ bool HasInertia(const Config& config);
 class Optimizer {
  public:
   // Moves the parameters into flat memory. `layout` and `gradients` outlive it. `may_skip` says whether a step may
-  // leave parameters unused. With `shards`, which outlives it too, it updates and keeps state for this rank's alone.
+  // leave parameters unused. With `owns`, it updates and keeps state for those parameters alone.
   Optimizer(const FlatLayout& layout, const Flat& gradients, const Config& config, bool may_skip = false,
-            const Shards* shards = nullptr);
+            const std::function<bool(const at::Tensor&)>& owns = {});
 
   void SetLearningRate(double learning_rate);
   // With loss scaling, gradients that overflowed change nothing but the scale. Ranks agree on that with no message,
@@ -34,26 +35,24 @@ class Optimizer {
   // What the loss is to be multiplied by. Undefined without loss scaling.
   const at::Tensor& loss_scale() const { return loss_scale_; }
   const Flat& weights() const { return weights_; }
-  // As many as the rule keeps. With shards, each is this rank's.
-  const std::vector<Flat>& moments() const { return moments_; }
-  // The same state twice: in few tensors, and shaped and named after the parameters, which takes whole moments.
+  // The same state twice: in few tensors, and shaped and named after the parameters.
   std::vector<at::Tensor> FlatState() const;
-  std::vector<models::NamedTensor> NamedState() const { return NamedState(moments_); }
-  std::vector<models::NamedTensor> NamedState(const std::vector<Flat>& moments) const;
+  std::vector<models::NamedTensor> NamedState() const;
+  // What is no parameter's, and the same on all ranks. NamedState has it too.
+  std::vector<models::NamedTensor> Counters() const;
 
  private:
   // An update for each dtype, of flat tensors or of parameters' parts of them.
   std::vector<Update> Divide(std::span<const uint8_t> unused) const;
   void CountSkipped(std::span<const uint8_t> unused);
   at::Tensor ClippingDivisor() const;
-  std::vector<models::NamedTensor> Counters() const;
 
   const FlatLayout& layout_;
   const Flat& gradients_;
   Config config_;
   const UpdateRule& rule_;
   Flat weights_;
-  std::vector<ShardPart> parts_;  // What it updates, and where the moments of that lie.
+  std::map<int, Extent> own_;  // The parameters that it updates, and where the moments of each lie.
   std::vector<Flat> moments_;
   std::vector<at::Tensor> gradient_views_;
   double learning_rate_value_ = 0;

@@ -81,8 +81,9 @@ cc_library(
     name = "journal",
     hdrs = ["journal.h"],
     deps = [
+        ":checkpoint_files",
         ":record",
-        "//trainers/checkpoint",
+        "//models/io:weight_files",
         "@deps//:absl",
     ],
 )

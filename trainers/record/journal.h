@@ -1,6 +1,8 @@
 #ifndef TRAINERS_RECORD_JOURNAL_H_
 #define TRAINERS_RECORD_JOURNAL_H_
 
+#include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -8,7 +10,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "trainers/checkpoint/checkpoint.h"
+#include "models/io/weight_files.h"
+#include "trainers/record/checkpoint_files.h"
 #include "trainers/record/record.h"
 
 namespace lockstep::trainers {
@@ -22,11 +25,14 @@ class Journal {
   virtual absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) = 0;
   // `progress` holds the finished epoch's sums, and does not yet count it as done.
   virtual absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) = 0;
-  virtual absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) = 0;
-  // The state from which a later start can take the run's last step again.
-  virtual absl::Status AddStateBeforeLastStep(const Progress& /*progress*/,
-                                              // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides move it.
-                                              std::vector<models::StoredTensor> /*tensors*/) {
+  // Where a checkpoint with these parts is to go, or nothing if it is not wanted.
+  virtual absl::StatusOr<std::optional<CheckpointSlot>> BeginCheckpoint(const Progress& /*progress*/,
+                                                                        CheckpointKind /*kind*/,
+                                                                        const std::vector<std::string>& /*parts*/) {
+    return std::nullopt;
+  }
+  // A replay gets this in place of a checkpoint: the SHA-256 of each tensor, by name.
+  virtual absl::Status CheckState(const Progress& /*progress*/, const std::map<std::string, std::string>& /*digests*/) {
     return absl::OkStatus();
   }
   // An audit has found `step` right, which clears the checkpoints up to it.
@@ -44,7 +50,7 @@ class Journal {
   virtual bool settled() const { return false; }
 
   // The three ends of a run. `weights` is the file of final weights.
-  virtual absl::Status Finish(const models::Safetensors& weights, const Figures& figures) = 0;
+  virtual absl::Status Finish(const models::WeightStream& weights, const Figures& figures) = 0;
   virtual absl::Status Interrupt() = 0;
   virtual void Fail(const absl::Status& error) = 0;
 };

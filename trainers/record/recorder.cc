@@ -129,13 +129,11 @@ absl::Status Recorder::AddEpoch(const Progress& progress, double learning_rate, 
   return folder_->AddEpoch(epoch, progress.steps_done);
 }
 
-absl::Status Recorder::AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) {
-  return folder_->AddCheckpoint({progress, std::move(tensors), summary_.run_id});
-}
-
-absl::Status Recorder::AddStateBeforeLastStep(const Progress& progress, std::vector<models::StoredTensor> tensors) {
-  if (!summary_.repeats()) return absl::OkStatus();  // The step could come out otherwise for any reason.
-  return folder_->AddStateBeforeLastStep({progress, std::move(tensors), summary_.run_id});
+absl::StatusOr<std::optional<CheckpointSlot>> Recorder::BeginCheckpoint(const Progress& progress, CheckpointKind kind,
+                                                                        const std::vector<std::string>& parts) {
+  // Without the promise, the last step could come out otherwise for any reason.
+  if (kind == CheckpointKind::kBeforeLastStep && !summary_.repeats()) return std::nullopt;
+  return folder_->BeginCheckpoint({.progress = progress, .run_id = summary_.run_id, .parts = parts}, kind);
 }
 
 absl::Status Recorder::AddNextStep(Figures figures) {
@@ -144,12 +142,10 @@ absl::Status Recorder::AddNextStep(Figures figures) {
   return Update(summary, "");
 }
 
-absl::Status Recorder::Finish(const models::Safetensors& weights, const Figures& figures) {
-  std::string header;
-  RETURN_IF_ERROR(WriteFileAtomically(folder_->path() / kWeightsFile, models::PiecesOf(weights, header)));
+absl::Status Recorder::Finish(const models::WeightStream& weights, const Figures& figures) {
   Summary finished = summary_;
   finished.status = "finished";
-  finished.weights_sha256 = models::DigestOf(weights);
+  ASSIGN_OR_RETURN(finished.weights_sha256, models::WriteWeightFiles(folder_->path() / kWeightsFile, weights));
   finished.figures = figures;
   return Update(finished,
                 absl::StrCat("finished ", folder_->path().string(), "\nweights sha256 ", finished.weights_sha256));

@@ -31,8 +31,8 @@ class Recorder final : public Journal {
                      bool restarted);
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
-  absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
-  absl::Status AddStateBeforeLastStep(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  absl::StatusOr<std::optional<CheckpointSlot>> BeginCheckpoint(const Progress& progress, CheckpointKind kind,
+                                                                const std::vector<std::string>& parts) override;
   void AddAudit(int64_t step) override { folder_->Clear(step); }
   absl::Status DiscardAfter(int64_t step) override { return folder_->DiscardAfter(step); }
   // As Summary::next_step.
@@ -40,7 +40,7 @@ class Recorder final : public Journal {
   absl::Status AddChange(const ChangeRecord& change) override;
   absl::Status Disclaim(std::string_view why) override;
   absl::Status TieToStrategy() override;
-  absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
+  absl::Status Finish(const models::WeightStream& weights, const Figures& figures) override;
   absl::Status Interrupt() override;
   void Fail(const absl::Status& error) override;
 

@@ -39,8 +39,8 @@ absl::StatusOr<std::unique_ptr<Replay>> Replay::Open(const std::filesystem::path
   replay->checkpoints_ = CheckpointsByStep(run);
   RETURN_IF_ERROR(replay->ChooseSteps(steps));
   if (!replay->to_the_end_) return replay;
-  ASSIGN_OR_RETURN(const std::string weights, ReadFile(run / kWeightsFile));
-  if (Sha256Of(weights) == replay->summary_.weights_sha256) return replay;
+  ASSIGN_OR_RETURN(const std::string digest, models::DigestOfWeightFiles(run / kWeightsFile));
+  if (digest == replay->summary_.weights_sha256) return replay;
   return Invalid((run / kWeightsFile).string(), " is damaged or was replaced: its sha256 is not the one in ",
                  kSummaryFile, ".");
 }
@@ -130,7 +130,7 @@ absl::Status Replay::AddSteps(const Progress& progress, std::span<const StepReco
   return absl::OkStatus();
 }
 
-absl::Status Replay::AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) {
+absl::Status Replay::CheckState(const Progress& progress, const std::map<std::string, std::string>& digests) {
   const int64_t step = progress.steps_done;
   settled_ = step >= last_ && !to_the_end_;
   // A run that is still going deletes its older ones.
@@ -138,8 +138,8 @@ absl::Status Replay::AddCheckpoint(const Progress& progress, std::vector<models:
     return absl::OkStatus();
   ASSIGN_OR_RETURN(const Checkpoint stored, ReadCheckpoint(step));
   for (const models::StoredTensor& then : stored.tensors) {
-    const auto now = std::ranges::find(tensors, then.name, &models::StoredTensor::name);
-    if (!IsCompared(then.name) || (now != tensors.end() && now->bytes == then.bytes)) continue;
+    const auto now = digests.find(then.name);
+    if (!IsCompared(then.name) || (now != digests.end() && now->second == Sha256Of(then.bytes))) continue;
     difference_ = absl::StrCat("the checkpoint after step ", step, " has other values in ", then.name,
                                ", though the losses agree up to there.");
     settled_ = true;
@@ -149,7 +149,7 @@ absl::Status Replay::AddCheckpoint(const Progress& progress, std::vector<models:
   return absl::OkStatus();
 }
 
-std::string Replay::Verdict(const models::Safetensors& weights) const {
+std::string Replay::Verdict(const models::WeightStream& weights) const {
   const std::string origin = start_ == 0 ? "the first weights" : absl::StrCat("the checkpoint after step ", start_);
   if (!difference_.empty()) return absl::StrCat(kDiffers, difference_, " The replay started from ", origin, ".");
   if (steps_done_ < last_) {
@@ -163,7 +163,7 @@ std::string Replay::Verdict(const models::Safetensors& weights) const {
                       Counted(checkpoints_compared_, "checkpoint"), to_the_end_ ? " and the final weights." : ".");
 }
 
-absl::Status Replay::Finish(const models::Safetensors& weights, const Figures& /*figures*/) {
+absl::Status Replay::Finish(const models::WeightStream& weights, const Figures& /*figures*/) {
   return Write(Verdict(weights));
 }
 

@@ -45,16 +45,16 @@ class Replay final : public Journal {
   std::set<int64_t> stops() const override;
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress&, double, Figures) override { return absl::OkStatus(); }
-  absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  absl::Status CheckState(const Progress& progress, const std::map<std::string, std::string>& digests) override;
   bool settled() const override { return settled_; }
-  absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
+  absl::Status Finish(const models::WeightStream& weights, const Figures& figures) override;
   absl::Status Interrupt() override { return absl::OkStatus(); }
   void Fail(const absl::Status& error) override;
 
  private:
   absl::Status ChooseSteps(std::string_view steps);
   absl::StatusOr<Checkpoint> ReadCheckpoint(int64_t step) const;
-  std::string Verdict(const models::Safetensors& weights) const;
+  std::string Verdict(const models::WeightStream& weights) const;
   absl::Status Write(const std::string& verdict) const;
 
   std::filesystem::path run_, verdict_file_;

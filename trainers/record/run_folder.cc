@@ -100,6 +100,10 @@ absl::Status SetLogsAside(const fs::path& run) {
 // A lock belongs to the file, and not to its name.
 absl::Status OustWriter(const fs::path& run) { return WriteFileAtomically(run / kLockFile, ""); }
 
+bool IsWrittenBy(const fs::path& run, const std::string& writer) {
+  return ReadFile(run / kLockFile).value_or("") == writer;
+}
+
 bool HasWriter(const fs::path& run) {
   const int lock = open((run / kLockFile).c_str(), O_RDONLY | O_CLOEXEC);
   if (lock < 0) return false;
@@ -193,7 +197,7 @@ absl::StatusOr<std::optional<Checkpoint>> RunFolder::ReadCheckpoint(const std::s
                      (path_ / kCheckpointFolder).string(), ".");
     }
     const absl::Status status = checkpoint.status();
-    if (status.ok()) return sound_frozen_name_ = checkpoint->frozen_name, *std::move(checkpoint);
+    if (status.ok()) return sound_parts_ = checkpoint->parts, *std::move(checkpoint);
     if (!absl::IsInvalidArgument(status)) return absl::IsNotFound(status) ? Invalid(status.message()) : status;
     if (files.size() == 1) {
       return Invalid(status.message(), "\nNo earlier checkpoint is whole. To train again from the first step, delete ",
@@ -253,28 +257,36 @@ absl::Status RunFolder::AddEpoch(const EpochRecord& epoch, int64_t step) {
   return events_->Flush();
 }
 
-absl::Status RunFolder::Write(const Checkpoint& checkpoint, const fs::path& file) {
+absl::StatusOr<CheckpointSlot> RunFolder::BeginCheckpoint(Checkpoint outline, CheckpointKind kind) {
   RETURN_IF_ERROR(CheckNotOusted());
-  return WriteCheckpointFile(path_, file, checkpoint, sound_frozen_name_);
+  for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
+  std::error_code ignored;
+  CheckpointSlot slot{fs::absolute(path_, ignored), token_};
+  for (const std::string& part : std::exchange(sound_parts_, outline.parts)) {
+    if (fs::exists(PathOfPart(path_, part), ignored)) slot.stored_parts.insert(part);
+  }
+  const std::string name = absl::StrFormat("step-%012d.safetensors", outline.progress.steps_done);
+  const fs::path file =
+      kind == CheckpointKind::kToResumeFrom ? path_ / kCheckpointFolder / name : path_ / kBeforeLastStepFile;
+  slot.commit = [this, file, checkpoint = std::move(outline), cleared = cleared_](auto tensors) mutable {
+    RETURN_IF_ERROR(CheckNotOusted());
+    checkpoint.tensors = std::move(tensors);
+    RETURN_IF_ERROR(WriteCheckpointFile(file, checkpoint));
+    DeleteOldCheckpoints(cleared);
+    return absl::OkStatus();
+  };
+  return slot;
 }
 
-absl::Status RunFolder::AddCheckpoint(const Checkpoint& checkpoint) {
-  for (const char* log : {kStepsFile, kMetricsFile}) RETURN_IF_ERROR(SyncToDisk(path_ / log));
-  const std::string name = absl::StrFormat("step-%012d.safetensors", checkpoint.progress.steps_done);
-  RETURN_IF_ERROR(Write(checkpoint, path_ / kCheckpointFolder / name));
+void RunFolder::DeleteOldCheckpoints(int64_t cleared) const {
   const std::map<int64_t, fs::path> files = CheckpointsByStep(path_);
   std::error_code ignored;
   auto file = files.begin();
   for (int64_t left = std::ssize(files); left > keep_checkpoints_; --left, ++file) {
-    const bool newest_cleared = file->first <= cleared_ && std::next(file)->first > cleared_;
+    const bool newest_cleared = file->first <= cleared && std::next(file)->first > cleared;
     if (!newest_cleared) fs::remove(file->second, ignored);
   }
-  DeleteUnusedFrozenWeights(path_);
-  return absl::OkStatus();
-}
-
-absl::Status RunFolder::AddStateBeforeLastStep(const Checkpoint& checkpoint) {
-  return Write(checkpoint, path_ / kBeforeLastStepFile);
+  DeleteUnusedParts(path_);
 }
 
 absl::Status RunFolder::DiscardAfter(int64_t step) {

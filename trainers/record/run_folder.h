@@ -20,6 +20,9 @@ namespace lockstep::trainers {
 // Whether a process has the folder as a RunFolder.
 bool HasWriter(const std::filesystem::path& run);
 
+// Whether this process sees the very folder that CheckpointSlot::writer has, and not one of the same name on its node.
+bool IsWrittenBy(const std::filesystem::path& run, const std::string& writer);
+
 // Lets another process have the folder, though its writer still holds the lock, as a lost node may on NFS. That writer
 // fails at its next write.
 absl::Status OustWriter(const std::filesystem::path& run);
@@ -47,9 +50,9 @@ class RunFolder {
   absl::Status Begin(const Config& config, const Summary& summary, const Progress& progress);
   absl::Status AddSteps(int64_t last_step, std::span<const StepRecord> steps);
   absl::Status AddEpoch(const EpochRecord& epoch, int64_t step);
-  // Syncs the logs first, so that they are never behind a checkpoint.
-  absl::Status AddCheckpoint(const Checkpoint& checkpoint);
-  absl::Status AddStateBeforeLastStep(const Checkpoint& checkpoint);
+  // Syncs the logs first, so that they are never behind a checkpoint. `outline` has no tensors yet. Until its commit
+  // has returned, this must live, and gets no call of BeginCheckpoint or DiscardAfter.
+  absl::StatusOr<CheckpointSlot> BeginCheckpoint(Checkpoint outline, CheckpointKind kind);
   // The newest checkpoint up to `step` is then kept, however many follow it.
   void Clear(int64_t step) { cleared_ = step; }
   // Renames the checkpoints after `step`, and cuts the log of steps back to it.
@@ -63,12 +66,12 @@ class RunFolder {
   RunFolder(std::filesystem::path path, int lock) : path_(std::move(path)), lock_(lock) {}
   static absl::StatusOr<std::unique_ptr<RunFolder>> Lock(const std::filesystem::path& path);
   absl::Status CheckNotOusted() const;
-  absl::Status Write(const Checkpoint& checkpoint, const std::filesystem::path& file);
+  void DeleteOldCheckpoints(int64_t cleared) const;
 
   std::filesystem::path path_;
   int lock_;
-  std::string token_;  // What the lock's file holds for as long as this is the writer.
-  std::string sound_frozen_name_;
+  std::string token_;                     // What the lock's file holds for as long as this is the writer.
+  std::vector<std::string> sound_parts_;  // Of the checkpoint that was last read or written.
   int64_t cleared_ = 0;
   int64_t keep_checkpoints_ = 1;
   std::vector<std::filesystem::path> damaged_;

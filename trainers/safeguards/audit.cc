@@ -9,7 +9,7 @@
 
 namespace lockstep::trainers {
 
-absl::StatusOr<std::optional<ReplicaRange>> Audit::BeginStep(Position position) {
+absl::StatusOr<std::optional<Replicas>> Audit::BeginStep(Position position) {
   step_ = position.index + 1;
   if (!first_unchecked_) first_unchecked_ = step_;
   const bool due = insists_ || std::ceil(step_ * fraction_) > std::ceil((step_ - 1) * fraction_);
@@ -122,6 +122,7 @@ absl::StatusOr<std::string> Audit::DiscardStepsOf(const std::set<int>& culprits)
   for (const int rank : culprits) first = std::min<int64_t>(first, std::stoll(by_rank[rank]));
   if (first == step_) return "";
   goes_back_ = true;
+  RETURN_IF_ERROR(await_checkpoint_());
   RETURN_IF_ERROR(job.Agree(journal_ != nullptr ? journal_->DiscardAfter(first - 1) : absl::OkStatus()));
   return absl::StrCat("\nThe steps from ", first,
                       " on may be wrong too, so the run goes on only from a checkpoint before them.");

@@ -29,9 +29,15 @@ class Audit final : public StepCheck {
   using Expel = std::function<void(const absl::Status&)>;
 
   // The references outlive it, and only rank 0 has a `journal`. Without `expel`, a rank that computes wrongly fails the
-  // run.
-  Audit(double fraction, Engine& engine, Group& group, Journal* journal, Expel expel)
-      : fraction_(fraction), engine_(engine), group_(group), journal_(journal), expel_(std::move(expel)) {}
+  // run. `await_checkpoint` runs on all ranks, and returns once none is being written.
+  Audit(double fraction, Engine& engine, Group& group, Journal* journal, std::function<absl::Status()> await_checkpoint,
+        Expel expel)
+      : fraction_(fraction),
+        engine_(engine),
+        group_(group),
+        journal_(journal),
+        await_checkpoint_(std::move(await_checkpoint)),
+        expel_(std::move(expel)) {}
 
   // Has the next step audited, whatever its number.
   void Insist() { insists_ = true; }
@@ -39,7 +45,7 @@ class Audit final : public StepCheck {
   // Whether a convicted rank may have spoiled earlier steps, so that the run must go back to a checkpoint.
   bool goes_back() const { return goes_back_; }
 
-  absl::StatusOr<std::optional<ReplicaRange>> BeginStep(Position position) override;
+  absl::StatusOr<std::optional<Replicas>> BeginStep(Position position) override;
   void BeginTrial(int replica) override { engine_.BeginTrial(replica, buffers_); }
   void Note(int replica) override;
   absl::StatusOr<std::optional<int>> Compare() override;
@@ -64,6 +70,7 @@ class Audit final : public StepCheck {
   Engine& engine_;
   Group& group_;
   Journal* const journal_;
+  const std::function<absl::Status()> await_checkpoint_;
   const Expel expel_;
   bool goes_back_ = false;
   bool insists_ = true;

@@ -7,7 +7,7 @@
 
 namespace lockstep::trainers {
 
-absl::StatusOr<std::optional<ReplicaRange>> SelfTest::BeginStep(Position position) {
+absl::StatusOr<std::optional<Replicas>> SelfTest::BeginStep(Position position) {
   step_ = position.index + 1;
   engine_.set_checksummed(false);
   if (step_ != kHistoryStep && (step_ != kBuffersStep || !HasBuffersBesidesBatchNorm(engine_.model())))
@@ -16,13 +16,13 @@ absl::StatusOr<std::optional<ReplicaRange>> SelfTest::BeginStep(Position positio
   if (std::ranges::count(votes, "skip") > 0) return std::nullopt;
   ASSIGN_OR_RETURN(const at::Tensor rows, engine_.GatherBuffers());
   RETURN_IF_ERROR(engine_.collectives().Drain());
-  replica_ = engine_.ReplicasOf(NextRank(job_.rank())).end - 1;
+  replica_ = engine_.ReplicasOf(NextRank(job_.rank())).back();
   const at::Tensor usual = rows[replica_ % rows.size(0)];
   trial_buffers_ = step_ == kBuffersStep ? BuffersOfOtherStrategy(rows) : usual;
   has_other_buffers_ = !trial_buffers_.equal(usual);
   tried_.reset();
   engine_.set_checksummed(true);
-  return ReplicaRange{replica_, replica_ + 1};
+  return Replicas{replica_, 1};
 }
 
 at::Tensor SelfTest::BuffersOfOtherStrategy(const at::Tensor& rows) const {

@@ -36,7 +36,7 @@ class SelfTest final : public StepCheck {
   // For a run that has no promise left to test. One rank's call is enough.
   void Skip() { skipped_ = true; }
 
-  absl::StatusOr<std::optional<ReplicaRange>> BeginStep(Position position) override;
+  absl::StatusOr<std::optional<Replicas>> BeginStep(Position position) override;
   void BeginTrial(int replica) override { engine_.BeginTrial(replica, trial_buffers_.unsqueeze(0)); }
   void Note(int replica) override;
   absl::StatusOr<std::optional<int>> Compare() override;

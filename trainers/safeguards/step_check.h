@@ -14,7 +14,7 @@ class StepCheck {
   virtual ~StepCheck() = default;
 
   // After the engine has begun a pass. If it is to be checked, returns the replicas that this rank tries first.
-  virtual absl::StatusOr<std::optional<ReplicaRange>> BeginStep(Position position) = 0;
+  virtual absl::StatusOr<std::optional<Replicas>> BeginStep(Position position) = 0;
   virtual void BeginTrial(int replica) = 0;
   // After each trial, and each of this rank's own replicas.
   virtual void Note(int replica) = 0;

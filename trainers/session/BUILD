@@ -11,6 +11,8 @@ cc_library(
     srcs = ["loop.cc"],
     hdrs = ["loop.h"],
     deps = [
+        ":checkpoint_saver",
+        "//base:sha256",
         "//base:status",
         "//base:stop_signals",
         "//models/io:weights",
@@ -79,6 +81,23 @@ cc_library(
         "//base:status",
         "//base:stop_signals",
         "//trainers/checkpoint:state",
+        "//trainers/record:recorder",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "checkpoint_saver",
+    srcs = ["checkpoint_saver.cc"],
+    hdrs = ["checkpoint_saver.h"],
+    deps = [
+        "//base:files",
+        "//base:packing",
+        "//base:status",
+        "//comm:job",
+        "//data:size_limit",
+        "//models/io:weights",
+        "//trainers/record:journal",
         "//trainers/record:recorder",
         "@deps//:absl",
     ],

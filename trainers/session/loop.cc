@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/sha256.h"
 #include "base/status.h"
 #include "base/stop_signals.h"
 #include "trainers/safeguards/roll_call.h"
@@ -35,10 +36,12 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
       group_(group),
       journal_(journal),
       options_(std::move(options)),
+      saver_(group.job(), journal, start.steps_done),
       progress_(start),
       failed_allocations_(FailedAllocations(engine.device())) {
-  // A newcomer could not find its place in data that the program deals out, so such a run restarts instead.
-  if (group.live() && !options_.plan.open()) {
+  // A newcomer could not find its place in data that the program deals out, and a lost rank takes its shards along.
+  // So such runs restart instead.
+  if (group.live() && !options_.plan.open() && engine.sharding() == Sharding::kNone) {
     recovery_.emplace(engine, group,
                       Recovery::Hooks{.save = std::bind_front(&Loop::SaveForNewcomers, this),
                                       .load = std::bind_front(&Loop::LoadAsNewcomer, this),
@@ -46,8 +49,9 @@ Loop::Loop(const Config& config, Engine& engine, Group& group, Journal* journal,
   }
   const bool elastic = group.job().environment().elasticity != comm::Elasticity::kNone;
   if (config.audit > 0) {
-    audit_.emplace(config.audit, engine, group, journal,
-                   elastic ? Audit::Expel(std::bind_front(&Loop::Expel, this)) : nullptr);
+    audit_.emplace(
+        config.audit, engine, group, journal, [this] { return saver_.Wait(); },
+        elastic ? Audit::Expel(std::bind_front(&Loop::Expel, this)) : nullptr);
   }
   if (options_.tests_itself) {
     self_test_.emplace(
@@ -79,7 +83,7 @@ void Loop::BeginRehearsal() {
 
 void Loop::EndRehearsal(const Progress& progress) {
   rehearsing_ = false;
-  for (const auto& [name, value] : log().figures) last_figures_[name] = value.Read();
+  for (const auto& [name, value, replica] : log().figures) last_figures_[name] = value.Read();
   burst_.clear();
   progress_ = progress;
   steps_saved_ = progress.steps_done;
@@ -146,7 +150,7 @@ absl::Status Loop::SettleBurst() {
     RETURN_IF_ERROR(CheckAndSave());
   }
   if (IsBeforeLastStep(progress_.steps_done) && progress_.steps_done > 0)
-    RETURN_IF_ERROR(Save(&Journal::AddStateBeforeLastStep));
+    RETURN_IF_ERROR(Save(CheckpointKind::kBeforeLastStep));
   return AskIfSettled();
 }
 
@@ -162,15 +166,31 @@ absl::Status Loop::EndEarly(bool step_taken) {
   return progress_.epoch_steps > 0 && !settled_ ? RecordEpoch() : absl::OkStatus();
 }
 
-absl::Status Loop::Conclude(absl::FunctionRef<models::StoredCopies()> weights, const Figures& figures) {
+absl::Status Loop::Conclude(absl::FunctionRef<models::WeightStream()> weights, const Figures& figures) {
   if (group_.job().withdrawn()) return absl::OkStatus();
+  RETURN_IF_ERROR(AwaitCheckpoint());
   std::optional<absl::Status> told;
   return Persist([&] {
     return group_.OnFirst([&] {
-      if (!told) told = signal_ != 0 ? journal_->Interrupt() : journal_->Finish(weights().stored, figures);
+      if (!told) told = signal_ != 0 ? journal_->Interrupt() : journal_->Finish(weights(), figures);
       return *told;
     });
   });
+}
+
+absl::StatusOr<StepTotals> Loop::TotalsOfStep() {
+  Packer own;
+  PackSteps({&log(), 1}, own);
+  std::string totals;
+  RETURN_IF_ERROR(Persist([&] {
+    ASSIGN_OR_RETURN(totals, group_.job().Combine(own.bytes(), [](const std::vector<std::string>& messages) {
+      std::vector<Unpacker> by_rank(messages.begin(), messages.end());
+      return TotalSteps(by_rank);
+    }));
+    return absl::OkStatus();
+  }));
+  Unpacker step(totals);
+  return UnpackTotals(step);
 }
 
 void Loop::Exclude(Clock::time_point start) {
@@ -189,6 +209,7 @@ absl::Status Loop::EndBurst() {
   constexpr double kBurstSeconds = 0.2;
   const auto seconds = [this] { return std::chrono::duration<double>(Clock::now() - burst_start_).count(); };
   RETURN_IF_ERROR(CheckKernelsHadRoom());
+  RETURN_IF_ERROR(saver_.Poll());
   comm::Job& job = group_.job();
   Packer own;
   PackSteps(burst_, own);
@@ -292,31 +313,40 @@ absl::Status Loop::CheckAndSave() {
 }
 
 absl::Status Loop::SaveCheckpoint() {
-  if (led_by_framework())
-    return replaying() && journal_ != nullptr ? journal_->AddCheckpoint(progress_, {}) : absl::OkStatus();
-  RETURN_IF_ERROR(Save(&Journal::AddCheckpoint));
-  if (std::exchange(steps_saved_, progress_.steps_done) != progress_.steps_done) group_.job().NoteCheckpoint();
-  return absl::OkStatus();
+  if (led_by_framework()) return replaying() ? ShowToReplay({}) : absl::OkStatus();
+  steps_saved_ = progress_.steps_done;
+  return Save(CheckpointKind::kToResumeFrom);
 }
 
-absl::Status Loop::Save(absl::Status (Journal::*add)(const Progress&, std::vector<models::StoredTensor>)) {
-  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
-  const auto write = [&](std::vector<models::StoredTensor> tensors) {
-    return (journal_->*add)(progress_, std::move(tensors));
-  };
-  // The others wait here, and not in a step that is being timed.
-  comm::Job& job = group_.job();
-  return Persist([&] { return job.Agree(SaveState(engine_, other_state, job, write)); });
+absl::Status Loop::Save(CheckpointKind kind) {
+  if (replaying() && kind == CheckpointKind::kBeforeLastStep) return absl::OkStatus();
+  const std::vector<models::NamedTensor> other_state = options_.other_state();
+  return Persist([&] {
+    ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> own, CollectState(engine_, other_state, group_.job()));
+    return replaying() ? ShowToReplay(own) : saver_.Save(progress_, kind, own);
+  });
+}
+
+absl::Status Loop::ShowToReplay(const std::vector<models::NamedTensor>& own) {
+  Packer packer;
+  for (const models::NamedTensor& one : own)
+    packer.AddText(one.name).AddText(Sha256Of(models::BytesOf(models::ToStored({&one, 1}).tensors[0])));
+  ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, group_.job().Gather(packer.bytes()));
+  std::map<std::string, std::string> digests;
+  for (const std::string& message : by_rank) {
+    for (Unpacker pairs(message); !pairs.empty();) {
+      const std::string name(pairs.TakeText());
+      digests[name] = pairs.TakeText();
+    }
+  }
+  return group_.job().Agree(journal_ != nullptr ? journal_->CheckState(progress_, digests) : absl::OkStatus());
 }
 
 absl::StatusOr<std::string> Loop::SaveForNewcomers() {
-  std::string state;
-  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> other_state, options_.other_state());
-  RETURN_IF_ERROR(SaveState(engine_, other_state, group_.job(), [&](std::vector<models::StoredTensor> tensors) {
-    state = Serialize(Checkpoint{progress_, std::move(tensors)});
-    return absl::OkStatus();
-  }));
-  return state;
+  ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> own,
+                   CollectState(engine_, options_.other_state(), group_.job()));
+  const models::StoredCopies copies = models::ToStored(own);
+  return group_.first() ? Serialize(Checkpoint{progress_, copies.stored.tensors}) : "";
 }
 
 absl::Status Loop::LoadAsNewcomer(const std::string& state) {

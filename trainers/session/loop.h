@@ -21,14 +21,15 @@
 #include "trainers/safeguards/audit.h"
 #include "trainers/safeguards/recovery.h"
 #include "trainers/safeguards/self_test.h"
+#include "trainers/session/checkpoint_saver.h"
 
 namespace lockstep::trainers {
 
 struct LoopOptions {
   EpochPlan plan;
-  // What a checkpoint holds besides the model. All ranks are asked, and rank 0's answer counts. If this is empty, a
-  // framework keeps the checkpoints and ends the run.
-  std::function<absl::StatusOr<std::vector<models::NamedTensor>>()> other_state;
+  // What this rank stores of a checkpoint besides the model. Rank 0 stores what all ranks have alike. If this is
+  // empty, a framework keeps the checkpoints and ends the run.
+  std::function<std::vector<models::NamedTensor>()> other_state;
   // Of an epoch's last step, once that is over.
   std::function<double(Position)> learning_rate;
   // Runs on all ranks after each epoch. May be empty.
@@ -72,7 +73,13 @@ class Loop {
   // It writes no checkpoint.
   absl::Status EndEarly(bool step_taken);
   // After the loop: has rank 0 tell the journal how the run ended. `weights` is called only for a run that is finished.
-  absl::Status Conclude(absl::FunctionRef<models::StoredCopies()> weights, const Figures& figures);
+  absl::Status Conclude(absl::FunctionRef<models::WeightStream()> weights, const Figures& figures);
+  // Returns once the last checkpoint counts. Conclude does this too.
+  absl::Status AwaitCheckpoint() {
+    return Persist([this] { return saver_.Wait(); });
+  }
+  // Before the journal goes, on any rank alone.
+  void GiveUpCheckpoint() { saver_.GiveUp(); }
 
   // Before the first Next or after the last: begins the step that would come next, but it counts for nothing.
   void BeginRehearsal();
@@ -93,6 +100,8 @@ class Loop {
   }
   int64_t steps_done() const { return progress_.steps_done + std::ssize(burst_) - 1; }
   StepLog& log() { return burst_.back(); }
+  // What all ranks have logged in it so far.
+  absl::StatusOr<StepTotals> TotalsOfStep();
   // Takes the time since `start` out of the training time.
   void Exclude(std::chrono::steady_clock::time_point start);
 
@@ -128,7 +137,8 @@ class Loop {
   absl::Status CheckAndSave();
   absl::Status SaveCheckpoint();
   bool IsBeforeLastStep(int64_t steps_done) const;
-  absl::Status Save(absl::Status (Journal::*add)(const Progress&, std::vector<models::StoredTensor>));
+  absl::Status Save(CheckpointKind kind);
+  absl::Status ShowToReplay(const std::vector<models::NamedTensor>& own);
   absl::Status Diverged(std::string_view what) const;
 
   absl::StatusOr<std::string> SaveForNewcomers();
@@ -142,6 +152,7 @@ class Loop {
   Journal* journal_;
   LoopOptions options_;
   const int64_t length_ = led_by_framework() ? kUnknownSteps : LengthInSteps(config_, options_.plan.steps());
+  CheckpointSaver saver_;
   std::optional<Recovery> recovery_;
   std::optional<Audit> audit_;
   std::optional<SelfTest> self_test_;

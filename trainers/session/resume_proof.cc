@@ -86,16 +86,12 @@ absl::Status ResumeProof::AddEpoch(const Progress& progress, double learning_rat
 }
 
 // Tensors can't be held back. By now a step has agreed with the evidence, unless none was taken.
-absl::Status ResumeProof::AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) {
-  if (!held_.empty() && progress.steps_done == start_) return absl::OkStatus();
+absl::StatusOr<std::optional<CheckpointSlot>> ResumeProof::BeginCheckpoint(const Progress& progress,
+                                                                           CheckpointKind kind,
+                                                                           const std::vector<std::string>& parts) {
+  if (!held_.empty() && progress.steps_done == start_) return std::nullopt;
   RETURN_IF_ERROR(Accept());
-  return recorder_->AddCheckpoint(progress, std::move(tensors));
-}
-
-absl::Status ResumeProof::AddStateBeforeLastStep(const Progress& progress, std::vector<models::StoredTensor> tensors) {
-  if (!held_.empty() && progress.steps_done == start_) return absl::OkStatus();
-  RETURN_IF_ERROR(Accept());
-  return recorder_->AddStateBeforeLastStep(progress, std::move(tensors));
+  return recorder_->BeginCheckpoint(progress, kind, parts);
 }
 
 absl::Status ResumeProof::DiscardAfter(int64_t step) {
@@ -111,7 +107,7 @@ absl::Status ResumeProof::Disclaim(std::string_view why) {
   return Record([why = std::string(why)](Recorder& recorder) { return recorder.Disclaim(why); });
 }
 
-absl::Status ResumeProof::Finish(const models::Safetensors& weights, const Figures& figures) {
+absl::Status ResumeProof::Finish(const models::WeightStream& weights, const Figures& figures) {
   if (!evidence_.weights_sha256.empty() && evidence_.weights_sha256 != models::DigestOf(weights))
     RETURN_IF_ERROR(Differs("The final weights are others than the run has finished with."));
   RETURN_IF_ERROR(Accept());

@@ -47,14 +47,14 @@ class ResumeProof final : public Journal {
 
   absl::Status AddSteps(const Progress& progress, std::span<const StepRecord> steps) override;
   absl::Status AddEpoch(const Progress& progress, double learning_rate, Figures figures) override;
-  absl::Status AddCheckpoint(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
-  absl::Status AddStateBeforeLastStep(const Progress& progress, std::vector<models::StoredTensor> tensors) override;
+  absl::StatusOr<std::optional<CheckpointSlot>> BeginCheckpoint(const Progress& progress, CheckpointKind kind,
+                                                                const std::vector<std::string>& parts) override;
   void AddAudit(int64_t step) override { recorder_->AddAudit(step); }
   absl::Status DiscardAfter(int64_t step) override;
   absl::Status AddChange(const ChangeRecord& change) override;
   absl::Status Disclaim(std::string_view why) override;
   absl::Status TieToStrategy() override { return Record(&Recorder::TieToStrategy); }
-  absl::Status Finish(const models::Safetensors& weights, const Figures& figures) override;
+  absl::Status Finish(const models::WeightStream& weights, const Figures& figures) override;
   absl::Status Interrupt() override;
   void Fail(const absl::Status& error) override { recorder_->Fail(error); }
 

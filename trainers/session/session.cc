@@ -1,5 +1,6 @@
 #include "trainers/session/session.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/status.h"
@@ -54,12 +55,15 @@ void Session::Disclaim(const std::string& why) {
 }
 
 absl::Status Session::EndLastStep(std::optional<double> loss) {
+  RETURN_IF_ERROR(engine_->Settle());
   const uint32_t rehearsed = ChecksumOfParameters(*engine_);
   ASSIGN_OR_RETURN(const Progress progress, RestoreState(std::exchange(after_last_step_, {}), *config_, *engine_,
                                                          group_.job(), restore_other_state_));
   loop_->EndRehearsal(progress);
   rehearsal_ = Rehearsal::kNone;
-  return group_.job().Agree(proof_ && loss ? proof_->CheckLastStep(*loss, rehearsed == ChecksumOfParameters(*engine_))
+  ASSIGN_OR_RETURN(const std::vector<std::string> verdicts,
+                   group_.job().Gather(rehearsed == ChecksumOfParameters(*engine_) ? "" : "differs"));
+  return group_.job().Agree(proof_ && loss ? proof_->CheckLastStep(*loss, std::ranges::count(verdicts, "differs") == 0)
                                            : absl::OkStatus());
 }
 
@@ -84,6 +88,7 @@ absl::Status Session::EndNextStep(double loss, double learning_rate) {
 }
 
 absl::Status Session::Abandon() {
+  if (loop_ && !group_.job().joining()) RETURN_IF_ERROR(loop_->AwaitCheckpoint());
   const bool is_open = journal() != nullptr && rehearsal_ != Rehearsal::kNextStep;
   absl::Status status = is_open ? journal()->Interrupt() : absl::OkStatus();
   Close();
@@ -96,6 +101,7 @@ void Session::Fail(const absl::Status& error) {
 }
 
 void Session::Close() {
+  if (loop_) loop_->GiveUpCheckpoint();
   origin_ = {};
   proof_.reset();
   signals_.reset();

@@ -159,11 +159,6 @@ absl::Status Validate(const Config& config) {
   if (config.nesterov && config.momentum == 0) {
     return Invalid("nesterov needs momentum.\nAdd --momentum=0.9, say.");
   }
-  if (config.shard_optimizer && (config.strategy != "ddp" || config.reduction != "ordered")) {
-    return Invalid(
-        "shard_optimizer needs the ddp strategy and the ordered reduction, in which each process adds up the ",
-        "same slices in every step.");
-  }
   if (config.resized_crop > 0 && config.crop_padding > 0)
     return Invalid("resized_crop and crop_padding are two ways to crop.\nSet one of them to 0.");
   if (config.cuda_graph && config.strategy != "ddp") {

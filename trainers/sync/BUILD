@@ -65,11 +65,8 @@ cc_library(
     deps = [
         ":arithmetic",
         ":checksum",
-        ":flat_layout",
+        ":gradient_intake",
         ":tree",
-        "//models/kernels:gradient_receiver",
-        "//models/kernels:kernel_node",
-        "@deps//:absl",
         "@torch",
     ],
 )
@@ -92,7 +89,6 @@ cc_library(
     deps = [
         ":accumulator",
         ":arithmetic",
-        ":shards",
         ":strategy",
         "//base:status",
         "@deps//:absl",
@@ -108,7 +104,7 @@ cc_library(
     deps = [
         "//base:vectorized",
         "@torch",
-        "@torch//:openmp",  # keep
+        "@torch//:openmp",
     ],
 )
 
@@ -172,22 +168,21 @@ cc_library(
 )
 
 cc_library(
-    name = "shards",
-    srcs = ["shards.cc"],
-    hdrs = ["shards.h"],
-    deps = [
-        ":collectives",
-        ":flat_layout",
-        ":reduction",
-        "//base:status",
-        "@deps//:absl",
-        "@torch",
-    ],
-)
-
-cc_library(
     name = "timeline",
     srcs = ["timeline.cc"],
     hdrs = ["timeline.h"],
     deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "gradient_intake",
+    srcs = ["gradient_intake.cc"],
+    hdrs = ["gradient_intake.h"],
+    deps = [
+        ":flat_layout",
+        "//models/kernels:gradient_receiver",
+        "//models/kernels:kernel_node",
+        "@deps//:absl",
+        "@torch",
+    ],
 )

@@ -8,44 +8,30 @@
 #include <utility>
 #include <vector>
 
-#include "trainers/sync/flat_layout.h"
+#include "trainers/sync/gradient_intake.h"
 #include "trainers/sync/tree.h"
 
 namespace lockstep::trainers {
 
-// Takes each gradient from autograd as it is finished, and adds up this process's replicas as `walk` says. It holds
-// one Flat for each level of the walk's stack.
-class Accumulator {
+// Adds up this process's replicas as `walk` says. It holds one Flat for each level of the walk's stack.
+class Accumulator final : public GradientIntake {
  public:
-  // Hooks itself into the parameters until it is destroyed. `on_ready` runs once in a step for each parameter, when
+  // `on_ready` runs once in a step for each parameter, when
   // its partial sums are final, on autograd's thread or on Backward's. Gradients wait for the rest of their bucket of
   // `bucket_bytes`, so that a GPU takes a few launches for each bucket, and not for each parameter. `mean`, unless
   // it is empty, is the memory to use for that.
   Accumulator(const FlatLayout& layout, const TreeWalk& walk, bool compress, std::function<void(int)> on_ready,
               int64_t bucket_bytes = 0, Flat mean = {});
-  Accumulator(const Accumulator&) = delete;
-  ~Accumulator();
 
   // Adds the gradient of `loss` times `weight` to the current replica's. After its last batch the next replica is
   // current. A parameter that a replica never used counts as zeros.
   void Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch);
-  // As Engine::DiscardIf.
-  void DiscardIf(at::Tensor condition) { discard_ = std::move(condition); }
 
-  // In a trial, which comes before or after a step's replicas, a gradient goes nowhere and the current replica stays.
-  void set_trial(bool trial) { trial_ = trial; }
-  void set_checksummed(bool checksummed) { checksummed_ = checksummed; }
-  // Of the last replica's or trial's gradient, if that was checksummed.
-  uint32_t checksum() const;
-
-  // Whether any of this process's replicas used the parameter in the last step.
-  bool used(int i) const { return used_[i]; }
   std::span<const Flat> partials() const { return std::span(stack_).first(walk_.left.size()); }
   // Where the mean goes. Without compression it is the first partial sum.
   const Flat& mean() const { return mean_; }
 
  private:
-  class Hook;
   // A claimed leaf has been lent to a layer, or has a gradient waiting for it.
   enum class Stage : char { kEmpty, kClaimed, kWritten, kFinal };
 
@@ -54,16 +40,15 @@ class Accumulator {
     Bucket bucket;
     std::vector<at::Tensor> levels;  // Its part of each level of the stack.
     std::vector<std::pair<int, at::Tensor>> waiting;
-    uint32_t checksum = 0;
   };
 
   const at::Tensor& Leaf(int i) const { return leaves_[compress_ ? 0 : top_][i]; }
-  at::Tensor Lend(int i);
-  void Receive(int i);
+  at::Tensor Lend(int i) override;
+  bool IsSent(int i) const override { return stages_[i] == Stage::kFinal; }
+  void Take(int i, at::Tensor gradient) override;
   void Store(Intake& intake);
   void Finalize(Intake& intake);
 
-  const FlatLayout& layout_;
   TreeWalk walk_;
   bool compress_;
   std::function<void(int)> on_ready_;
@@ -73,20 +58,15 @@ class Accumulator {
   std::vector<Intake> intakes_;
   std::vector<int> intake_of_;
   std::vector<Stage> stages_;
-  std::vector<char> used_;
   std::vector<char> received_;  // In the backward pass under way.
-  at::Tensor discard_;
-  size_t replica_ = 0;  // Among this process's.
-  int top_ = 0;         // The current replica's level.
+  size_t replica_ = 0;          // Among this process's.
+  int top_ = 0;                 // The current replica's level.
   // Under reentrant checkpoints, a parameter may get several gradients in one backward pass. So buckets are final only
   // at its end, until a whole pass has shown that none does.
   bool patient_ = true;
   bool got_several_ = false;
   std::vector<int> filled_;  // The intakes that wait for that end, in the order in which they filled up.
-  bool running_ = false;
   bool last_batch_ = false;
-  bool trial_ = false;
-  bool checksummed_ = false;
 };
 
 }  // namespace lockstep::trainers

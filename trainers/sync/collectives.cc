@@ -40,9 +40,6 @@ comm::Buffer BufferOf(const at::Tensor& tensor) {
 
 }  // namespace
 
-// Not view(-1), which leaves a single element any stride.
-at::Tensor AsBytes(const at::Tensor& values) { return values.as_strided({values.numel()}, {1}).view(at::kByte); }
-
 at::Tensor Collectives::Mirror(const at::Tensor& tensor, int which) {
   if (!staged_) return tensor;
   return pinned_[which]

@@ -16,8 +16,11 @@
 
 namespace lockstep::trainers {
 
-// The bytes of a contiguous tensor, as a view.
-at::Tensor AsBytes(const at::Tensor& values);
+// The elements of a tensor without gaps or overlaps, as a view. Unlike view(-1), it gives a single one the stride 1.
+inline at::Tensor InMemoryOrder(const at::Tensor& values) { return values.as_strided({values.numel()}, {1}); }
+
+// The bytes of such a tensor, as a view.
+inline at::Tensor AsBytes(const at::Tensor& values) { return InMemoryOrder(values).view(at::kByte); }
 
 // Collectives on contiguous tensors of one device, ordered on the calling thread's current stream. A GPU's tensors
 // reach a host-only plugin through pinned memory. Any thread may call, but never two at once. One rank alone

@@ -28,6 +28,12 @@ FlatLayout::FlatLayout(const std::vector<models::NamedTensor>& parameters) {
   }
 }
 
+std::vector<at::Tensor> FlatLayout::parameters() const {
+  std::vector<at::Tensor> tensors;
+  for (const auto& [name, tensor] : parameters_) tensors.push_back(tensor);
+  return tensors;
+}
+
 std::vector<Bucket> FlatLayout::Buckets(int64_t bytes) const {
   constexpr int64_t kFirstBucketBytes = 1 << 20;
   std::vector<Bucket> buckets;
@@ -44,18 +50,17 @@ std::vector<Bucket> FlatLayout::Buckets(int64_t bytes) const {
   return buckets;
 }
 
-Flat FlatLayout::Zeros(std::optional<at::ScalarType> dtype, std::optional<at::Device> place) const {
+Flat FlatLayout::Zeros(std::optional<at::ScalarType> dtype) const {
   Flat flat;
   for (const Segment& segment : segments_) {
-    flat.push_back(
-        at::zeros({segment.count}, at::TensorOptions(place.value_or(device())).dtype(dtype.value_or(segment.dtype))));
+    flat.push_back(at::zeros({segment.count}, at::TensorOptions(device()).dtype(dtype.value_or(segment.dtype))));
   }
   return flat;
 }
 
-at::Tensor FlatLayout::View(const Flat& flat, int i) const {
+at::Tensor FlatLayout::ShapedLike(const at::Tensor& elements, int i) const {
   const at::Tensor& like = parameter(i);
-  const at::Tensor values = extents_[i].Of(flat).narrow(0, 0, like.numel());
+  const at::Tensor values = elements.narrow(0, 0, like.numel());
   return like.is_non_overlapping_and_dense() ? values.as_strided(like.sizes(), like.strides())
                                              : values.view(like.sizes());
 }

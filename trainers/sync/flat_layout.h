@@ -39,6 +39,7 @@ class FlatLayout {
   int size() const { return static_cast<int>(parameters_.size()); }
   const std::string& name(int i) const { return parameters_[i].name; }
   const at::Tensor& parameter(int i) const { return parameters_[i].tensor; }
+  std::vector<at::Tensor> parameters() const;
   const Extent& extent(int i) const { return extents_[i]; }  // With the gap after it.
   int64_t bytes(int i) const { return extents_[i].count * parameter(i).element_size(); }
   at::Device device() const { return parameter(0).device(); }
@@ -47,9 +48,10 @@ class FlatLayout {
   // that sending starts early.
   std::vector<Bucket> Buckets(int64_t bytes) const;
 
-  Flat Zeros(std::optional<at::ScalarType> dtype = std::nullopt, std::optional<at::Device> place = std::nullopt) const;
+  Flat Zeros(std::optional<at::ScalarType> dtype = std::nullopt) const;
   // Shaped and laid out like parameter i.
-  at::Tensor View(const Flat& flat, int i) const;
+  at::Tensor ShapedLike(const at::Tensor& elements, int i) const;
+  at::Tensor View(const Flat& flat, int i) const { return ShapedLike(extents_[i].Of(flat), i); }
   std::vector<at::Tensor> Views(const Flat& flat) const;
   // Moves the parameters themselves into a new Flat.
   Flat Flatten() const;

@@ -9,7 +9,9 @@ GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, c
                            Flat mean)
     : overlap_(!config.sync_batchnorm),
       stream_(layout.device()),
-      reduction_(NewReduction(layout, collectives, config)),
+      reduction_(config.reduction == "ordered"
+                     ? NewOrderedReduction(collectives, config.replicas)
+                     : NewNativeReduction(collectives, config.replicas, StrategyOf(config).divides_first)),
       accumulator_(
           layout, reduction_->local_walk(), config.compression == "fp16",
           [this](int parameter) { overlap_ ? strategy_->Ready(parameter) : held_.push_back(parameter); },
@@ -18,18 +20,6 @@ GradientSync::GradientSync(const FlatLayout& layout, Collectives& collectives, c
       strategy_(StrategyOf(config).make(
           {layout, accumulator_.partials(), accumulator_.mean(), collectives, *reduction_, stream_, timeline},
           config)) {}
-
-std::unique_ptr<Reduction> GradientSync::NewReduction(const FlatLayout& layout, Collectives& collectives,
-                                                      const Config& config) {
-  if (config.reduction != "ordered")
-    return NewNativeReduction(collectives, config.replicas, StrategyOf(config).divides_first);
-  if (!config.shard_optimizer) return NewOrderedReduction(collectives, config.replicas);
-  // Clipping and loss scaling look at all gradients.
-  std::unique_ptr<SlicedReduction> reduction =
-      NewShardedReduction(collectives, config.replicas, /*spreads=*/config.clip_norm > 0 || config.precision == "fp16");
-  shards_.emplace(layout, layout.Buckets(BytesOfMib(config.bucket_mb)), collectives, *reduction);
-  return reduction;
-}
 
 void GradientSync::Backward(const at::Tensor& loss, const at::Tensor& weight, bool last_batch) {
   if (!std::exchange(in_step_, true)) stream_.BeginStep();

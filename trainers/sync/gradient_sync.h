@@ -4,12 +4,10 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "trainers/sync/accumulator.h"
-#include "trainers/sync/shards.h"
 #include "trainers/sync/strategy.h"
 
 namespace lockstep::trainers {
@@ -30,20 +28,13 @@ class GradientSync {
   void Abandon();
 
   Accumulator& accumulator() { return accumulator_; }
-  // Null unless the optimizer is sharded. Then mean() may be right only in this rank's shard.
-  Shards* shards() { return shards_ ? &*shards_ : nullptr; }
   const Flat& mean() const { return accumulator_.mean(); }
-  // Whether any of this process's replicas used the parameter in the last step.
-  bool used(int parameter) const { return accumulator_.used(parameter); }
 
  private:
-  std::unique_ptr<Reduction> NewReduction(const FlatLayout& layout, Collectives& collectives, const Config& config);
-
   bool overlap_;  // Off where backward makes collectives of its own, which gradients must not get in between.
   bool in_step_ = false;
   std::vector<int> held_;
   SideStream stream_;
-  std::optional<Shards> shards_;
   std::unique_ptr<Reduction> reduction_;
   Accumulator accumulator_;
   std::unique_ptr<Strategy> strategy_;

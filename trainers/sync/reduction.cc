@@ -44,8 +44,7 @@ std::vector<Holding> WithinNodes(const std::vector<Holding>& own, const std::vec
   for (size_t first = 0, end = 0; first < own.size(); first = end) {
     while (end < own.size() && nodes[end] == nodes[first]) ++end;
     const TreeWalk walk = WalkLeaves({own[first].sums.front().begin, own[end - 1].sums.back().end}, replicas);
-    for (size_t rank = first; rank < end; ++rank)
-      holdings.push_back({walk.left, {rank - first, end - first, own[rank].share.grain}});
+    for (size_t rank = first; rank < end; ++rank) holdings.push_back({walk.left, {rank - first, end - first}});
   }
   return holdings;
 }
@@ -58,25 +57,24 @@ std::vector<Holding> Finished(const std::vector<Holding>& before, int replicas) 
                            [&](size_t rank) { return (before[rank].share.index + 0.5) / before[rank].share.parts; });
   std::vector<Holding> holdings(before.size());
   for (size_t index = 0; index < ranks.size(); ++index)
-    holdings[ranks[index]] = {{{0, replicas}}, {index, ranks.size(), before[0].share.grain}};
+    holdings[ranks[index]] = {{{0, replicas}}, {index, ranks.size()}};
   return holdings;
 }
 
 // Each rank finishes the tree for one slice of the elements, and hands the result to all. Where ranks share nodes, they
 // first do so among themselves, and less crosses the network.
-class OrderedReduction final : public SlicedReduction {
+class OrderedReduction final : public Reduction {
  public:
-  OrderedReduction(Collectives& collectives, int replicas, int divisor, size_t grain = 1, bool spreads = true)
-      : collectives_(collectives), divisor_(divisor), spreads_(spreads) {
+  OrderedReduction(Collectives& collectives, int replicas, int divisor) : collectives_(collectives), divisor_(divisor) {
     std::vector<Holding> holdings;
     for (int rank = 0; rank < collectives.size(); ++rank) {
       const TreeWalk walk = WalkLeaves(ReplicasOfRank(rank, collectives.size(), replicas), replicas);
-      holdings.push_back({walk.left, {.grain = grain}});
+      holdings.push_back({walk.left, {}});
       if (rank == collectives.rank()) local_walk_ = walk;
     }
     if (holdings.size() == 1) return;
     // Two ranks that swap whole sums send as much as with slices, and wait once in place of twice.
-    if (holdings.size() == 2 && holdings[0].sums.size() + holdings[1].sums.size() == 2 && grain == 1)
+    if (holdings.size() == 2 && holdings[0].sums.size() + holdings[1].sums.size() == 2)
       swap_.emplace(collectives, replicas, holdings, std::vector(2, Holding{{{0, replicas}}, {}}));
     std::vector<Holding> by_node = WithinNodes(holdings, collectives.nodes(), replicas);
     const size_t nodes = std::ranges::count(by_node, 0, [](const Holding& one) { return one.share.index; });
@@ -97,20 +95,6 @@ class OrderedReduction final : public SlicedReduction {
       for (const at::Tensor& partial : partials) pieces.push_back(partial.slice(0, begin, begin + piece));
       RETURN_IF_ERROR(AveragePiece(pieces, mean.slice(0, begin, begin + piece), label));
     }
-    return absl::OkStatus();
-  }
-
-  std::vector<comm::Slice> SlicesOf(int rank, int64_t count) const override {
-    const Share share = stages_.empty() ? Share() : stages_.back().share_after(rank);
-    std::vector<comm::Slice> slices;
-    for (int64_t begin = 0, piece = PieceOf(count); begin < count; begin += piece)
-      slices.emplace_back(share.Of(std::min(piece, count - begin))).offset += begin;
-    return slices;
-  }
-
-  absl::Status Spread(const at::Tensor& values, std::string_view label) override {
-    for (int64_t begin = 0, piece = PieceOf(values.numel()); begin < values.numel(); begin += piece)
-      RETURN_IF_ERROR(SpreadPiece(values.slice(0, begin, begin + piece), label));
     return absl::OkStatus();
   }
 
@@ -136,21 +120,15 @@ class OrderedReduction final : public SlicedReduction {
       RETURN_IF_ERROR(stages_.back()
                           .Add(by_node.empty() ? partials : by_node, count, result, compressed ? 1 : divisor_, label)
                           .status());
-      if (spreads_) RETURN_IF_ERROR(SpreadPiece(partials[0], label));
+      for (TreeStage& stage : std::views::reverse(stages_)) RETURN_IF_ERROR(stage.Spread(partials[0], label));
     }
     if (compressed) mean.copy_(partials[0]);
     if (compressed || stages_.empty()) Divide(mean, divisor_);
     return absl::OkStatus();
   }
 
-  absl::Status SpreadPiece(const at::Tensor& values, std::string_view label) {
-    for (TreeStage& stage : std::views::reverse(stages_)) RETURN_IF_ERROR(stage.Spread(values, label));
-    return absl::OkStatus();
-  }
-
   Collectives& collectives_;
   int divisor_;
-  bool spreads_;
   TreeWalk local_walk_;
   std::vector<TreeStage> stages_;  // None on one rank.
   std::optional<TreeStage> swap_;
@@ -160,11 +138,6 @@ class OrderedReduction final : public SlicedReduction {
 
 std::unique_ptr<Reduction> NewOrderedReduction(Collectives& collectives, int replicas) {
   return std::make_unique<OrderedReduction>(collectives, replicas, replicas);
-}
-
-std::unique_ptr<SlicedReduction> NewShardedReduction(Collectives& collectives, int replicas, bool spreads) {
-  // A kernel may round the elements after its last whole vector differently.
-  return std::make_unique<OrderedReduction>(collectives, replicas, replicas, /*grain=*/64, spreads);
 }
 
 std::unique_ptr<Reduction> NewOrderedSum(Collectives& collectives) {

@@ -28,19 +28,8 @@ class Reduction {
                                std::string_view label) = 0;
 };
 
-// One in which each rank finishes the mean of some elements, which depend only on the length and the device.
-class SlicedReduction : public Reduction {
- public:
-  virtual std::vector<comm::Slice> SlicesOf(int rank, int64_t count) const = 0;
-  // Gives all ranks what each holds in its slices of `values`.
-  virtual absl::Status Spread(const at::Tensor& values, std::string_view label) = 0;
-};
-
 // Adds in the order of tree.h. The plugin only moves bytes.
 std::unique_ptr<Reduction> NewOrderedReduction(Collectives& collectives, int replicas);
-
-// The same with slices that are whole cache lines. Without `spreads`, a rank's mean is right only in its own.
-std::unique_ptr<SlicedReduction> NewShardedReduction(Collectives& collectives, int replicas, bool spreads);
 
 // The same over one replica a rank, whose Average leaves the sum undivided.
 std::unique_ptr<Reduction> NewOrderedSum(Collectives& collectives);

@@ -205,29 +205,6 @@ TEST(OrderedReduction, SendsNoMoreFromANodeThanARingWould) {
   }
 }
 
-TEST(GradientSync, ShardsCoverEachElementOnceAndAreNearlyEqual) {
-  constexpr int kRanks = 5;
-  const auto rank_body = [&](comm::Job& job, comm::Communicator& communicator) {
-    const std::vector<models::NamedTensor> parameters = {{"large", Random({2'500'003}, 1).requires_grad_()},
-                                                         {"small", Random({7}, 2).requires_grad_()}};
-    const FlatLayout layout(parameters);
-    Collectives collectives(communicator, at::kCPU);
-    collectives.set_nodes({0, 0, 0, 3, 3});
-    GradientSync sync(layout, collectives, {.replicas = kRanks, .shard_optimizer = true}, nullptr);
-    Shards& shards = *sync.shards();
-    const Flat whole = layout.Flatten(), shard = shards.NewShard(), spread = layout.Zeros();
-    EXPECT_NEAR(shard[0].numel(), whole[0].numel() / double{kRanks}, 200);
-    shards.Fill(shard, whole);
-    ASSIGN_OR_RETURN(const Flat gathered, shards.Gather(shard));
-    EXPECT_TRUE(job.rank() == 0 ? gathered[0].equal(whole[0]) : gathered.empty());
-    for (const ShardPart& part : shards.own_parts()) part.whole.Of(spread).copy_(part.packed.Of(shard));
-    RETURN_IF_ERROR(shards.Spread(spread));
-    EXPECT_TRUE(spread[0].equal(whole[0]));
-    return absl::OkStatus();
-  };
-  EXPECT_THAT(comm::RunRanks(kRanks, rank_body), Each(absl::OkStatus()));
-}
-
 TEST(GradientSync, WorksOverAPluginThatOnlyEnqueues) {
   for (const std::string strategy : {"ddp", "horovod"}) {
     ExpectMeans(3, {.replicas = 4, .strategy = strategy, .bucket_mb = 0}, /*staged=*/false, comm::TestMemory::kCuda);

@@ -17,6 +17,11 @@ ReplicaRange ReplicasOfRank(int rank, int processes, int replicas) {
   return {first(rank), first(rank + 1)};
 }
 
+Replicas DealReplicas(int rank, int processes, int replicas, bool in_turn) {
+  const ReplicaRange range = ReplicasOfRank(rank, processes, replicas);
+  return in_turn ? Replicas{rank, range.size(), processes} : Replicas{range.begin, range.size()};
+}
+
 TreeWalk WalkTree(const std::vector<ReplicaRange>& nodes, int replicas) {
   TreeWalk walk;
   for (ReplicaRange node : nodes) {

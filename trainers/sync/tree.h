@@ -24,6 +24,20 @@ struct ReplicaRange {
 // The replicas of one process. Earlier ranks take the extra ones.
 ReplicaRange ReplicasOfRank(int rank, int processes, int replicas);
 
+// Some replicas at equal distances, such as those of one process.
+struct Replicas {
+  int first = 0;
+  int count = 0;
+  int stride = 1;
+
+  int size() const { return count; }
+  int operator[](int index) const { return first + index * stride; }
+  int back() const { return (*this)[count - 1]; }
+};
+
+// Those of ReplicasOfRank, or with `in_turn` every `processes`th from `rank` on.
+Replicas DealReplicas(int rank, int processes, int replicas, bool in_turn);
+
 struct TreeWalk {
   std::vector<int> additions;      // For each node pushed, how often the top two are then added.
   std::vector<ReplicaRange> left;  // The stack at the end.

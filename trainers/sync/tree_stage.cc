@@ -17,7 +17,7 @@ comm::Slice Overlap(comm::Slice a, comm::Slice b, size_t origin = 0) {
 }  // namespace
 
 comm::Slice Share::Of(size_t count) const {
-  const auto cut = [&](size_t part) { return std::min(count, (count + grain - 1) / grain * part / parts * grain); };
+  const auto cut = [&](size_t part) { return count * part / parts; };
   return {cut(index), cut(index + 1) - cut(index)};
 }
 
@@ -30,8 +30,8 @@ TreeStage::TreeStage(Collectives& collectives, int replicas, const std::vector<H
     before_.push_back(share);
     after_.push_back(after[rank].share);
     rounds_ = std::max(rounds_, sums.size());
-    is_all_gather_ &= share.parts == 1 && after_[rank].parts == after.size() && after_[rank].grain == 1 &&
-                      std::cmp_equal(after_[rank].index, rank);
+    is_all_gather_ &=
+        share.parts == 1 && after_[rank].parts == after.size() && std::cmp_equal(after_[rank].index, rank);
     if (after[rank].sums != after[rank_].sums) continue;
     // Neighbours may hold the same sums, for other elements.
     if (terms.empty() || terms.back() != sums.back()) terms.insert(terms.end(), sums.begin(), sums.end());

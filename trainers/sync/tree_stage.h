@@ -15,11 +15,10 @@
 
 namespace lockstep::trainers {
 
-// One of `parts` nearly equal parts of a tensor's elements, cut at multiples of `grain`.
+// One of `parts` nearly equal parts of a tensor's elements.
 struct Share {
   size_t index = 0;
   size_t parts = 1;
-  size_t grain = 1;
 
   comm::Slice Of(size_t count) const;
 };

@@ -37,8 +37,11 @@ Classification::Classification(const Config& config, const models::Model& model,
                 .least_area = config.resized_crop},
                collectives.device()),
       engine_(model, config, collectives,
-              {.finds_unused = MaySkip(config) && HasInertia(config), .timeline = timeline}),
-      optimizer_(engine_.layout(), engine_.gradients(), config, MaySkip(config), engine_.shards()),
+              {.finds_unused = MaySkip(config) && HasInertia(config),
+               .timeline = timeline,
+               .sharding = config.shard_optimizer ? Sharding::kOptimizer : Sharding::kNone}),
+      optimizer_(engine_.layout(), engine_.gradients(), config, MaySkip(config),
+                 std::bind_front(&Engine::Owns, &engine_)),
       new_graph_(std::move(new_graph)) {
   model.set_training(true);
 }
@@ -59,7 +62,7 @@ absl::StatusOr<StepLog> Classification::RunStep(Position position, int batches, 
   }
   const Timeline::Span span(timeline_, "optimizer");
   optimizer_.Step(engine_.unused());
-  if (engine_.shards() != nullptr) RETURN_IF_ERROR(engine_.shards()->Spread(optimizer_.weights()));
+  if (config_.shard_optimizer) RETURN_IF_ERROR(engine_.Spread(engine_.layout().parameters()));
   return log;
 }
 
@@ -79,16 +82,16 @@ absl::StatusOr<StepLog> Classification::Step(Position position, Safeguards safeg
 // What differs from step to step is set outside the graph: the batches, the seeds and the learning rate.
 absl::StatusOr<StepLog> Classification::ReplayStep(Position position, Feed feed) {
   const Timeline::Span span(timeline_, "graph");
-  const ReplicaRange replicas = engine_.replicas();
+  const Replicas replicas = engine_.replicas();
   for (int slot = 0; slot < replicas.size() * plan_.accumulate; ++slot) {
-    const data::Batch batch = feed(replicas.begin + slot / plan_.accumulate, slot % plan_.accumulate);
+    const data::Batch batch = feed(replicas[slot / plan_.accumulate], slot % plan_.accumulate);
     if (graph_ == nullptr) graph_inputs_.push_back({batch.images.clone(), batch.labels.clone()});
     graph_inputs_[slot].images.copy_(batch.images);
     graph_inputs_[slot].labels.copy_(batch.labels);
   }
   if (graph_ == nullptr) RETURN_IF_ERROR(RecordGraph());
   for (int replica = 0; replica < replicas.size(); ++replica)
-    graph_->Seed(replica, engine_.SeedOf(position, replicas.begin + replica));
+    graph_->Seed(replica, engine_.SeedOf(position, replicas[replica]));
   RETURN_IF_ERROR(graph_->Replay());
   // The graph's own collectives run out of the watchdog's sight.
   RETURN_IF_ERROR(collectives_.Watch("the end of a step in the CUDA graph"));
@@ -104,7 +107,7 @@ absl::Status Classification::RecordGraph() {
   graph_ = new_graph_(collectives_.device(), engine_.replicas().size());
   const auto enqueue = [this] {
     const auto feed = [this](int replica, int index) {
-      return graph_inputs_[(replica - engine_.replicas().begin) * plan_.accumulate + index];
+      return graph_inputs_[(replica - engine_.replicas().first) * plan_.accumulate + index];
     };
     ASSIGN_OR_RETURN(graph_log_, RunStep({}, plan_.accumulate, feed, {}, graph_.get()));
     return absl::OkStatus();
@@ -132,7 +135,7 @@ at::Tensor Classification::GradientWeight(int batches) const {
 }
 
 absl::Status Classification::BroadcastState() {
-  if (StrategyOf(config_).broadcasts_optimizer) {
+  if (StrategyOf(config_).broadcasts_optimizer && !config_.shard_optimizer) {
     for (const at::Tensor& flat : optimizer_.FlatState())
       RETURN_IF_ERROR(collectives_.Broadcast(flat, "the broadcast of the optimizer's state"));
   }
@@ -161,26 +164,14 @@ double Classification::LearningRateAt(Position position) const {
 }
 
 std::vector<models::NamedTensor> Classification::OptimizerState() const {
-  return WithPrefix("optimizer/", optimizer_.NamedState());
-}
-
-absl::StatusOr<std::vector<models::NamedTensor>> Classification::GatherOptimizerState() {
-  if (engine_.shards() == nullptr) return OptimizerState();
-  std::vector<Flat> moments;
-  for (const Flat& shard : optimizer_.moments()) {
-    ASSIGN_OR_RETURN(Flat whole, engine_.shards()->Gather(shard));
-    if (!whole.empty()) moments.push_back(std::move(whole));
-  }
-  return WithPrefix("optimizer/", optimizer_.NamedState(moments));
+  std::vector<models::NamedTensor> state = optimizer_.NamedState();
+  const size_t rank_0s = config_.shard_optimizer ? optimizer_.Counters().size() : state.size();
+  if (collectives_.rank() != 0) state.erase(state.begin(), state.begin() + rank_0s);
+  return WithPrefix("optimizer/", std::move(state));
 }
 
 absl::Status Classification::RestoreOptimizer(const CheckpointReader& checkpoint) {
-  if (engine_.shards() == nullptr) return checkpoint.Fill("optimizer/", OptimizerState());
-  std::vector<Flat> moments(optimizer_.moments().size());
-  for (Flat& whole : moments) whole = engine_.layout().Zeros(std::nullopt, at::kCPU);
-  RETURN_IF_ERROR(checkpoint.Fill("optimizer/", WithPrefix("optimizer/", optimizer_.NamedState(moments))));
-  for (size_t i = 0; i < moments.size(); ++i) engine_.shards()->Fill(optimizer_.moments()[i], moments[i]);
-  return absl::OkStatus();
+  return checkpoint.Fill("optimizer/", WithPrefix("optimizer/", optimizer_.NamedState()));
 }
 
 }  // namespace lockstep::trainers

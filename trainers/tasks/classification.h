@@ -44,10 +44,8 @@ class Classification {
   Engine& engine() { return engine_; }
   const EpochPlan& plan() const { return plan_; }
   double LearningRateAt(Position position) const;
-  // The optimizer's own tensors, under their names in a checkpoint. A sharded one has no such.
+  // What this rank stores of the optimizer, under the names in a checkpoint.
   std::vector<models::NamedTensor> OptimizerState() const;
-  // The same of any optimizer, on rank 0. All ranks call it.
-  absl::StatusOr<std::vector<models::NamedTensor>> GatherOptimizerState();
   absl::Status RestoreOptimizer(const CheckpointReader& checkpoint);
 
  private:

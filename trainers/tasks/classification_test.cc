@@ -287,7 +287,7 @@ TEST(Optimizer, LeavesAParameterThatNoReplicaUsedAsLibTorchsDo) {
         engine.BeginStep({0, step});
         for (int replica = 0; replica < engine.replicas().size(); ++replica) {
           engine.BeginReplica(replica);
-          engine.Backward(loss(own, step, engine.replicas().begin + replica), {}, true);
+          engine.Backward(loss(own, step, engine.replicas()[replica]), {}, true);
         }
         RETURN_IF_ERROR(engine.FinishStep());
         optimizer.Step(engine.unused());

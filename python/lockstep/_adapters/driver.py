@@ -16,7 +16,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from ctypes import byref, c_double, c_int64
+from ctypes import byref, c_int64
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ from lockstep._adapters import processes
 from lockstep._batches import Batches
 from lockstep._native import Error
 from lockstep._options import Options
-from lockstep._run import Run, Turn
+from lockstep._session import Session, Turn
+from lockstep._shards import Piece, parameters_of
 
 # The options of an adapter, beside the framework's own.
 OPTIONS = {"replicas", "seed", "out", "name", "settings", *Options.__optional_keys__}
@@ -59,6 +60,27 @@ def refuse(options: Mapping[str, tuple[object, str]]) -> None:
     for name, (is_used, advice) in options.items():
         if is_used:
             raise Error(f"Lockstep can't serve {name}.\n{advice}")
+
+
+@contextlib.contextmanager
+def whole_state(optimizer: Any, is_wanted: bool) -> Iterator[None]:
+    """For a framework's checkpoint, which has a sharded optimizer's state in one file. All ranks call it."""
+    optimizer = getattr(optimizer, "optimizer", optimizer)
+    piece = Piece.of(optimizer)
+    if piece is None or (piece.is_whole and piece.engine is None):
+        yield
+        return
+    own = dict(optimizer.state)
+    for parameter in parameters_of(optimizer):
+        told = [state for state in processes.all_gather(own.get(parameter)) if state]
+        if is_wanted and told and parameter not in own:
+            optimizer.state[parameter] = told[0]
+    try:
+        with piece.readable():
+            yield
+    finally:
+        optimizer.state.clear()
+        optimizer.state.update(own)
 
 
 def trial_folder() -> Path | None:
@@ -119,8 +141,9 @@ class Driver:
                 f"{processes.size()} processes are more than the run's {self.replicas} replicas, and each process "
                 "needs one.\nUse fewer processes, or raise the option `replicas`, which changes the result."
             )
-        ends = (c_int64 * 2)()
-        _native.replicas_of_rank(processes.rank(), processes.size(), self.replicas, ends)
+        ends = (c_int64 * 3)()
+        in_turn = options.get("shard") == "parameters"
+        _native.replicas_of_rank(processes.rank(), processes.size(), self.replicas, in_turn, ends)
         self.own = range(*ends)
         torch.set_num_threads(options.get("threads", 1))  # For an evaluation before the first step.
         self.feed: _feed.Feed | None = None
@@ -128,7 +151,7 @@ class Driver:
         self.steps = 0
         self.out: Path | None = Path(options["out"]).absolute() if options.get("out") else None
         self.restored: dict[str, Any] = {}  # The last position that a checkpoint gave.
-        self._run: Run | None = None
+        self._session: Session | None = None
         self._has_finished = False
         self._progress: dict[str, float] = {}
         self._epoch_of_last_step = 0
@@ -143,17 +166,17 @@ class Driver:
         if self.feed is not None:
             self.feed.close()
         self.feed = feed
-        if self._stream_state is not None and self._run is None:
+        if self._stream_state is not None and self._session is None:
             feed.restore(self._stream_state)
 
     @property
     def is_running(self) -> bool:
-        return self._run is not None and not self._has_finished
+        return self._session is not None and not self._has_finished
 
     @property
     def turn(self) -> Turn | None:
         """Any rank may ask."""
-        return self._run._turn if self._run and not self._has_finished else None
+        return self._session.turn if self._session and not self._has_finished else None
 
     @property
     def must_save(self) -> bool:
@@ -162,9 +185,14 @@ class Driver:
 
     def all_gather(self, own: object) -> list[Any]:
         """For small things that a checkpoint could hold."""
-        if self._run is None or self._has_finished or processes.size() == 1:
+        if self._session is None or self._has_finished or processes.size() == 1:
             return processes.all_gather(own)
-        return self._run._all_gather(own)
+        return self._session.all_gather(own)
+
+    def gather_replicas(self, own: Mapping[int, Any]) -> list[Any]:
+        """Takes something for each of this process's replicas, and gives that of all, in their order."""
+        by_replica = {replica: thing for of_rank in self.all_gather(dict(own)) for replica, thing in of_rank.items()}
+        return [thing for _, thing in sorted(by_replica.items())]
 
     def end_epoch(self) -> None:
         if self.index > 0:
@@ -197,18 +225,18 @@ class Driver:
         self._progress = {"epochs_done": self.epoch, "steps_done": steps, "epoch_steps": in_epoch}
 
     def begin_step(self, rounds: Sequence[_feed.Round]) -> None:
-        run = self._start()
+        session = self._start()
         if self.epoch != self._epoch_of_last_step and self.steps > 0:
-            run._call(_native.run_describe_step, 0, True)
-        if run._next_step()[0] < 0:
+            session.call(_native.run_describe_step, 0, True)
+        if session.next_step()[0] < 0:
             raise Error("the run has ended.")
-        run._call(_native.run_describe_step, sum(sum(one.sizes) for one in rounds), False)
+        session.call(_native.run_describe_step, sum(sum(one.sizes) for one in rounds), False)
         self.steps, self._epoch_of_last_step, self._rounds = self.steps + 1, self.epoch, rounds
 
     def turns(self) -> Iterator[list[Any]]:
         """A pass over the step's replicas, with the batches of each."""
-        assert self._run is not None
-        return self._run._pass(self.steps - 1, self._rounds)
+        assert self._session is not None
+        return self._session.turns(self.steps - 1, self._rounds)
 
     def is_real(self, number: int) -> bool:
         """Whether the current replica's batch of that number is no stand-in."""
@@ -217,32 +245,37 @@ class Driver:
 
     def backward(self, loss: torch.Tensor | None, number: int, scaler: Any = None) -> None:
         """The step's loss is the mean of all replicas' batches, as under DDP. One without a loss doesn't count."""
-        assert self._run is not None and self._run._turn is not None
-        self._run._turn = self._run._turn._replace(size=None)
+        assert self._session is not None and self._session.turn is not None
+        self._session.turn = self._session.turn._replace(size=None)
         weight = self._batch_size if loss is not None and self.is_real(number) else 0
-        self._run._backward(torch.zeros(()) if loss is None else loss, weight, scaler, number + 1 == len(self._rounds))
+        self._session.backward(
+            torch.zeros(()) if loss is None else loss, weight, scaler, number + 1 == len(self._rounds)
+        )
 
     def loss(self) -> float:
-        assert self._run is not None
-        loss = c_double()
-        self._run._call(_native.run_step_loss, byref(loss))
-        return loss.value
+        assert self._session is not None
+        return self._session.loss()
+
+    def without_copies(self) -> contextlib.AbstractContextManager[None]:
+        """As Shards.without_copies."""
+        shards = self._session.program.shards if self._session else None
+        return shards.without_copies() if shards else contextlib.nullcontext()
 
     def doubt(self, why: str) -> None:
         """Ends the promise of the same bits. Any rank may."""
-        self._start()._doubts.append(why)
+        self._start().doubts.append(why)
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:
         """For what is no training. Any rank may."""
         start = time.monotonic()
         yield
-        if self._run is not None and not self._has_finished and self.steps > self.restored.get("steps", 0):
-            self._run._call(_native.run_exclude, time.monotonic() - start)
+        if self._session is not None and not self._has_finished and self.steps > self.restored.get("steps", 0):
+            self._session.call(_native.run_exclude, time.monotonic() - start)
 
     def log(self, figures: Mapping[str, Any]) -> None:
         """Adds a framework's figures to the run folder, also after the finish. Only rank 0's call counts."""
-        if self._run is None or processes.rank() > 0 or trial_folder() or not self.out or not self.out.is_dir():
+        if self._session is None or processes.rank() > 0 or trial_folder() or not self.out or not self.out.is_dir():
             return
         line: dict[str, float | None] = {"step": self.steps}
         for name, value in figures.items():
@@ -255,11 +288,11 @@ class Driver:
 
     def settle(self) -> None:
         """Ends the step, so that `position` can be asked."""
-        if self._run is None or self._has_finished:
+        if self._session is None or self._has_finished:
             return
         assert self.feed is not None
         fields = _native.Entries()
-        self._run._call(_native.run_settle, byref(fields))
+        self._session.call(_native.run_settle, byref(fields))
         self._progress = _native.numbers(fields)
         self._stream_state = self.feed.state_at(self.epoch, self.index)
         _seed.seed_all(self.seed, "settled", self.steps)
@@ -267,7 +300,7 @@ class Driver:
     def position(self) -> dict[str, Any]:
         """As of the last `settle`, in what torch.load takes with weights_only. Any rank may ask."""
         # A framework may leave buffers out, as PEFT does those of its frozen model.
-        buffers = self._run._program.tensors.buffers if self._run else self.restored.get("buffers", {})
+        buffers = self._session.program.tensors.buffers if self._session else self.restored.get("buffers", {})
         return {
             "format": _POSITION_FORMAT,
             "replicas": self.replicas,
@@ -298,22 +331,22 @@ class Driver:
     def finish(self) -> None:
         """Writes the final weights. A run without any step leaves no folder."""
         if self.steps > 0 and self.feed is not None and not self._has_finished:
-            run = self._start()
+            session = self._start()
             self.settle()
-            run.finish()
+            session.finish()
         self.close(None)
 
     def close(self, error: BaseException | None) -> None:
         """With an error, any rank may, and it fails the run on all."""
         self._has_finished = True
-        if self._run is not None:
-            self._run._close(error)
+        if self._session is not None:
+            self._session.close(error)
         if self.feed is not None:
             self.feed.close()
 
-    def _start(self) -> Run:
-        if self._run is not None:
-            return self._run
+    def _start(self) -> Session:
+        if self._session is not None:
+            return self._session
         model, optimizers, out, settings, epochs, max_steps, data_varies = self._describe()
         self.out = processes.all_gather(self.out or out.absolute())[0]
         options = {key: value for key, value in self._options.items() if key not in ("out", "settings")}
@@ -325,18 +358,20 @@ class Driver:
         if (device := next(model.parameters()).device).type == "cuda":
             about["gpu"] = device.index
         variables = _rendezvous.variables_of_new_job(processes.rank(), processes.all_gather, processes.address())
-        run = Run.__new__(Run)
-        run._start(model, list(optimizers), about, options | {"seed": self.seed}, settings, variables)
-        self._run = run
+        session = self._session = Session(
+            model, list(optimizers), about, options | {"seed": self.seed}, settings, variables
+        )
+        for optimizer in optimizers:
+            session.shard(optimizer, is_frameworks=True)
         for name, buffer in self.restored.get("buffers", {}).items():
-            if (own := run._program.tensors.buffers.get(name)) is not None and own.shape == buffer.shape:
+            if (own := session.program.tensors.buffers.get(name)) is not None and own.shape == buffer.shape:
                 own.detach().copy_(buffer)
         batches = self.feed.batches if isinstance(self.feed, _feed.Sampled) else None
         if isinstance(self.feed, _feed.Sampled) and not data_varies:
             self._batch_size = max(map(len, self.feed.dealt(0)[0]), default=1)
         elif batches is not None:
             batches = Batches(1, None)
-        run._watch(named, [], {"the module": model}, [])
+        session.watch(named, [], {"the module": model}, [])
         lengths = {"batch_size": self._batch_size, "epochs": max(1, epochs), "max_steps": max(0, max_steps)}
-        run._begin(self.feed, batches, run._digest_of(batches, self._batch_size), lengths, self._progress)
-        return run
+        session.begin(self.feed, batches, session.digest_of(batches, self._batch_size), lengths, self._progress)
+        return session

@@ -46,7 +46,7 @@ class Unwrapping(accelerate.Accelerator):  # type: ignore[misc]
         if self.state.num_processes != _rendezvous.launcher_place().get("size", self.state.num_processes):
             raise Error("Accelerate was set up before Lockstep's adapter was imported.\nImport the adapter first.")
         is_plain = self.distributed_type.name in ("NO", "MULTI_CPU", "MULTI_GPU")
-        whole = "Each process holds the whole model, on the CPU or an NVIDIA GPU."
+        whole = 'It runs on the CPU and on NVIDIA GPUs. For a large model, use the option shard="parameters".'
         refuse(
             {
                 self.distributed_type.name: (not is_plain, whole),

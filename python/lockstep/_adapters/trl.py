@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 # A batch's weight, its tokens, and its figures by mode and name.
@@ -14,6 +14,7 @@ class TrlFigures:
 
     def __init__(self, trainer: Any) -> None:
         self._trainer: Any = trainer if hasattr(trainer, "_metrics") else None
+        self.applies = self._trainer is not None
         self.taken: list[Taken] = []
 
     @contextlib.contextmanager
@@ -31,10 +32,6 @@ class TrlFigures:
                 self.taken.append((weight, trainer._total_train_tokens, trainer._metrics))
         finally:
             trainer._metrics, trainer._total_train_tokens = metrics, tokens
-
-    def merge(self, all_gather: Callable[[Any], list[Any]]) -> None:
-        if self._trainer is not None:
-            self.add([batch for of_rank in all_gather(self.taken) for batch in of_rank])
 
     def add(self, batches: list[Taken]) -> None:
         """Gives the trainer one weighted mean of each figure."""

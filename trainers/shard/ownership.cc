@@ -1,0 +1,44 @@
+#include "trainers/shard/ownership.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace lockstep::trainers {
+
+absl::StatusOr<Sharding> ParseSharding(std::string_view option) {
+  if (option == "none") return Sharding::kNone;
+  if (option == "optimizer") return Sharding::kOptimizer;
+  if (option == "parameters") return Sharding::kParameters;
+  return Invalid("the option shard must be none, optimizer or parameters, not '", option, "'.");
+}
+
+// The largest goes first, to the rank that has least. Frozen ones are balanced apart, as they have no state.
+Ownership::Ownership(const std::vector<models::NamedTensor>& parameters, Collectives& collectives)
+    : collectives_(collectives) {
+  std::vector<at::Tensor> by_size;
+  for (const auto& [name, parameter] : parameters) by_size.push_back(parameter);
+  std::ranges::stable_sort(by_size, std::greater(), [](const at::Tensor& one) { return one.nbytes(); });
+  std::vector<size_t> trained(collectives.size()), frozen(collectives.size());
+  for (const at::Tensor& parameter : by_size) {
+    std::vector<size_t>& bytes = parameter.requires_grad() ? trained : frozen;
+    const auto least = std::ranges::min_element(bytes);
+    if (owners_.emplace(parameter.unsafeGetTensorImpl(), least - bytes.begin()).second) *least += parameter.nbytes();
+  }
+}
+
+int Ownership::OwnerOf(const at::Tensor& parameter) const {
+  const auto found = owners_.find(parameter.unsafeGetTensorImpl());
+  return found == owners_.end() ? 0 : found->second;
+}
+
+absl::Status Ownership::Spread(at::TensorList parameters) const {
+  for (const at::Tensor& parameter : parameters) {
+    const at::Tensor values = parameter.detach();
+    RETURN_IF_ERROR(collectives_.Broadcast(values.is_non_overlapping_and_dense() ? InMemoryOrder(values) : values,
+                                           "the new weights", OwnerOf(parameter)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep::trainers
