@@ -18,7 +18,7 @@ def give_memory(module: nn.Module, device: torch.device, is_sharded: bool) -> di
         if isinstance(blank, nn.Parameter) and is_sharded:
             real.untyped_storage().resize_(0)  # Only its owner will have any.
         else:
-            real.untyped_storage().fill_(_UNSET)
+            real.detach().as_strided([real.numel()], [1]).view(torch.uint8).fill_(_UNSET)
         vars(real).update(vars(blank))
         torch.utils.swap_tensors(blank, real)
     return blanks

@@ -154,7 +154,7 @@ class Shards:
             piece.engine = None
 
     def _copy_weights(self, part: nn.Module, state: dict[str, Any], prefix: str, _metadata: object) -> None:
-        """Gives a state_dict copies that can be saved. As inference tensors they refuse a write, which would be lost."""
+        """Gives a state_dict copies to save. As inference tensors they refuse a write, which would be lost."""
         if not self._copies_weights or torch.is_inference_mode_enabled():
             return
         for name, parameter in part._parameters.items():

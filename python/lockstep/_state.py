@@ -78,7 +78,7 @@ def from_bytes(packed: bytes) -> Any:
 
 
 def decode(text: str, gpu: torch.device, left_out: Container[int] = ()) -> tuple[Any, Tensors]:
-    """The state, and its tensors, which are yet to be filled. An optimizer's lacks the parameters numbered `left_out`."""
+    """The state, and its tensors, which are yet to be filled. `left_out` numbers an optimizer's parameters."""
     tensors: Tensors = {}
     outline = json.loads(text)
     match outline:

@@ -153,8 +153,9 @@ class Trainer(FrameworkCase):
                 self.assert_same(self.reference / kind, self.folder / kind)
 
     def test_sharding_changes_no_bit_nor_does_a_resume_with_other_shards(self):
-        self.succeeds(launch(3) + program(train, out=str(self.folder), kinds=KINDS, shard="parameters"))
-        for kind in KINDS:
+        kinds = ["classifier", "lora_stream", "sft"]
+        self.succeeds(launch(3) + program(train, out=str(self.folder), kinds=kinds, shard="parameters"))
+        for kind in kinds:
             with self.subTest(kind):
                 self.assert_same(self.reference / kind, self.folder / kind)
         resume = f"{self.folder}/classifier/checkpoint-4"

@@ -1,8 +1,10 @@
-"""Times GPT-2 under AdamW with clipping, one replica a process, and prints the speed or a checkpoint's stall as JSON."""
+"""Times GPT-2 under AdamW with clipping on two processes, and prints the speed or a checkpoint's stall as JSON."""
 
 import argparse
+import itertools
 import json
 import os
+import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,7 @@ from lockstep_checks.gpt2 import Block, Gpt2
 
 BATCH, CONTEXT = 2, 128
 WARM_UP_STEPS, TIMED_STEPS = 2, 3
+STEPS_BETWEEN_CHECKPOINTS, CHECKPOINTS = 3, 3
 
 
 def update(model: Gpt2, optimizer: torch.optim.Optimizer) -> None:
@@ -58,19 +61,19 @@ def samples_per_second(steps: Iterator[Any]) -> float:
     return 2 * BATCH * TIMED_STEPS / (times[-1] - times[2 * WARM_UP_STEPS - 1])
 
 
-def stall_seconds(model: Gpt2, out: Path, by_torch: bool) -> float:
-    """Between the second step and the third, of a run that saves 1.5 GB there."""
-    steps = lockstep_steps(model, out, checkpoint_every=0 if by_torch else 2)
-    *_, optimizer = (next(steps) for _ in range(4))
-    start = time.perf_counter()
-    if by_torch and os.environ["RANK"] == "0":
-        with open(out / "state.pt", "wb") as file:
-            torch.save([model.state_dict(), optimizer.state_dict()], file)
-            os.fsync(file)
+def stalls(model: Gpt2, out: Path, by_torch: bool) -> Iterator[float]:
+    """The seconds between two steps, each time that the run saves its 1.5 GB there."""
+    steps = lockstep_steps(model, out, checkpoint_every=0 if by_torch else STEPS_BETWEEN_CHECKPOINTS)
     next(steps)
-    seconds = time.perf_counter() - start
-    next(steps)
-    return seconds
+    while True:
+        *_, optimizer = (next(steps) for _ in range(2 * STEPS_BETWEEN_CHECKPOINTS - 1))
+        start = time.perf_counter()
+        if by_torch and os.environ["RANK"] == "0":
+            with open(out / "state.pt", "wb") as file:
+                torch.save([model.state_dict(), optimizer.state_dict()], file)
+                os.fsync(file)
+        next(steps)
+        yield time.perf_counter() - start
 
 
 def main() -> None:
@@ -82,7 +85,8 @@ def main() -> None:
     torch.manual_seed(0)
     model = Gpt2(context=CONTEXT)
     if args.what in ("checkpoint", "torch.save"):
-        figure = stall_seconds(model, args.out, by_torch=args.what == "torch.save")
+        each = list(itertools.islice(stalls(model, args.out, by_torch=args.what == "torch.save"), CHECKPOINTS))
+        figure = statistics.mean(each)
     else:
         steps = fsdp2_steps(model) if args.what == "fsdp2" else lockstep_steps(model, args.out, shard=args.what)
         figure = samples_per_second(steps)

@@ -139,7 +139,7 @@ class Parts(Speed):
         yield at_most("sharded parameters against FSDP2: memory", middle(ours).peak_mib / middle(fsdp2).peak_mib, 1.1)
 
     def stalls(self) -> Iterator[Verdict]:
-        """How long GPT-2's checkpoint of 1.5 GB holds up training, against torch.save with fsync."""
+        """The mean stall of GPT-2's first three checkpoints of 1.5 GB, against torch.save with fsync."""
         starts = {way: functools.partial(self.contenders.large_gpt2, way) for way in ("checkpoint", "torch.save")}
         results = take_turns("a checkpoint of 1.5 GB", starts, self.repeats)
         rows = [[way, *(f"{1 / one.samples_per_second:.2f}" for one in all_)] for way, all_ in results.items()]

@@ -99,6 +99,7 @@ cc_library(
         "//models/io:weights",
         "//trainers/record:journal",
         "//trainers/record:recorder",
+        "//trainers/sync:scratch",
         "@deps//:absl",
     ],
 )

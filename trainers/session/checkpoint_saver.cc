@@ -63,8 +63,11 @@ absl::Status CheckpointSaver::Save(const Progress& progress, CheckpointKind kind
   if (std::ranges::count(plan->without_folder, job_.rank()) > 0) parts.clear();
 
   std::vector<std::pair<fs::path, models::StoredCopies>> files;
-  for (const auto& [name, tensors] : parts)
-    files.emplace_back(PathOfPart(plan->run, name), models::ToStored(tensors, /*copy=*/plan->in_background));
+  for (const auto& [name, tensors] : parts) {
+    files.emplace_back(PathOfPart(plan->run, name), name.starts_with(kFrozenPart)
+                                                        ? models::ToStored(tensors, /*copy=*/plan->in_background)
+                                                        : Stage(tensors, plan->in_background));
+  }
   is_progress_ =
       kind == CheckpointKind::kToResumeFrom && std::exchange(last_step_, progress.steps_done) != progress.steps_done;
   others_ = Others::kWriting;
@@ -77,7 +80,7 @@ absl::Status CheckpointSaver::Save(const Progress& progress, CheckpointKind kind
     std::vector<fs::path> awaited;
     for (const std::string& name : names) awaited.push_back(PathOfPart(plan->run, name));
     committing_ = std::async(std::launch::async, [this, awaited, writing = writing_, commit = (*slot)->commit,
-                                                  copies = models::ToStored(rest, plan->in_background)]() mutable {
+                                                  copies = Stage(rest, plan->in_background)]() mutable {
       const models::StoredCopies held = std::move(copies);
       return writing.get().ok() && AwaitFiles(awaited) ? commit(held.stored.tensors) : absl::OkStatus();
     });
@@ -130,6 +133,18 @@ bool CheckpointSaver::HasRoomFor(size_t bytes) {
   if (needed * job_.local_size() > data::MachineMemory()) return false;
   bytes_with_room_ = bytes + bytes / 16;
   return true;
+}
+
+models::StoredCopies CheckpointSaver::Stage(std::vector<models::NamedTensor> tensors, bool copy) {
+  if (!copy) return models::ToStored(tensors);
+  constexpr int64_t kAlignment = 64;
+  const at::Tensor memory = staging_.Get(BytesOf(tensors) + kAlignment * tensors.size(), at::kByte);
+  for (int64_t offset = 0; auto& [name, tensor] : tensors) {
+    const at::Tensor place = memory.narrow(0, offset, tensor.nbytes()).view(tensor.scalar_type()).view(tensor.sizes());
+    offset += (tensor.nbytes() + kAlignment - 1) / kAlignment * kAlignment;
+    tensor = place.copy_(tensor.detach());
+  }
+  return models::ToStored(tensors);
 }
 
 absl::Status CheckpointSaver::SendToFirstRank(const Plan& plan, int rank, const std::vector<Part>& parts) {

@@ -10,6 +10,7 @@
 #include "comm/job.h"
 #include "models/io/weights.h"
 #include "trainers/record/journal.h"
+#include "trainers/sync/scratch.h"
 
 namespace lockstep::trainers {
 
@@ -50,6 +51,8 @@ class CheckpointSaver {
   absl::StatusOr<std::optional<Plan>> Agree(const std::optional<CheckpointSlot>& slot, std::vector<Part>& parts,
                                             size_t other_bytes);
   bool HasRoomFor(size_t bytes);
+  // With `copy`, the result lasts until the next call.
+  models::StoredCopies Stage(std::vector<models::NamedTensor> tensors, bool copy);
   absl::Status SendToFirstRank(const Plan& plan, int rank, const std::vector<Part>& parts);
   // Returns false if it has given up.
   bool AwaitFiles(const std::vector<std::filesystem::path>& files) const;
@@ -64,6 +67,7 @@ class CheckpointSaver {
   int64_t last_step_;
   bool is_progress_ = false;  // Whether the last checkpoint is a later one to resume from than the one before.
   size_t bytes_with_room_ = 0;
+  Scratch staging_;  // It is kept, as fresh memory takes three times as long to fill.
 };
 
 }  // namespace lockstep::trainers
