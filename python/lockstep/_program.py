@@ -129,6 +129,7 @@ class Program:
     def on_tensors_to_load(self, name: str, text: str) -> Values:
         others = set()
         if (piece := Piece.of(self.kept[name])) and piece.engine:
+            piece.awaits_start = False
             others = {index for index, one in enumerate(parameters_of(self.kept[name])) if not piece.engine.owns(one)}
         self._in_transit, tensors = _state.decode(text, self.device, others)
         return tensors

@@ -120,7 +120,7 @@ class Session:
             this.call(_native.run_begin_update, listed, len(listed))
 
         end_update, serve = (lambda: this.call(_native.run_end_update)), (lambda: _native.run_serve_shards(handle))
-        engine = _shards.Engine(owns, begin_update, end_update, serve)
+        engine = _shards.Engine(owns, begin_update, end_update, serve, lambda call: this.meet(call))
         program.shards = _shards.Shards(engine, program.model if program.shard == "parameters" else None, self.size)
         self._undo.callback(program.shards.close)
 

@@ -32,6 +32,7 @@ class Engine(NamedTuple):
     begin_update: Callable[[list[torch.Tensor]], None]
     end_update: Callable[[], None]
     serve: Callable[[], None]
+    meet: Callable[[str], None]  # Fails the run unless all ranks are about to make that call.
 
 
 class Piece:
@@ -42,6 +43,7 @@ class Piece:
     def __init__(self, optimizer: Optimizer) -> None:
         self.engine: Engine | None = None  # During a run.
         self.is_whole = True
+        self.awaits_start = False  # Until then it keeps all, as Run takes the ranks' pieces from rank 0's state.
         self._may_read = self._is_updating = False
         optimizer.register_step_pre_hook(self._before_step)
         optimizer.register_step_post_hook(self._after_step)
@@ -97,7 +99,8 @@ class Piece:
 
     def _after_loading(self, optimizer: Optimizer) -> None:
         self.is_whole |= self.engine is None
-        self.drop_others(optimizer)
+        if not self.awaits_start:
+            self.drop_others(optimizer)
 
 
 class Shards:
@@ -129,10 +132,10 @@ class Shards:
             return False
         piece = Piece.of(optimizer) or Piece(optimizer)
         if piece.engine is not None:
-            return True
-        piece.engine = self._engine
+            raise Error("the run keeps this sharded optimizer already.\nLeave it out of `state`.")
+        piece.engine, piece.awaits_start = self._engine, not is_frameworks
         self._pieces.append(piece)
-        # Run's pieces come from rank 0's whole state. A framework may also go on with those that its last run has left.
+        # A framework may go on with those that its last run has left.
         if (not is_frameworks or piece.drop_others(optimizer)) and not piece.is_whole:
             raise Error(f"{_SPREAD} that has ended.\nMake a new optimizer.")
         piece.is_whole = self._processes == 1

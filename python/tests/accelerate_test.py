@@ -28,7 +28,7 @@ def prepare(out, stock=False, dropout=0.2, accumulation=2, **options):
     return accelerator, *accelerator.prepare(model, optimizer, scheduler, *loaders)
 
 
-def train(out, die_at=None, resume=None, stock=False, **options):
+def train(out, die_at=None, resume=None, stock=False, all_save=False, **options):
     accelerator, model, optimizer, scheduler, loader, tests = prepare(out, stock, **options)
     steps, logs = resume or 0, {}
     if resume:
@@ -48,7 +48,7 @@ def train(out, die_at=None, resume=None, stock=False, **options):
             if accelerator.sync_gradients:
                 steps += 1
                 logs["losses"] = accelerator.gather(loss.detach()).tolist()
-                if accelerator.is_main_process or "shard" in options:
+                if accelerator.is_main_process or all_save:
                     accelerator.save_state(f"{out}/{steps}")
                 die_once(steps, die_at)
         model.eval()
@@ -122,10 +122,13 @@ class Accelerate(FrameworkCase):
         self.assert_same(self.reference, self.folder)
 
     def test_sharding_changes_no_bit_nor_does_a_resume_with_other_shards(self):
-        self.succeeds(launch(3) + program(train, out=str(self.folder), shard="parameters"))
+        self.succeeds(launch(3) + program(train, out=str(self.folder), shard="parameters", all_save=True))
         self.assert_same(self.reference, self.folder)
-        self.succeeds(launch(2) + program(train, out=str(self.folder), shard="optimizer", resume=4))
+        self.succeeds(launch(2) + program(train, out=str(self.folder), shard="optimizer", all_save=True, resume=4))
         self.assert_same(self.reference, self.folder)
+
+    def test_rank_0_cannot_save_a_sharded_optimizer_alone(self):
+        self.fails_with("all ranks must do together", launch(2) + program(train, out=str(self.folder), shard="parameters"))
 
     def test_a_gather_has_each_sample_and_each_replica_once(self):
         self.assertEqual(len(result(self.reference)["outputs"]), 14)

@@ -98,6 +98,12 @@ def train_one(out, kind, steps, **options):
         net.to(DEVICE)
     optimizers, scaler = optimizers_of(net, kind), torch.amp.GradScaler(DEVICE, 2.0**124, enabled=kind == "scaler")
     run = lockstep.Run(net, optimizers, replicas=5, out=out, device=DEVICE, bucket_mb=0.003, **options)
+    if kind == "branches":
+        twin = Net("").to(DEVICE)
+        twin(data[:3][0].to(DEVICE)).backward()
+        (earlier,) = optimizers_of(twin, kind)
+        earlier.step()
+        optimizers[0].load_state_dict(earlier.state_dict())
     if kind == "meta":
         torch.manual_seed(run.rank)
         net.apply(initialize)

@@ -70,6 +70,11 @@ def whole_state(optimizer: Any, is_wanted: bool) -> Iterator[None]:
     if piece is None or (piece.is_whole and piece.engine is None):
         yield
         return
+    if piece.engine is not None:
+        try:
+            piece.engine.meet("save")
+        except Error as error:
+            raise Error(f"{error}\nThis rank was saving a sharded optimizer, which all ranks must do together.") from None
     own = dict(optimizer.state)
     for parameter in parameters_of(optimizer):
         told = [state for state in processes.all_gather(own.get(parameter)) if state]
