@@ -75,17 +75,16 @@ INSTANTIATE_TEST_SUITE_P(
 TEST(ShardedOptimizer, ResumesOnAnyPlacementShardedOrNot) {
   const auto folder = FolderWithExperiment(kMlp + "optimizer = 'adamw'\nlr = 0.001\nbucket_mb = 0.5\n");
   const std::string want = Train(folder, "alone", {"--processes=1", "--epochs=4"});
-  const std::vector<Words> legs = {{"experiment.toml", "--out=run", "--epochs=1", "--processes=3", "--shard-optimizer"},
-                                   {"--resume=run", "--epochs=2", "--processes=2", "--comm=gloo", "--audit=0.5"},
-                                   {"--resume=run", "--epochs=3", "--processes=2", "--no-shard-optimizer"},
-                                   {"--resume=run", "--epochs=4", "--processes=4", "--shard-optimizer"}};
+  const std::vector<Words> legs = {
+      {"experiment.toml", "--out=run", "--epochs=1", "--processes=3", "--shard-optimizer"},
+      {"--resume=run", "--epochs=2", "--processes=2", "--comm=gloo", "--audit=0.5"},
+      {"--resume=run", "--epochs=3", "--processes=2", "--no-shard-optimizer"},
+      {"--resume=run", "--epochs=4", "--processes=4", "--shard-optimizer", "--strategy=horovod"}};
   for (const Words& leg : legs) {
     const Outcome outcome = Lockstep(Words{"train"} + leg, folder);
     ASSERT_EQ(outcome.status, 0) << outcome.output;
   }
   EXPECT_EQ(ResultOf(folder / "run"), want);
-  EXPECT_THAT(Lockstep({"train", "experiment.toml", "--shard-optimizer", "--strategy=horovod"}, folder).output,
-              HasSubstr("needs the ddp strategy"));
 }
 
 TEST(OtherBits, ComeFromAnotherSeedAndFromTheNativeReductionAndDiffSaysWhere) {

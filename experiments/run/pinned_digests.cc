@@ -20,6 +20,7 @@ using Json = nlohmann::ordered_json;
 using Pin = PinnedDigests::Pin;
 
 constexpr int64_t kFirstSteps = 3;
+constexpr int kFormatVersion = 1;
 
 std::map<std::string, std::string> MathematicsOf(const Config& config) {
   std::map<std::string, std::string> settings;
@@ -47,7 +48,10 @@ absl::StatusOr<std::vector<Pin>> ReadPins(const fs::path& file) {
   ASSIGN_OR_RETURN(const std::string text, ReadTomlText(file));
   try {
     std::vector<Pin> pins;
-    for (const nlohmann::json all = nlohmann::json::parse(text); const nlohmann::json& one : all.at("pins")) {
+    const nlohmann::json all = nlohmann::json::parse(text);
+    if (all.at("format_version") != kFormatVersion)
+      return Invalid(file.string(), " is of a newer Lockstep.\nRun the experiment with that one.");
+    for (const nlohmann::json& one : all.at("pins")) {
       Pin& pin = pins.emplace_back(Pin{one.at("settings"), one.at("inputs")});
       for (const auto& at : one.at("digests")) pin.digests[at.at("step")] = at.at("weights_sha256");
     }
@@ -119,7 +123,7 @@ absl::Status PinnedDigests::Write() {
   };
   if (std::ranges::any_of(own_.digests, contradicts)) pin->digests.clear();
   pin->digests.insert(own_.digests.begin(), own_.digests.end());
-  Json all = {{"format_version", 1}};
+  Json all = {{"format_version", kFormatVersion}};
   for (const auto& [settings, inputs, digests] : pins_) {
     Json& one = all["pins"].emplace_back(Json{{"settings", settings}, {"inputs", inputs}});
     for (const auto& [step, digest] : digests) one["digests"].push_back({{"step", step}, {"weights_sha256", digest}});

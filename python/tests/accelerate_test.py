@@ -128,7 +128,9 @@ class Accelerate(FrameworkCase):
         self.assert_same(self.reference, self.folder)
 
     def test_rank_0_cannot_save_a_sharded_optimizer_alone(self):
-        self.fails_with("all ranks must do together", launch(2) + program(train, out=str(self.folder), shard="parameters"))
+        self.fails_with(
+            "all ranks must do together", launch(2) + program(train, out=str(self.folder), shard="parameters")
+        )
 
     def test_a_gather_has_each_sample_and_each_replica_once(self):
         self.assertEqual(len(result(self.reference)["outputs"]), 14)

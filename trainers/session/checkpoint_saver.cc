@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <thread>
 
 #include "absl/strings/str_join.h"
@@ -26,6 +27,14 @@ size_t BytesOf(const std::vector<models::NamedTensor>& tensors) {
   size_t bytes = 0;
   for (const auto& [name, tensor] : tensors) bytes += tensor.nbytes();
   return bytes;
+}
+
+// What other programs leave of the node's memory.
+double AvailableMemory() {
+  constexpr std::string_view kField = "MemAvailable:";
+  const std::string text = ReadFile("/proc/meminfo").value_or("");
+  const size_t at = text.find(kField);
+  return at == text.npos ? 0 : 1024 * std::strtod(text.c_str() + at + kField.size(), nullptr);
 }
 
 }  // namespace
@@ -130,7 +139,8 @@ bool CheckpointSaver::HasRoomFor(size_t bytes) {
   for (const auto kind : {RLIMIT_AS, RLIMIT_DATA}) {
     if (rlimit limit = {}; getrlimit(kind, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) return false;
   }
-  if (needed * job_.local_size() > data::MachineMemory()) return false;
+  if (needed * job_.local_size() > data::MachineMemory() || 2.0 * bytes * job_.local_size() > AvailableMemory())
+    return false;
   bytes_with_room_ = bytes + bytes / 16;
   return true;
 }

@@ -74,7 +74,9 @@ def whole_state(optimizer: Any, is_wanted: bool) -> Iterator[None]:
         try:
             piece.engine.meet("save")
         except Error as error:
-            raise Error(f"{error}\nThis rank was saving a sharded optimizer, which all ranks must do together.") from None
+            raise Error(
+                f"{error}\nThis rank was saving a sharded optimizer, which all ranks must do together."
+            ) from None
     own = dict(optimizer.state)
     for parameter in parameters_of(optimizer):
         told = [state for state in processes.all_gather(own.get(parameter)) if state]
