@@ -44,7 +44,7 @@ torch::jit::Stack ArgumentsAt(const Call& call, std::span<const size_t> indices)
     if (!argument.isList()) continue;
     c10::impl::GenericList part(argument.toList().elementType());
     for (const size_t index : indices) part.push_back(argument.toListRef().at(index));
-    argument = std::move(part);
+    argument = part;
   }
   return chosen;
 }
@@ -127,7 +127,7 @@ bool ShardedOperators::TakeNorms(const Call& call, const Operands& operands) {
   c10::List<at::Tensor> norms;
   for (const Entry* entry : operands.all)
     norms.push_back((*all)[entry->parameter].to(entry->shown.scalar_type(), /*non_blocking=*/false, /*copy=*/true));
-  Return(call, std::move(norms));
+  Return(call, norms);
   return true;
 }
 
@@ -169,7 +169,7 @@ void ShardedOperators::RunForEachElement(const Call& call) {
     Run({call.op, call.keys, stack});
     if (!stack.empty()) results.append(stack[0].toTensorList());
   }
-  Return(call, std::move(results));
+  Return(call, results);
 }
 
 void ShardedOperators::RunOnLoan(const Call& call, const Operands& operands) {
