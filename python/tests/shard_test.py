@@ -94,13 +94,11 @@ def train_one(out, kind, steps, **options):
         net.requires_grad_(False).adapter.requires_grad_(True)
     if kind == "kernels":
         lockstep.optimize(net.to(memory_format=torch.channels_last))
-    if kind != "meta":
-        net.to(DEVICE)
     optimizers, scaler = optimizers_of(net, kind), torch.amp.GradScaler(DEVICE, 2.0**124, enabled=kind == "scaler")
     run = lockstep.Run(net, optimizers, replicas=5, out=out, device=DEVICE, bucket_mb=0.003, **options)
     if kind == "branches":
-        twin = Net("").to(DEVICE)
-        twin(data[:3][0].to(DEVICE)).backward()
+        twin = Net("").to(run.device)
+        twin(data[:3][0].to(run.device)).backward()
         (earlier,) = optimizers_of(twin, kind)
         earlier.step()
         optimizers[0].load_state_dict(earlier.state_dict())
@@ -245,7 +243,7 @@ class Sharding(Case):
         return self.succeeds([*launch(processes, comm), *program(train, out=str(self.folder), kinds=KINDS, **options)])
 
     def test_sharded_parameters_change_no_bit(self):
-        output = self.train_on(3, shard="parameters", audit=0.3)
+        output = self.train_on(3, "nccl" if DEVICE == "cuda" else "gloo", shard="parameters", audit=0.3)
         self.assert_all_same()
         counts = [int(line.split()[-2]) for line in output.splitlines() if line.startswith("adamw: ")]
         self.assertEqual((len(counts), sum(counts)), (3, len(list(Net("").parameters()))))
