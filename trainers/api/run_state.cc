@@ -98,6 +98,8 @@ absl::Status RunState::Start() {
   ASSIGN_OR_RETURN(const trainers::Sharding sharding, trainers::ParseSharding(program_.shard));
   if (sharding == trainers::Sharding::kParameters && config().reduction != "ordered")
     return Invalid("shard=\"parameters\" needs the ordered reduction.\nLeave the option `reduction` out.");
+  // Borrowed weights come and go between tensors that stay, and would leave gaps in the heap.
+  if (sharding == trainers::Sharding::kParameters) mallopt(M_MMAP_THRESHOLD, 4 << 20);
   RETURN_IF_ERROR(
       Adopt(program_.place, {{"the option shard", program_.shard}}, {.users_module = true, .sharding = sharding}));
   trainers::PinArithmetic(config(), device());
