@@ -118,7 +118,8 @@ class LargeModels(Case):
         first = json.loads((self.out / "summary.json").read_text())["weights_sha256"]
         self.assertIn("after step 2", self.succeeds(command))
         self.assertEqual(json.loads((self.out / "summary.json").read_text())["weights_sha256"], first)
-        model, report = GPT2LMHeadModel.from_pretrained(self.out, config=GPT2Config(**LARGE), output_loading_info=True)
+        GPT2Config(**LARGE).save_pretrained(self.out)
+        model, report = GPT2LMHeadModel.from_pretrained(self.out, output_loading_info=True)
         self.assertFalse(any(report.values()), report)
         self.assertEqual(len(list(self.out.glob("model-*-of-00002.safetensors"))), 2)
         self.assertTrue(model(torch.zeros(1, 4, dtype=torch.long)).logits.isfinite().all())
