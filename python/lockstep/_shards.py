@@ -164,7 +164,7 @@ class Shards:
             if (shown := state.get(prefix + name)) is None or shown is parameter:
                 continue
             copy = self._copies.get(id(parameter))
-            if not any(one is copy for one in state.values()):  # Tied weights stay one tensor.
+            if copy is None or not any(one is copy for one in state.values()):  # Tied weights stay one tensor.
                 with torch.inference_mode():
                     copy = self._copies[id(parameter)] = shown.to("cpu", copy=True)
             state[prefix + name] = copy

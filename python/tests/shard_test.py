@@ -276,6 +276,13 @@ class Mistakes(Case):
         with self.assertRaisesRegex(lockstep.Error, "1.weight was made on the meta device"):
             run.steps(4)
 
+    def test_a_state_dict_has_the_weights_after_an_extra_state_of_none(self):
+        kind = type("Extra", (nn.Linear,), {"get_extra_state": lambda _: None, "set_extra_state": lambda *_: None})
+        net = kind(2, 2)
+        expected = net.weight.detach().clone()
+        with lockstep.Run(net, torch.optim.SGD(net.parameters()), out=self.folder / "run", shard="parameters"):
+            torch.testing.assert_close(net.state_dict()["weight"], expected, rtol=0, atol=0)
+
     def test_the_option_names_its_choices(self):
         with self.assertRaisesRegex(lockstep.Error, "none, optimizer or parameters, not 'all'"):
             small_run(self.folder, shard="all")
