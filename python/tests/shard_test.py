@@ -283,6 +283,13 @@ class Mistakes(Case):
         with lockstep.Run(net, torch.optim.SGD(net.parameters()), out=self.folder / "run", shard="parameters"):
             torch.testing.assert_close(net.state_dict()["weight"], expected, rtol=0, atol=0)
 
+    def test_two_parameters_in_one_memory_are_refused(self):
+        net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        net[1].weight.data = net[0].weight.data
+        for shard in ("optimizer", "parameters"):
+            with self.assertRaisesRegex(lockstep.Error, "0.weight and 1.weight share memory"):
+                lockstep.Run(net, torch.optim.SGD(net.parameters()), out=self.folder / "run", shard=shard)
+
     def test_the_option_names_its_choices(self):
         with self.assertRaisesRegex(lockstep.Error, "none, optimizer or parameters, not 'all'"):
             small_run(self.folder, shard="all")
