@@ -13,7 +13,7 @@ from lockstep import _blanks, _description, _evaluation, _kept, _native, _state
 from lockstep._found import Found
 from lockstep._module import ExtraState, ModuleTensors
 from lockstep._native import Error, Values
-from lockstep._shards import Piece, Shards, check_share_no_memory, parameters_of
+from lockstep._shards import Piece, Shards, parameters_of
 from lockstep._updates import check_parameters_are_of
 
 FOUND = ".found"
@@ -67,8 +67,6 @@ class Program:
         if self.device.type == "cuda":
             self.model.to(self.device)
         self.tensors = ModuleTensors(self.model)
-        if self.shard != "none":
-            check_share_no_memory(self.model)
 
     def on_parameters(self, _name: str, _text: str) -> Values:
         return self.tensors.parameters

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,14 +19,6 @@ _SPREAD = "the optimizer's state is spread over the processes of a sharded run"
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def check_share_no_memory(module: nn.Module) -> None:
-    """Each could get another owner, and one's update would then not reach the other."""
-    places = sorted((one.data_ptr(), one.nbytes, name) for name, one in module.named_parameters() if one.numel())
-    for (start, size, name), (next_start, _, other) in itertools.pairwise(places):
-        if start != 0 and next_start < start + size:
-            raise Error(f"{name} and {other} share memory, so they can't be sharded.\nTie them as one nn.Parameter.")
 
 
 def _updates_each_parameter_alone(optimizer: Optimizer) -> bool:

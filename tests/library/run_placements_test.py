@@ -49,6 +49,11 @@ def test_sharding_changes_no_bit_across_resumes(first):
     assert_same("run", first)
 
 
+def test_two_parameters_in_one_memory_are_not_sharded():
+    aliased = on(2, "train run shard=optimizer update=run alias=yes")
+    ends_with(range(-signal.NSIG, 256), "rare and never share memory", aliased)
+
+
 def test_a_sharded_optimizer_refuses_its_own_step():
     ends_with(range(-signal.NSIG, 256), r"Call run.Update\(optimizer\)", on(2, "train run shard=optimizer"))
     assert '"status": "failed"' in read("run/summary.json")

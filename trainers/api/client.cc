@@ -129,6 +129,8 @@ absl::Status Client::Place(const ModulePlacer& place) {
 
 absl::Status Client::Adopt(const ModulePlacer& place, Facts facts, const EngineOptions& options) {
   RETURN_IF_ERROR(group_.OnAll([&] { return Place(place); }));
+  if (options.sharding != Sharding::kNone)
+    RETURN_IF_ERROR(group_.OnAll([this] { return CheckShareNoMemory(model_.parameters); }));
   facts["the lockstep version"] = BuildVersion();
   for (const char* key :
        {"replicas", "device", "strategy", "reduction", "compression", "bucket_mb", "fusion_threshold_mb"})

@@ -13,6 +13,21 @@ absl::StatusOr<Sharding> ParseSharding(std::string_view option) {
   return Invalid("the option shard must be none, optimizer or parameters, not '", option, "'.");
 }
 
+absl::Status CheckShareNoMemory(std::vector<models::NamedTensor> parameters) {
+  const auto start_of = [](const models::NamedTensor& one) {
+    return static_cast<const char*>(one.tensor.const_data_ptr());
+  };
+  std::erase_if(parameters,
+                [](const auto& one) { return one.tensor.numel() == 0 || one.tensor.storage().nbytes() == 0; });
+  std::ranges::stable_sort(parameters, {}, start_of);
+  const auto first = std::ranges::adjacent_find(parameters, [&](const auto& one, const auto& next) {
+    return !one.tensor.is_same(next.tensor) && start_of(next) < start_of(one) + one.tensor.nbytes();
+  });
+  if (first == parameters.end()) return absl::OkStatus();
+  return Invalid(first[0].name, " and ", first[1].name,
+                 " share memory, so they can't be sharded.\nTie them as one parameter.");
+}
+
 // The largest goes first, to the rank that has least. Frozen ones are balanced apart, as they have no state.
 Ownership::Ownership(const std::vector<models::NamedTensor>& parameters, Collectives& collectives)
     : collectives_(collectives) {

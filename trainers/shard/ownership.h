@@ -19,6 +19,9 @@ enum class Sharding { kNone, kOptimizer, kParameters };
 // From the option `shard`.
 absl::StatusOr<Sharding> ParseSharding(std::string_view option);
 
+// Two parameters in one memory could get different owners, and the update of one would then not reach the other.
+absl::Status CheckShareNoMemory(std::vector<models::NamedTensor> parameters);
+
 // Gives each parameter to one rank, whole. An operation on it then rounds as it does in an unsharded run.
 class Ownership {
  public:
