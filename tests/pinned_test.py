@@ -65,6 +65,15 @@ def test_other_digests_fail_the_command_and_lose_nothing():
     says("reproduces", SMALL)
 
 
+def test_a_resume_remembers_a_digest_that_differed():
+    succeeds(f"{SMALL} --pin --epochs=1 --out=first")
+    pins = Path("small.digests.json")
+    pins.write_text(pins.read_text().replace(summary("first")["weights_sha256"], "0" * 64))
+    for epochs in (1, 2):
+        again = f"{SMALL} --epochs={epochs} " + ("--out=again" if epochs == 1 else "--resume=again")
+        ends_with(2, "does not reproduce its pinned digests: after step 2", again)
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"pins": [{}]}', '{"pins": [' + "[" * 100_000])
 def test_a_damaged_file_of_digests_is_refused(text):
     Path("small.digests.json").write_text(text)

@@ -82,11 +82,6 @@ absl::StatusOr<PinnedDigests> PinnedDigests::For(const Request& request, const C
   return digests;
 }
 
-std::string PinnedDigests::WhyNoneFits() const {
-  const Pin& nearest = *std::ranges::min_element(pins_, {}, [&](const Pin& pin) { return Changes(pin, own_).size(); });
-  return absl::StrJoin(Changes(nearest, own_), ", and ");
-}
-
 absl::Status PinnedDigests::Begin(const Summary& summary, const std::string& why_unportable) {
   std::string why = !why_unportable.empty() ? why_unportable
                     : !summary.replayable   ? "the run's bits depend on its placement or on an earlier build"
@@ -94,10 +89,13 @@ absl::Status PinnedDigests::Begin(const Summary& summary, const std::string& why
   if (writes_)
     return why.empty() ? absl::OkStatus() : Invalid("no other machine could reproduce this run, as ", why, ".");
   if (pins_.empty()) return absl::OkStatus();
-  if (why.empty()) why = WhyNoneFits();
-  if (!why.empty()) absl::PrintF("the pinned digests don't apply, as %s\n", why);
-  for (const Pin& pin : pins_) {
-    if (why.empty() && Changes(pin, own_).empty()) expected_ = pin.digests;
+  const Pin& nearest = *std::ranges::min_element(pins_, {}, [&](const Pin& pin) { return Changes(pin, own_).size(); });
+  if (why.empty()) why = absl::StrJoin(Changes(nearest, own_), ", and ");
+  if (why.empty()) {
+    expected_ = nearest.digests;
+    first_difference_ = summary.unreproduced;
+  } else {
+    absl::PrintF("the pinned digests don't apply, as %s\n", why);
   }
   return absl::OkStatus();
 }
@@ -106,12 +104,13 @@ bool PinnedDigests::Wants(int64_t step, int64_t steps_per_epoch) const {
   return writes_ ? step == kFirstSteps || step % steps_per_epoch == 0 : expected_.contains(step);
 }
 
-void PinnedDigests::Add(int64_t step, const std::string& digest) {
+std::string PinnedDigests::Add(int64_t step, const std::string& digest) {
   own_.digests[step] = digest;
-  if (writes_ || digest == expected_.at(step) || !first_difference_.empty()) return;
+  if (writes_ || digest == expected_.at(step) || !first_difference_.empty()) return "";
   first_difference_ = absl::StrCat("the run does not reproduce its pinned digests: after step ", step,
                                    " the weights have sha256 ", digest, ", not ", expected_.at(step), ".");
   PrintWarning(first_difference_);
+  return first_difference_;
 }
 
 absl::Status PinnedDigests::Write() {

@@ -30,12 +30,12 @@ class PinnedDigests {
   absl::Status Begin(const Summary& summary, const std::string& why_unportable);
   // Steps count from 1.
   bool Wants(int64_t step, int64_t steps_per_epoch) const;
-  void Add(int64_t step, const std::string& digest);
+  // Returns a sentence if this is the first digest that differs.
+  std::string Add(int64_t step, const std::string& digest);
   // After the run: says which digests it has reproduced, and fails if one differs.
   absl::Status Conclude();
 
  private:
-  std::string WhyNoneFits() const;
   absl::Status Write();
 
   std::filesystem::path file_;

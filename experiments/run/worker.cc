@@ -292,7 +292,9 @@ class Worker {
       ASSIGN_OR_RETURN(loop.log(), task_->Step(loop.position(), loop.safeguards()));
       if (pins_.Wants(loop.steps_done() + 1, task_->plan().steps())) {
         const auto start = std::chrono::steady_clock::now();
-        pins_.Add(loop.steps_done() + 1, models::DigestOf(models::ToWeightsFile(model_.State())));
+        std::string difference =
+            pins_.Add(loop.steps_done() + 1, models::DigestOf(models::ToWeightsFile(model_.State())));
+        if (!difference.empty()) RETURN_IF_ERROR(session_.AddUnreproduced(std::move(difference)));
         loop.Exclude(start);
       }
     }

@@ -25,6 +25,7 @@ void ForEachField(auto& summary, auto visit) {
   visit("data_digest", summary.data_digest);
   visit("replayable", summary.replayable);
   visit("portable", summary.portable);
+  visit("unreproduced", summary.unreproduced);
   visit("disclaimer", summary.disclaimer);
   visit("tied_strategy", summary.tied_strategy);
   visit("startup_seconds", summary.startup_seconds);

@@ -93,6 +93,7 @@ struct Summary {
   bool portable = false;      // Whether any CPU with AVX2 and FMA, any threads and any LibTorch give these bits.
   std::string disclaimer;     // What ended the promise of the same bits in mid-run.
   std::string tied_strategy;  // If only another strategy would give other bits, the run's own.
+  std::string unreproduced;   // The first of its pinned digests that the run has not reproduced, as a sentence.
   std::string run_id;         // Random. Its checkpoints have it too.
   std::string model_sha256;   // Of a TorchScript file.
   std::string init_sha256;

@@ -21,6 +21,7 @@ void CarryOver(const Summary& earlier, Summary& now) {
     now.disclaimer[0] = 'T';
   };
   now.disclaimer = earlier.disclaimer;
+  now.unreproduced = earlier.unreproduced;
   for (const auto& [key, value] : ConditionsOf(earlier, now)) compare(key, value, now.environment[key]);
   if (!earlier.tied_strategy.empty()) compare("the strategy", earlier.tied_strategy, now.strategy);
   if (now.replayable) now.tied_strategy = earlier.tied_strategy;
@@ -88,6 +89,12 @@ absl::Status Recorder::Disclaim(std::string_view why) {
   RETURN_IF_ERROR(Update(disclaimed, ""));
   PrintWarning(absl::StrCat("this run does not promise the same bits on another placement or after a resume.\n", why));
   return absl::OkStatus();
+}
+
+absl::Status Recorder::AddUnreproduced(std::string what) {
+  Summary marked = summary_;
+  marked.unreproduced = std::move(what);
+  return Update(marked, "");
 }
 
 absl::Status Recorder::TieToStrategy() {

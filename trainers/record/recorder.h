@@ -37,6 +37,8 @@ class Recorder final : public Journal {
   absl::Status DiscardAfter(int64_t step) override { return folder_->DiscardAfter(step); }
   // As Summary::next_step.
   absl::Status AddNextStep(Figures figures);
+  // As Summary::unreproduced.
+  absl::Status AddUnreproduced(std::string what);
   absl::Status AddChange(const ChangeRecord& change) override;
   absl::Status Disclaim(std::string_view why) override;
   absl::Status TieToStrategy() override;

@@ -43,6 +43,10 @@ class Session {
 
   // As in Loop, but also before Begin.
   void Disclaim(const std::string& why);
+  // As in Recorder, on rank 0. A replay records nothing.
+  absl::Status AddUnreproduced(std::string what) {
+    return proof_ ? proof_->recorder().AddUnreproduced(std::move(what)) : absl::OkStatus();
+  }
 
   // Steps that don't count. A finished run takes its last step again, to show that the program is the same. A run that
   // stops begins the next one, for the next start to compare its own with.
