@@ -17,14 +17,20 @@ std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector
   return tensors;
 }
 
-absl::StatusOr<std::vector<models::NamedTensor>> CollectState(Engine& engine,
-                                                              std::vector<models::NamedTensor> other_state,
-                                                              comm::Job& job) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, job.Gather(models::SerializeWeights(engine.ReplicaState())));
+std::vector<models::NamedTensor> OwnState(Engine& engine, std::vector<models::NamedTensor> other_state,
+                                          const comm::Job& job) {
   std::vector<models::NamedTensor> state;
   if (job.rank() == 0 || engine.sharding() != Sharding::kNone)
     state = WithPrefix("model/", engine.HeldParameters(/*only_own=*/true));
   std::ranges::move(other_state, std::back_inserter(state));
+  return state;
+}
+
+absl::StatusOr<std::vector<models::NamedTensor>> CollectState(Engine& engine,
+                                                              std::vector<models::NamedTensor> other_state,
+                                                              comm::Job& job) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> by_rank, job.Gather(models::SerializeWeights(engine.ReplicaState())));
+  std::vector<models::NamedTensor> state = OwnState(engine, std::move(other_state), job);
   for (const std::string& bytes : by_rank) {
     ASSIGN_OR_RETURN(const models::Safetensors buffers, models::ParseSafetensors(bytes));
     for (const models::StoredTensor& buffer : buffers.tensors) state.push_back({buffer.name, models::ToTensor(buffer)});
@@ -57,7 +63,7 @@ absl::StatusOr<Progress> RestoreState(std::optional<Checkpoint> checkpoint, cons
 
 uint32_t ChecksumOfParameters(Engine& engine) {
   uint32_t crc = 0;
-  for (const auto& [name, parameter] : engine.HeldParameters()) crc = Checksum(parameter, crc);
+  for (const auto& [name, parameter] : engine.HeldParameters()) crc = QuickChecksum(parameter, crc);
   return crc;
 }
 

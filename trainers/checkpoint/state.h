@@ -17,8 +17,11 @@ namespace lockstep::trainers {
 
 std::vector<models::NamedTensor> WithPrefix(std::string_view prefix, std::vector<models::NamedTensor> tensors);
 
-// What this rank stores of a checkpoint: `other_state`, the parameters that it owns, and on rank 0 all replicas'
-// buffers. Without sharding rank 0 has all parameters. All ranks call it.
+// `other_state`, and the parameters that this rank owns. Without sharding rank 0 has all of them.
+std::vector<models::NamedTensor> OwnState(Engine& engine, std::vector<models::NamedTensor> other_state,
+                                          const comm::Job& job);
+
+// What this rank stores of a checkpoint: its OwnState, and on rank 0 all replicas' buffers. All ranks call it.
 absl::StatusOr<std::vector<models::NamedTensor>> CollectState(Engine& engine,
                                                               std::vector<models::NamedTensor> other_state,
                                                               comm::Job& job);

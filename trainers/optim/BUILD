@@ -39,6 +39,7 @@ cc_library(
         "//models/kernels:elementary",
         "//trainers/settings:choices",
         "//trainers/settings:config",
+        "//trainers/sync:arithmetic",
         "@torch",
         "@torch//:openmp",  # keep
     ],

@@ -10,11 +10,10 @@
 #include <numeric>
 
 #include "base/vectorized.h"
+#include "trainers/sync/arithmetic.h"
 
 namespace lockstep::trainers {
 namespace {
-
-bool IsCpuFloat(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.scalar_type() == at::kFloat; }
 
 float ValueOf(const std::optional<at::Tensor>& scalar, float otherwise) {
   return scalar && scalar->defined() ? *scalar->const_data_ptr<float>() : otherwise;

@@ -1,6 +1,7 @@
 #include "trainers/session/checkpoint_saver.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -21,13 +22,15 @@ namespace fs = std::filesystem;
 using std::chrono_literals::operator""ms;
 
 constexpr size_t kFewestFrozenBytes = size_t{1} << 20;
-constexpr size_t kFewestBytesInBackground = size_t{64} << 20;
+constexpr int64_t kAlignment = 64;
 
 size_t BytesOf(const std::vector<models::NamedTensor>& tensors) {
   size_t bytes = 0;
   for (const auto& [name, tensor] : tensors) bytes += tensor.nbytes();
   return bytes;
 }
+
+bool IsFrozen(const models::NamedTensor& one) { return one.name.starts_with("model/") && !one.tensor.requires_grad(); }
 
 // What other programs leave of the node's memory.
 double AvailableMemory() {
@@ -39,12 +42,21 @@ double AvailableMemory() {
 
 }  // namespace
 
+void CheckpointSaver::Expect(const std::vector<models::NamedTensor>& own) {
+  size_t bytes = 0;
+  for (const models::NamedTensor& one : own) bytes += IsFrozen(one) ? 0 : one.tensor.nbytes() + kAlignment;
+  if (bytes < kFewestBytesInBackground || !HasRoomFor(bytes)) return;
+  touching_staging_ = std::async(std::launch::async, [bytes, memory = staging_.Get(bytes_with_room_, at::kByte)] {
+    uint8_t* const first = memory.data_ptr<uint8_t>();
+    for (size_t at = 0, page = getpagesize(); at < bytes; at += page) first[at] = 0;
+  });
+}
+
 absl::Status CheckpointSaver::Save(const Progress& progress, CheckpointKind kind,
                                    const std::vector<models::NamedTensor>& own) {
   RETURN_IF_ERROR(Wait());
   std::vector<models::NamedTensor> frozen, rest;
-  for (const models::NamedTensor& one : own)
-    (one.name.starts_with("model/") && !one.tensor.requires_grad() ? frozen : rest).push_back(one);
+  for (const models::NamedTensor& one : own) (IsFrozen(one) ? frozen : rest).push_back(one);
   std::vector<Part> parts;
   if (BytesOf(frozen) >= kFewestFrozenBytes) {
     const models::StoredCopies copies = models::ToStored(frozen);
@@ -147,8 +159,10 @@ bool CheckpointSaver::HasRoomFor(size_t bytes) {
 
 models::StoredCopies CheckpointSaver::Stage(std::vector<models::NamedTensor> tensors, bool copy) {
   if (!copy) return models::ToStored(tensors);
-  constexpr int64_t kAlignment = 64;
-  const at::Tensor memory = staging_.Get(BytesOf(tensors) + kAlignment * tensors.size(), at::kByte);
+  if (touching_staging_.valid()) touching_staging_.get();
+  // What is to spare costs nothing until it is touched, and lets a checkpoint grow a little in the same memory.
+  const at::Tensor memory =
+      staging_.Get(std::max(bytes_with_room_, BytesOf(tensors) + kAlignment * tensors.size()), at::kByte);
   for (int64_t offset = 0; auto& [name, tensor] : tensors) {
     const at::Tensor place = memory.narrow(0, offset, tensor.nbytes()).view(tensor.scalar_type()).view(tensor.sizes());
     offset += (tensor.nbytes() + kAlignment - 1) / kAlignment * kAlignment;

@@ -19,6 +19,8 @@ namespace lockstep::trainers {
 // room for that. A rank that does not see rank 0's folder sends its parts there, and training waits.
 class CheckpointSaver {
  public:
+  static constexpr size_t kFewestBytesInBackground = size_t{64} << 20;
+
   // The references outlive it. `journal` is null except on rank 0. The run starts after step `start`.
   CheckpointSaver(comm::Job& job, Journal* journal, int64_t start) : job_(job), journal_(journal), last_step_(start) {}
   CheckpointSaver(const CheckpointSaver&) = delete;
@@ -31,6 +33,8 @@ class CheckpointSaver {
   // Returns when the last checkpoint counts, or with the same error on all ranks.
   absl::Status Wait();
 
+  // Before the first Save: gets the memory for a copy of about these tensors ready, in the background.
+  void Expect(const std::vector<models::NamedTensor>& own);
   // Fails if this rank's writing has. It does not wait.
   absl::Status Poll();
   // Before the journal goes. The last checkpoint still counts if the other ranks finish their parts in time.
@@ -67,7 +71,8 @@ class CheckpointSaver {
   int64_t last_step_;
   bool is_progress_ = false;  // Whether the last checkpoint is a later one to resume from than the one before.
   size_t bytes_with_room_ = 0;
-  Scratch staging_;  // It is kept, as fresh memory takes three times as long to fill.
+  Scratch staging_;  // It is kept, as fresh memory takes several times as long to fill.
+  std::future<void> touching_staging_;
 };
 
 }  // namespace lockstep::trainers

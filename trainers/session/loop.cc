@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "base/sha256.h"
 #include "base/status.h"
@@ -151,7 +152,24 @@ absl::Status Loop::SettleBurst() {
   }
   if (IsBeforeLastStep(progress_.steps_done) && progress_.steps_done > 0)
     RETURN_IF_ERROR(Save(CheckpointKind::kBeforeLastStep));
+  if (has_steps) ForeseeFirstCheckpoint();
   return AskIfSettled();
+}
+
+// The saver gets a few seconds' notice, unless the model is so small that even Adam's state would be written at once.
+// All ranks do this at one step, as `other_state` may talk to the others.
+void Loop::ForeseeFirstCheckpoint() {
+  constexpr int64_t kBurstsAhead = 10;
+  if (saver_is_told_ || led_by_framework() || replaying() || Ended()) return;
+  size_t bytes = 0;
+  for (const at::Tensor& parameter : engine_.layout().parameters()) bytes += parameter.nbytes();
+  if (3 * bytes < CheckpointSaver::kFewestBytesInBackground) return;
+  const auto saves_after = [this](int64_t steps) {
+    return EpochEndsAfter(steps) || CheckpointIsDue(progress_.steps_done + steps);
+  };
+  if (std::ranges::none_of(std::views::iota(int64_t{1}, 1 + kBurstsAhead * burst_length_), saves_after)) return;
+  saver_is_told_ = true;
+  saver_.Expect(OwnState(engine_, options_.other_state(), group_.job()));
 }
 
 bool Loop::HasTakenAllSteps() const {
@@ -320,6 +338,7 @@ absl::Status Loop::SaveCheckpoint() {
 
 absl::Status Loop::Save(CheckpointKind kind) {
   if (replaying() && kind == CheckpointKind::kBeforeLastStep) return absl::OkStatus();
+  saver_is_told_ = true;
   const std::vector<models::NamedTensor> other_state = options_.other_state();
   return Persist([&] {
     ASSIGN_OR_RETURN(const std::vector<models::NamedTensor> own, CollectState(engine_, other_state, group_.job()));
@@ -354,6 +373,7 @@ absl::Status Loop::LoadAsNewcomer(const std::string& state) {
   RETURN_IF_ERROR(Prefixed(checkpoint.status(), "the state that rank 0 sent "));
   progress_ = checkpoint->progress;
   steps_saved_ = progress_.steps_done;
+  saver_is_told_ = true;
   const CheckpointReader reader(*checkpoint);
   RETURN_IF_ERROR(reader.Fill("model/", WithPrefix("model/", engine_.model().parameters)));
   return options_.restore_other_state(reader);
@@ -363,6 +383,7 @@ absl::Status Loop::Regrouped(const std::vector<comm::Change>& changes, bool admi
   const double seconds = std::chrono::duration<double>(Clock::now() - since).count();
   Exclude(since);
   burst_length_ = 1;
+  saver_is_told_ |= admitted;  // The ranks must agree on that.
   roll_call_due_ = true;
   if (admitted && audit_) audit_->Insist();
   for (const auto& [cause, who, why] : changes) {

@@ -127,6 +127,7 @@ class Loop {
   bool EpochEndsAfter(int64_t steps) const;
   bool BurstIsOver() const;
   absl::Status SettleBurst();
+  void ForeseeFirstCheckpoint();
   bool Ended() const;
   bool CheckpointIsDue(int64_t steps_done) const;
   absl::Status EndBurst();
@@ -153,6 +154,7 @@ class Loop {
   LoopOptions options_;
   const int64_t length_ = led_by_framework() ? kUnknownSteps : LengthInSteps(config_, options_.plan.steps());
   CheckpointSaver saver_;
+  bool saver_is_told_ = false;  // Of a checkpoint.
   std::optional<Recovery> recovery_;
   std::optional<Audit> audit_;
   std::optional<SelfTest> self_test_;

@@ -133,6 +133,7 @@ cc_test(
     name = "sync_test",
     srcs = ["sync_test.cc"],
     deps = [
+        ":checksum",
         ":gradient_sync",
         "//base:testing",
         "//comm/testing:ranks",
@@ -145,8 +146,11 @@ cc_test(
 
 cc_library(
     name = "checksum",
+    srcs = ["checksum.cc"],
     hdrs = ["checksum.h"],
+    copts = ["-fopenmp"],
     deps = [
+        "//base:vectorized",
         "@deps//:absl",
         "@torch",
     ],

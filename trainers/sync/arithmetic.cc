@@ -20,8 +20,6 @@ void ForEachPart(const at::Tensor& values, const auto& visit) {
   on_training_thread ? at::parallel_for(0, values.numel(), kLeastValuesAThread, visit) : visit(0, values.numel());
 }
 
-bool IsCpuFloat(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.scalar_type() == at::kFloat; }
-
 LOCKSTEP_VECTORIZED void AddAndDivideFloats(const float* a, const float* b, float divisor, float* result,
                                             int64_t count) {
   if (const float inverse = 1 / divisor; std::has_single_bit<unsigned>(divisor)) {  // Then it is exact.

@@ -6,6 +6,9 @@
 // Element by element over contiguous tensors of one length and dtype, each result correctly rounded.
 namespace lockstep::trainers {
 
+// Such a tensor has loops of our own, and any other LibTorch's.
+inline bool IsCpuFloat(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.scalar_type() == at::kFloat; }
+
 // While one lives, this thread's float32 arithmetic on the CPU uses LibTorch's threads. Otherwise it does not, so that
 // a communication thread starts no OpenMP team beside the trainer's.
 class OnTrainingThread {

@@ -12,6 +12,7 @@
 #include "base/testing.h"
 #include "comm/testing/ranks.h"
 #include "lockstep/kernels.h"
+#include "trainers/sync/checksum.h"
 #include "trainers/sync/gradient_sync.h"
 
 namespace lockstep::trainers {
@@ -270,6 +271,21 @@ TEST(GradientSync, ARankThatFailsInMidStepEndsTheOthers) {
 }
 
 // As on a GPU.
+TEST(QuickChecksum, SeesAFlippedBitAnywhere) {
+  std::mt19937 random(0);
+  for (const at::ScalarType type : {at::kChar, at::kHalf, at::kFloat, at::kDouble}) {
+    const at::Tensor values = at::randn({70001}).to(type), bytes = values.view(at::kByte);
+    const uint32_t sound = QuickChecksum(values);
+    for (int trial = 0; trial < 100; ++trial) {
+      uint8_t& byte = bytes.data_ptr<uint8_t>()[trial == 0 ? bytes.numel() - 1 : random() % bytes.numel()];
+      byte ^= 1 << trial % 8;
+      EXPECT_NE(QuickChecksum(values), sound);
+      byte ^= 1 << trial % 8;
+    }
+    EXPECT_EQ(QuickChecksum(values.clone()), sound);
+  }
+}
+
 TEST(Accumulator, TakesWholeBucketsToTheSameBits) {
   for (const bool compress : {false, true}) {
     for (const int64_t bucket_bytes : {5000, 1 << 20}) {
