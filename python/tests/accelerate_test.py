@@ -8,8 +8,8 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from frameworks_for_test import FrameworkCase, die_once, lines, result
-from programs_for_test import launch, main, program, say, torchrun
+from frameworks_for_test import FrameworkCase, die_once, result
+from programs_for_test import launch, main, program, records, say, torchrun
 
 
 def prepare(out, stock=False, dropout=0.2, accumulation=2, **options):
@@ -135,7 +135,7 @@ class Accelerate(FrameworkCase):
     def test_a_gather_has_each_sample_and_each_replica_once(self):
         self.assertEqual(len(result(self.reference)["outputs"]), 14)
         self.assertEqual(len(set(result(self.reference)["losses"])), 4)
-        self.assertEqual([line["step"] for line in lines(self.reference / "lockstep/figures.jsonl")], [3, 6, 9])
+        self.assertEqual([line["step"] for line in records(self.reference / "lockstep/figures.jsonl")], [3, 6, 9])
 
     def test_it_resumes_on_other_processes(self):
         self.fails_with("", program(train, out=str(self.folder), die_at=5))

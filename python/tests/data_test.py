@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils.data import BatchSampler, IterableDataset, TensorDataset, WeightedRandomSampler
 
 import lockstep
-from programs_for_test import Case, digest, launch, main, program, say
+from programs_for_test import Case, digest, launch, main, program, records, say
 
 ROWS = 50
 
@@ -158,15 +158,11 @@ def adapt(out, max_steps, changes_at=None):
                 model[1].weight.data.mul_(0.5)
 
 
-def lines(file):
-    return [json.loads(line) for line in Path(file).read_text().splitlines()]
-
-
 class Data(Case):
     def assert_same(self, one, other):
         self.assertEqual(digest(one), digest(other))
-        self.assertEqual(lines(one / "steps.jsonl"), lines(other / "steps.jsonl"))
-        epochs = [[(line["steps"], line["loss"]) for line in lines(run / "metrics.jsonl")] for run in (one, other)]
+        self.assertEqual(records(one / "steps.jsonl"), records(other / "steps.jsonl"))
+        epochs = [[(line["steps"], line["loss"]) for line in records(run / "metrics.jsonl")] for run in (one, other)]
         self.assertEqual(*epochs)
         self.assertTrue(json.loads((other / "summary.json").read_text())["replayable"])
 
@@ -204,7 +200,7 @@ class Data(Case):
         for kind in ("batch_sampler", "plain", "sharded"):
             with self.subTest(kind):
                 self.succeeds(program(mean_of_an_epoch, out=f"{self.folder}/{kind}", kind=kind))
-                (epoch,) = lines(self.folder / kind / "metrics.jsonl")
+                (epoch,) = records(self.folder / kind / "metrics.jsonl")
                 self.assertAlmostEqual(epoch["loss"], sum(row**2 for row in range(ROWS)) / ROWS)
                 self.assertAlmostEqual(epoch["samples_per_second"] * epoch["seconds"], ROWS)
 
@@ -218,7 +214,7 @@ class Data(Case):
             self.succeeds(program(train, out=f"{self.folder}/raised", kinds=kinds, max_steps=steps))
         for kind in kinds:
             self.assert_same(self.folder / "whole" / kind, self.folder / "raised" / kind)
-        self.assertEqual([line["steps"] for line in lines(self.folder / "raised/table/metrics.jsonl")], [7, 4])
+        self.assertEqual([line["steps"] for line in records(self.folder / "raised/table/metrics.jsonl")], [7, 4])
         self.fails_with("max_steps = 9", program(train, out=f"{self.folder}/raised", kinds=kinds, max_steps=9))
 
     def test_gather_gives_the_gradient_of_the_whole_batch(self):
@@ -232,7 +228,7 @@ class Data(Case):
     def test_a_stored_folder_with_frozen_weights_resumes(self):
         shutil.unpack_archive(Path(__file__).with_name("frozen_v2.tar.xz"), self.folder)
         self.assertIn("after step 4", self.succeeds(program(adapt, out=f"{self.folder}/run", max_steps=6)))
-        self.assertEqual(len(lines(self.folder / "run/steps.jsonl")), 6)
+        self.assertEqual(len(records(self.folder / "run/steps.jsonl")), 6)
 
     def test_frozen_weights_are_stored_once(self):
         whole, cut = self.folder / "whole", self.folder / "cut"

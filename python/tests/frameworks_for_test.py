@@ -7,7 +7,7 @@ import signal
 import torch
 from safetensors.torch import load_file
 
-from programs_for_test import Case, digest
+from programs_for_test import Case, digest, records
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
 os.environ.setdefault("HF_HOME", os.path.join(os.environ.get("TEST_TMPDIR", "/tmp"), "huggingface"))
@@ -20,10 +20,6 @@ def die_once(step, at):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def lines(file):
-    return [json.loads(line) for line in file.read_text().splitlines()]
-
-
 def result(folder):
     return json.loads((folder / "result.json").read_text())
 
@@ -31,7 +27,7 @@ def result(folder):
 class FrameworkCase(Case):
     def assert_same(self, one, other):
         """Takes two folders, each with the run folder `lockstep` and the program's result.json."""
-        self.assertEqual(lines(one / "lockstep/steps.jsonl"), lines(other / "lockstep/steps.jsonl"))
+        self.assertEqual(records(one / "lockstep/steps.jsonl"), records(other / "lockstep/steps.jsonl"))
         self.assertEqual(digest(one / "lockstep"), digest(other / "lockstep"))
         self.assertEqual(result(one), result(other))
         self.assertTrue(json.loads((other / "lockstep/summary.json").read_text())["replayable"])

@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
-from frameworks_for_test import FrameworkCase, die_once, lines, result
-from programs_for_test import launch, main, program, say, torchrun
+from frameworks_for_test import FrameworkCase, die_once, result
+from programs_for_test import launch, main, program, records, say, torchrun
 
 KINDS = ["logs", "lists", "stream"]
 
@@ -141,7 +141,7 @@ class Lightning(FrameworkCase):
     def test_metrics_count_each_sample_once(self):
         for kind in KINDS:
             self.assertEqual([result(self.reference / kind)[name] for name in ("trained", "tested")], [56, 14])
-        tests = lines(self.reference / "logs/lockstep/figures.jsonl")
+        tests = records(self.reference / "logs/lockstep/figures.jsonl")
         self.assertEqual({line["step"] for line in tests if "val_loss" in line}, {3, 6, 9})
 
     def test_it_resumes_within_an_epoch_within_a_step_and_at_an_epochs_end(self):

@@ -1,6 +1,7 @@
 """Starts a test file's own functions as the ranks of a job."""
 
 import ast
+import json
 import os
 import signal
 import sys
@@ -29,6 +30,10 @@ def launch(processes, comm="gloo"):
 def torchrun(processes):
     meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return [sys.executable, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={processes}", "--no-python"]
+
+
+def records(*path):
+    return [json.loads(line) for line in jobs.read(*path).splitlines()]
 
 
 def say(line):

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import TensorDataset
 
 import lockstep
-from programs_for_test import Case, digest, launch, main, program, say
+from programs_for_test import Case, digest, launch, main, program, records, say
 
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
 KINDS = ["adamw", "muon", "lora", "autocast", "bfloat16", "scaler", "branches", "lbfgs", "by_hand", "meta", "kernels"]
@@ -222,10 +222,6 @@ def train_in_own_folders(out):
     train("/proc/self/cwd", ["meta"], steps=2, shard="parameters")
 
 
-def steps_of(run):
-    return [json.loads(line) for line in (run / "steps.jsonl").read_text().splitlines()]
-
-
 class Sharding(Case):
     reference = None
 
@@ -235,7 +231,9 @@ class Sharding(Case):
             Sharding.reference = self.folder / "reference"
         for kind in KINDS:
             with self.subTest(kind):
-                self.assertEqual(steps_of(self.folder / kind), steps_of(self.reference / kind))
+                self.assertEqual(
+                    records(self.folder / kind, "steps.jsonl"), records(self.reference / kind, "steps.jsonl")
+                )
                 self.assertEqual(digest(self.folder / kind), digest(self.reference / kind))
                 self.assertTrue(json.loads((self.folder / kind / "summary.json").read_text())["replayable"])
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from frameworks_for_test import FrameworkCase, die_once, lines, result
-from programs_for_test import launch, main, program, say, torchrun
+from frameworks_for_test import FrameworkCase, die_once, result
+from programs_for_test import launch, main, program, records, say, torchrun
 
 KINDS = ["classifier", "lora_stream", "sft"]
 
@@ -165,7 +165,7 @@ class Trainer(FrameworkCase):
         self.assert_same(self.reference / "classifier", self.folder / "classifier")
 
     def test_an_evaluation_counts_each_sample_once(self):
-        tests = [line for line in lines(self.reference / "classifier/lockstep/figures.jsonl") if "eval_count" in line]
+        tests = [line for line in records(self.reference / "classifier/lockstep/figures.jsonl") if "eval_count" in line]
         self.assertEqual([line["step"] for line in tests], [2, 4, 6, 8, 9, 9][: len(tests)])
         self.assertEqual({line["eval_count"] for line in tests}, {11})
 
