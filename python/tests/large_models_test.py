@@ -17,7 +17,7 @@ from programs_for_test import Case, digest, launch, main, program, say
 PLACEMENTS = [
     (count, comm, shard) for count in (2, 3, 4) for comm in ("gloo", "mpi") for shard in ("optimizer", "parameters")
 ]
-KILLS, STEPS_THROUGH_KILLS = 20, 12
+KILLS, STEPS_THROUGH_KILLS = 20, 16
 LARGE = {
     "n_embd": 1536,
     "n_layer": 32,
@@ -83,17 +83,24 @@ class LargeModels(Case):
                 shutil.rmtree(self.out)
 
     def test_gpt2_keeps_it_through_kills_and_changes_of_placement(self):
-        draws = random.Random(0)
+        draws, starts = random.Random(0), set()
         options = {"out": str(self.out), "steps": STEPS_THROUGH_KILLS, "checkpoint_every": 1}
         for _ in range(KILLS):
             count, comm, shard = draws.choice(PLACEMENTS)
             job = self.start(launch(count, comm) + program(train_gpt2, shard=shard, **options))
-            _, worker, _, _, step = next(line for line in job.stdout if "begins step" in line).split()
-            # A step and its checkpoint take several seconds. The last steps are left to the last start.
-            time.sleep(draws.uniform(0, 12 if int(step) + 4 < STEPS_THROUGH_KILLS else 1))
+            beginnings = (line.split()[1::3] for line in job.stdout if "begins step" in line)
+            worker, step = next(beginnings)
+            starts.add(step)
+            # The kill comes at any time of the next step or two, while checkpoints are under way. The last steps are
+            # left to the last start.
+            if int(step) + 4 < STEPS_THROUGH_KILLS:
+                began = time.monotonic()
+                worker = next(process for process, later in beginnings if later != step)
+                time.sleep(draws.uniform(0, 1.5) * (time.monotonic() - began))
             os.kill(int(worker), signal.SIGKILL)
             self.assertNotEqual(self.finish(job)[1], 0)
             say(f"{count} processes over {comm} with shard={shard} began at step {step}, and were killed")
+        self.assertGreater(len(starts), 3)
         self.assertIn("resuming", self.succeeds(launch(3) + program(train_gpt2, shard="parameters", **options)))
         self.assertEqual(digest(self.out), self.unsharded(STEPS_THROUGH_KILLS))
 
