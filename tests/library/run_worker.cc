@@ -88,7 +88,10 @@ std::unique_ptr<torch::optim::Optimizer> NewOptimizer(const std::vector<at::Tens
 void Train() {
   const at::Tensor x = torch::randn({kSamples, 3}), y = x.sum(1).sin();
   const auto net = std::make_shared<Net>();
-  if (Text("alias", "no") == "yes") net->never.set_data(net->rare);
+  if (Text("alias", "no") == "yes") {
+    net->to(torch::Device(Text("device", "cpu")));  // A later move would part them.
+    net->never.set_data(net->rare);
+  }
   const auto optimizer = NewOptimizer(net->parameters());
   torch::optim::StepLR scheduler(*optimizer, 2, 0.8);
   torch::nn::Linear average(6, 1);
