@@ -50,7 +50,7 @@ def test_sharding_changes_no_bit_across_resumes(first):
 
 
 def test_two_parameters_in_one_memory_are_not_sharded():
-    aliased = on(2, "train run shard=optimizer update=run alias=yes")
+    aliased = on(1, "train run shard=optimizer update=run alias=yes")
     ends_with(range(-signal.NSIG, 256), "rare and never share memory", aliased)
 
 
