@@ -272,12 +272,11 @@ TEST(GradientSync, ARankThatFailsInMidStepEndsTheOthers) {
 
 // As on a GPU.
 TEST(QuickChecksum, SeesAFlippedBitAnywhere) {
-  std::mt19937 random(0);
   for (const at::ScalarType type : {at::kChar, at::kHalf, at::kFloat, at::kDouble}) {
     const at::Tensor values = at::randn({70001}).to(type), bytes = values.view(at::kByte);
     const uint32_t sound = QuickChecksum(values);
-    for (int trial = 0; trial < 100; ++trial) {
-      uint8_t& byte = bytes.data_ptr<uint8_t>()[trial == 0 ? bytes.numel() - 1 : random() % bytes.numel()];
+    for (int trial = 0; trial <= 100; ++trial) {
+      uint8_t& byte = bytes.data_ptr<uint8_t>()[(bytes.numel() - 1) * trial / 100];
       byte ^= 1 << trial % 8;
       EXPECT_NE(QuickChecksum(values), sound);
       byte ^= 1 << trial % 8;
