@@ -66,13 +66,18 @@ genrule(
     stamp = True,
 )
 
+# Among the version's own files, it would be an input of all that depends on that, which each commit would then rebuild.
+cc_library(
+    name = "commit_header",
+    textual_hdrs = ["commit.inc"],
+    visibility = ["//visibility:private"],
+)
+
 cc_library(
     name = "version",
-    srcs = [
-        "commit.inc",
-        "version.cc",
-    ],
+    srcs = ["version.cc"],
     hdrs = ["version.h"],
+    implementation_deps = [":commit_header"],
 )
 
 cc_library(
