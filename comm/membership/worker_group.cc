@@ -32,7 +32,9 @@ bool WorkerGroup::OnReport(const Report& report) {
 WorkerGroup::Cause WorkerGroup::CauseOf(const Worker& worker, Exit exit) {
   if (exit.status == 0) return Cause::kFinished;
   const std::optional<Report>& word = worker.last_word;
-  if (word && word->event == Event::kWithdrew) return exit.stop_signal != 0 ? Cause::kLeft : Cause::kExpelled;
+  // An expelled worker exits by itself. A scheduler's SIGKILL may catch one that is leaving on its SIGTERM.
+  if (word && word->event == Event::kWithdrew)
+    return exit.status && exit.stop_signal == 0 ? Cause::kExpelled : Cause::kLeft;
   if (word && word->event == Event::kFailed) {
     return word->code == absl::StatusCode::kCancelled     ? Cause::kDropped
            : word->code == absl::StatusCode::kUnavailable ? Cause::kLostJob

@@ -47,6 +47,15 @@ TEST(WorkerGroup, ReplacesACrashedWorkerWhileItHasRestarts) {
   EXPECT_THAT(node.resources.local_ranks, ElementsAre(0));
 }
 
+TEST(WorkerGroup, OneThatIsKilledWhileItLeavesDoesNotBarARestart) {
+  Node node(Elasticity::kLive, /*leads=*/true, /*restarts=*/0);
+  node.group.OnReport({.event = Event::kWithdrew, .local_rank = 1});
+  EXPECT_EQ(node.group.OnExit(1, kKilled, 1), Action::kForget);
+  EXPECT_EQ(node.group.OnExit(0, kKilled, 2), Action::kCount);
+  const RestartPolicy::Node leader = {.elasticity = Elasticity::kLive, .processes = 2, .leads = true};
+  EXPECT_EQ(RestartPolicy().After(node.group.Conclude(1), leader, node.resources), Decision::kRestart);
+}
+
 TEST(WorkerGroup, ADroppedWorkerRejoinsForFree) {
   Node node(Elasticity::kLive, /*leads=*/true, /*restarts=*/0);
   EXPECT_FALSE(node.Fail(1, absl::StatusCode::kCancelled));
