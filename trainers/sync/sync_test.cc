@@ -270,7 +270,6 @@ TEST(GradientSync, ARankThatFailsInMidStepEndsTheOthers) {
   }
 }
 
-// As on a GPU.
 TEST(QuickChecksum, SeesAFlippedBitAnywhere) {
   for (const at::ScalarType type : {at::kChar, at::kHalf, at::kFloat, at::kDouble}) {
     const at::Tensor values = at::randn({70001}).to(type), bytes = values.view(at::kByte);
@@ -285,6 +284,7 @@ TEST(QuickChecksum, SeesAFlippedBitAnywhere) {
   }
 }
 
+// As on a GPU.
 TEST(Accumulator, TakesWholeBucketsToTheSameBits) {
   for (const bool compress : {false, true}) {
     for (const int64_t bucket_bytes : {5000, 1 << 20}) {
