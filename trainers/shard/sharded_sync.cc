@@ -50,7 +50,7 @@ void ShardedSync::Complete(int i) {
   is_complete = true;
   used_[i] = leaf.defined() || (turn_ > 0 && used_[i]);
   leaf = InMemoryOrder(leaf.defined() ? leaf : NewValuesFor(gradient->shown).zero_());
-  if (checksummed_) checksums_[i] = QuickChecksum(leaf);
+  if (checksummed_) checksums_[i] = AuditChecksum(leaf);
   if (trial_) return leaf.reset();
   if (compress_) leaf = leaf.to(at::kHalf);
   tensors_.Offer(*gradient);

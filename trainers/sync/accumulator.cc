@@ -94,7 +94,7 @@ void Accumulator::Finalize(Intake& intake) {
     used_[i] = written || (replica_ > 0 && used_[i]);
     if (!written) Leaf(i).zero_();
   }
-  if (checksummed_) checksums_[members[0]] = QuickChecksum(compress_ ? extent.Of(mean_) : intake.levels[top_]);
+  if (checksummed_) checksums_[members[0]] = AuditChecksum(compress_ ? extent.Of(mean_) : intake.levels[top_]);
   if (trial_) return;
   if (compress_) intake.levels[top_].copy_(extent.Of(mean_));
   for (int level = top_; level > top_ - walk_.additions[replica_]; --level)

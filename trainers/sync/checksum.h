@@ -15,6 +15,11 @@ uint32_t Checksum(const at::Tensor& tensor, uint32_t before = 0);
 // bits are first added up in columns.
 uint32_t QuickChecksum(const at::Tensor& tensor, uint32_t before = 0);
 
+// The stronger of the two that the tensor's device can afford in every step.
+inline uint32_t AuditChecksum(const at::Tensor& tensor) {
+  return tensor.is_cpu() ? Checksum(tensor) : QuickChecksum(tensor);
+}
+
 }  // namespace lockstep::trainers
 
 #endif  // TRAINERS_SYNC_CHECKSUM_H_

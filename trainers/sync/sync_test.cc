@@ -284,6 +284,15 @@ TEST(QuickChecksum, SeesAFlippedBitAnywhere) {
   }
 }
 
+TEST(AuditChecksum, SeesErrorsThatCancelInASum) {
+  const at::Tensor values = Random({70001}, 0);
+  for (const int64_t distance : {1, 1021, 1024, 2042}) {
+    const at::Tensor faulty = values.clone();
+    faulty[5].neg_(), faulty[5 + distance].neg_();
+    EXPECT_NE(AuditChecksum(faulty), AuditChecksum(values)) << distance;
+  }
+}
+
 // As on a GPU.
 TEST(Accumulator, TakesWholeBucketsToTheSameBits) {
   for (const bool compress : {false, true}) {
