@@ -49,6 +49,13 @@ cc_library(
 )
 
 cc_library(
+    name = "encoding",
+    srcs = ["encoding.cc"],
+    hdrs = ["encoding.h"],
+    deps = ["@deps//:icu"],
+)
+
+cc_library(
     name = "choice",
     hdrs = ["choice.h"],
     deps = [

@@ -10,6 +10,7 @@ cc_library(
     hdrs = ["config_file.h"],
     deps = [
         ":limited_file",
+        "//base:encoding",
         "//base:files",
         "//base:status",
         "//base:text",

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "base/encoding.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -78,9 +79,8 @@ absl::StatusOr<std::string> ReadTomlText(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<toml::table> ParseToml(std::string_view text, const std::string& source) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return Invalid(source, " is saved as UTF-16, and TOML is UTF-8.\nSave it as UTF-8.");
-  }
+  std::string storage;
+  text = AsUtf8(text, storage);
   RETURN_IF_ERROR(CheckKeyDepth(text, source));
   try {
     return toml::parse(text, std::string_view(source));

@@ -20,6 +20,15 @@ TEST(Config, ReadsFilesAsEditorsSaveThem) {
   EXPECT_EQ(config, (Config{.batch_size = 8, .epochs = 2, .seed = 7, .lr = 1}));
 }
 
+TEST(Config, ReadsUtf16InEitherByteOrder) {
+  std::u16string wide = u"\ufeffname = 'ü'\r\nepochs = 2\r\n";
+  for (int order = 0; order < 2; ++order) {
+    ASSERT_OK_AND_ASSIGN(const Config config, Parse({reinterpret_cast<const char*>(wide.data()), 2 * wide.size()}));
+    EXPECT_EQ(config, (Config{.epochs = 2, .name = "ü"}));
+    for (char16_t& unit : wide) unit = unit << 8 | unit >> 8;
+  }
+}
+
 TEST(Config, AFileFromBeforeArrayLayoutMeansAuto) {
   const Config config = {.dataset = "numpy"};
   std::string earlier = ToToml(config);

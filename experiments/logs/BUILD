@@ -104,9 +104,9 @@ cc_library(
         ":formats",
         ":reshape",
         ":vocabulary",
+        "//base:encoding",
         "//experiments/analysis:run",
         "@deps//:absl",
-        "@deps//:boost",
     ],
 )
 

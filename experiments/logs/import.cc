@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <memory>
 #include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
-#include "boost/locale/encoding_utf.hpp"
+#include "base/encoding.h"
 #include "experiments/logs/formats.h"
 #include "experiments/logs/reshape.h"
 
@@ -18,18 +16,11 @@ namespace {
 
 constexpr size_t kMostTagsListed = 20;
 
-// UTF-8, without a terminal's colour and cursor codes. PowerShell and Excel also save UTF-16. `text` holds the result
-// if it isn't a part of `bytes`.
+// UTF-8, without a terminal's colour and cursor codes. `text` holds the result if it isn't `bytes`.
 std::string_view PlainText(std::string_view bytes, std::string& text) {
-  if (absl::ConsumePrefix(&bytes, "\xff\xfe")) {
-    std::u16string wide(bytes.size() / 2, 0);
-    std::memcpy(wide.data(), bytes.data(), 2 * wide.size());
-    text = boost::locale::conv::utf_to_utf<char>(wide);
-  } else {
-    absl::ConsumePrefix(&bytes, "\xef\xbb\xbf");
-    if (std::ranges::none_of(bytes, [](char c) { return c == '\033' || c == '\b' || c == '\0'; })) return bytes;
-    text = bytes;
-  }
+  bytes = AsUtf8(bytes, text);
+  if (std::ranges::none_of(bytes, [](char c) { return c == '\033' || c == '\b' || c == '\0'; })) return bytes;
+  if (text.empty()) text = bytes;
   size_t kept = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\033' && text[i + 1] == '[') {
