@@ -65,6 +65,26 @@ cc_library(
 )
 
 cc_library(
+    name = "program",
+    srcs = ["program.cc"],
+    hdrs = ["program.h"],
+    deps = [
+        ":client",
+        ":kept_state",
+        ":program_folder",
+        "//base:sha256",
+        "//base:status",
+        "//base:text",
+        "//trainers/device:setup",
+        "//trainers/engine:step_log",
+        "//trainers/record",
+        "//trainers/settings",
+        "@deps//:absl",
+        "@torch",
+    ],
+)
+
+cc_library(
     name = "program_folder",
     srcs = ["program_folder.cc"],
     hdrs = ["program_folder.h"],
@@ -98,8 +118,12 @@ cc_library(
     hdrs = ["evaluation.h"],
     deps = [
         "//base:packing",
+        "//base:status",
+        "//comm:job",
         "//models/io:weights",
         "//trainers/record",
+        "//trainers/session:evaluation_batches",
+        "@deps//:absl",
         "@torch",
     ],
 )
@@ -114,9 +138,9 @@ cc_library(
         ":evaluation",
         ":gather",
         ":kept_state",
+        ":program",
         ":program_folder",
         ":replica_pass",
-        "//base:sha256",
         "//base:status",
         "//base:text",
         "//include:run",
@@ -124,7 +148,6 @@ cc_library(
         "//trainers/device:setup",
         "//trainers/record:tryout",
         "//trainers/session",
-        "//trainers/session:evaluation_batches",
         "//trainers/settings",
         "@deps//:absl",
         "@torch",

@@ -128,9 +128,10 @@ absl::Status Client::Place(const ModulePlacer& place) {
 }
 
 absl::Status Client::Adopt(const ModulePlacer& place, Facts facts, const EngineOptions& options) {
-  RETURN_IF_ERROR(group_.OnAll([&] { return Place(place); }));
-  if (options.sharding != Sharding::kNone)
-    RETURN_IF_ERROR(group_.OnAll([this] { return CheckShareNoMemory(model_.parameters); }));
+  RETURN_IF_ERROR(group_.OnAll([&] {
+    RETURN_IF_ERROR(Place(place));
+    return options.sharding == Sharding::kNone ? absl::OkStatus() : CheckShareNoMemory(model_.parameters);
+  }));
   facts["the lockstep version"] = BuildVersion();
   for (const char* key :
        {"replicas", "device", "strategy", "reduction", "compression", "bucket_mb", "fusion_threshold_mb"})

@@ -1,13 +1,31 @@
 #include "trainers/api/evaluation.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/packing.h"
+#include "base/status.h"
 #include "models/io/weights.h"
+#include "trainers/session/evaluation_batches.h"
 
 namespace lockstep::trainers {
+
+const std::string& BatchResults::Of(int64_t first) {
+  if (own_.contains(first)) return own_[first];
+  return own_[first] = work_(first, at::arange(first, first + std::min(batch_size_, count_ - first), at::kLong));
+}
+
+absl::Status BatchResults::Share(comm::Job& job, const std::function<bool()>& needs_all) {
+  for (int64_t first = 0; needs_all && first < count_; first += batch_size_) {
+    Of(first);
+    if (first == 0 && !needs_all()) break;
+  }
+  ASSIGN_OR_RETURN(all_, TestEachBatch(count_, batch_size_, job, [this](BatchRange batch) { return Of(batch.first); }));
+  return absl::OkStatus();
+}
 
 std::string PackFigures(Figures figures, int64_t rows) {
   const auto given = figures.extract("weight");

@@ -1,8 +1,6 @@
 #include "trainers/api/run_state.h"
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/arange.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -10,8 +8,6 @@
 #include <cstdio>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_join.h"
-#include "base/sha256.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "models/io/weights.h"
@@ -19,7 +15,6 @@
 #include "trainers/api/gather.h"
 #include "trainers/api/program_folder.h"
 #include "trainers/device/setup.h"
-#include "trainers/session/evaluation_batches.h"
 #include "trainers/settings/settings.h"
 
 namespace lockstep::internal {
@@ -30,23 +25,6 @@ enum : int64_t { kBeforePass, kAfterPass, kAfterEvaluation, kInEvaluation };
 
 // Saving copies some tensors, and those copies should not come on top of what the steps have left in the heap.
 void ReturnFreedMemory() { malloc_trim(0); }
-
-std::string ShapesDigest(const models::Model& model) {
-  std::string shapes;
-  for (const auto& [name, tensor] : model.State())
-    absl::StrAppend(&shapes, name, " ", c10::toString(tensor.scalar_type()), " ", absl::StrJoin(tensor.sizes(), "x"),
-                    "\n");
-  return absl::StrCat(Counted(model.State().size(), "tensor"), " (", Sha256Of(shapes).substr(0, 8), ")");
-}
-
-// LibTorch starts from a random seed of 64 bits, and people choose shorter ones.
-const uint64_t kSeedAtLoad = at::detail::getDefaultCPUGenerator().current_seed();
-
-bool HasDrawnUnseeded() {
-  const at::Generator& generator = at::detail::getDefaultCPUGenerator();
-  return kSeedAtLoad > UINT32_MAX && generator.current_seed() == kSeedAtLoad &&
-         !generator.get_state().equal(at::detail::createCPUGenerator(kSeedAtLoad).get_state());
-}
 
 }  // namespace
 
@@ -117,46 +95,6 @@ absl::Status RunState::Keep(const std::string& name, trainers::Keeper keeper) {
   return Invalid("something is kept under the name '", name, "' already.");
 }
 
-absl::Status RunState::DescribeSettings(int64_t count) {
-  std::vector<std::string> kept_names;
-  for (const auto& [name, keeper] : kept_) {
-    if (!name.starts_with('.')) kept_names.push_back(name);
-  }
-  trainers::Facts& settings = session_.summary().settings;
-  settings = {
-      {"samples", absl::StrCat(count)}, {"module", ShapesDigest(model())}, {"kept", absl::StrJoin(kept_names, ", ")}};
-  for (const auto& [name, keeper] : kept_) {
-    if (!keeper.start) continue;
-    ASSIGN_OR_RETURN(trainers::Facts facts, keeper.start());
-    settings.merge(facts);
-  }
-  for (const auto& [key, text] : program_.settings) {
-    if (SettingOfAnyRun(key) != nullptr ||
-        !settings.emplace(trainers::StorableName(key), trainers::StorableName(text)).second)
-      return Invalid("the run records '", key, "' itself.\nGive yours another name in the option `settings`.");
-  }
-  for (const auto& [key, text] : program_.describe())
-    session_.summary().description[trainers::StorableName(key)] = trainers::StorableName(text);
-  for (const auto& [name, tensor] : model().State())
-    session_.summary().description[trainers::kDescribedTensor + trainers::StorableName(name)] =
-        absl::StrCat(c10::toString(tensor.scalar_type()), " [", absl::StrJoin(tensor.sizes(), ", "), "]");
-  trainers::Facts facts = trainers::SharedFacts(config());
-  for (const auto& [key, text] : settings) facts[key] = text;
-  for (const Setting& setting : Settings()) {
-    if (setting.scope == Scope::kAnyRun) settings[setting.key] = setting.Text(config());
-  }
-  return job().RequireSame(facts);
-}
-
-absl::Status RunState::RequireSameData() {
-  // Unlike devices may round a transform differently.
-  absl::Status same = job().RequireSame(
-      {{"a checksum of the data", session_.summary().replayable ? session_.summary().data_digest : ""}});
-  if (same.ok() || absl::IsUnavailable(same)) return same;
-  return Reworded(same, absl::StrCat(same.message(),
-                                     "\nGive every rank the whole data set, and seed whatever splits or shuffles it."));
-}
-
 absl::Status RunState::Begin(const Data& data, const StepOptions& options) {
   if (stage_ != Stage::kNew)
     return Invalid("a Run has one loop over steps.\nGive it all the epochs. A step's ends_epoch says where one ends.");
@@ -173,13 +111,7 @@ absl::Status RunState::Begin(const Data& data, const StepOptions& options) {
   batch_rows_.emplace(config(), data.count, data.order != Data::Order::kLockstep);
   led_by_framework_ = data.restored.has_value();
   if (tryout_) config().checkpoint_every = tryout_->is_killed ? std::max<int64_t>(1, TryoutSteps() / 2) : 0;
-  RETURN_IF_ERROR(DescribeSettings(data.count));
-  ASSIGN_OR_RETURN(const std::string note, group().Describe(config(), session_.summary()));
-  if (group().first() && !note.empty()) PrintNote(note);
-  session_.summary().environment["float32"] = trainers::Float32Precisions(device());
-  RETURN_IF_ERROR(job().RequireSame({{"the precision of float32", session_.summary().environment["float32"]}}));
-  session_.summary().data_digest = data.digest;
-  RETURN_IF_ERROR(RequireSameData());
+  RETURN_IF_ERROR(Describe(program_, data, kept_, *this, session_.summary()));
   RETURN_IF_ERROR(engine().BroadcastModel());  // The program may have loaded weights since.
   CheckEarlyAllocations();
   if (program_.fills_module_late) CheckIsSeeded();
@@ -487,27 +419,15 @@ absl::StatusOr<std::vector<std::string>> RunState::MapBatches(int64_t count, int
   const auto start = std::chrono::steady_clock::now();
   const absl::Cleanup restore_modes = program_.enter_eval_mode ? program_.enter_eval_mode() : [] {};
   const at::NoGradGuard no_gradients;
-  // No batch is worked on twice, even if an elastic run has to start over.
-  std::map<int64_t, std::string> done;
-  const auto once = [&](trainers::BatchRange batch) -> const std::string& {
-    if (done.contains(batch.first)) return done[batch.first];
-    Reseed(kInEvaluation + batch.first);
-    return done[batch.first] = work(at::arange(batch.first, batch.first + batch.count, at::kLong));
-  };
-  std::vector<std::string> results;
-  const auto share = [&] {
-    for (int64_t first = 0; needs_all && first < count; first += batch_size) {
-      once({first, std::min(batch_size, count - first)});
-      if (first == 0 && !needs_all()) break;
-    }
-    ASSIGN_OR_RETURN(results, trainers::TestEachBatch(count, batch_size, job(), once));
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(Persist([&] { return engine().WithFirstBuffers(share); }));
+  trainers::BatchResults batches(count, batch_size, [&](int64_t first, const at::Tensor& rows) {
+    Reseed(kInEvaluation + first);
+    return work(rows);
+  });
+  RETURN_IF_ERROR(Persist([&] { return engine().WithFirstBuffers([&] { return batches.Share(job(), needs_all); }); }));
   buffer_versions_ = trainers::VersionsOf(model().buffers);
   Reseed(kAfterEvaluation);
   if (session_.begun()) loop().Exclude(start);
-  return results;
+  return std::move(batches).all();
 }
 
 absl::StatusOr<Figures> RunState::Evaluate(int64_t count, int64_t batch_size,

@@ -12,43 +12,12 @@
 #include "trainers/api/batch_rows.h"
 #include "trainers/api/client.h"
 #include "trainers/api/kept_state.h"
+#include "trainers/api/program.h"
 #include "trainers/api/replica_pass.h"
 #include "trainers/record/tryout.h"
 #include "trainers/session/session.h"
 
 namespace lockstep::internal {
-
-// What a run needs of a program, in C++ or in Python. The functions may throw.
-struct Program {
-  std::string name;
-  std::string out;
-  bool quiet = false;
-  std::string shard = "none";
-  bool fills_module_late = false;  // Whether the module gets its first values between Start and Begin.
-  trainers::Facts settings;
-  trainers::ModulePlacer place;
-  std::function<trainers::LazyNumber()> learning_rate;
-  // What the weights file holds. If this is empty, the parameters and buffers.
-  std::function<std::vector<models::NamedTensor>()> weights;
-  // Puts the module in eval mode, and returns what undoes that. May be empty.
-  std::function<std::function<void()>()> enter_eval_mode;
-  // The module's parts, and whatever else a resume is to find unchanged.
-  std::function<trainers::Facts()> describe;
-  // As in SelfTest::Hooks.
-  std::function<std::string()> suspects;
-  // Runs on all ranks before rank 0 saves what is kept. May be empty.
-  std::function<void()> before_saving;
-};
-
-// What the steps go over.
-struct Data {
-  enum class Order { kLockstep, kProgram, kStream };  // Who deals out the samples. A stream's are only their rank's.
-
-  int64_t count = 0;   // Of the samples. A stream has none.
-  std::string digest;  // May be empty.
-  Order order = Order::kLockstep;
-  std::optional<trainers::Progress> restored;  // As in Session::Start.
-};
 
 // Leads a program's own loop through the engine and the Session. Run and Step say what the calls mean. Those that
 // return a Status go through Call.
@@ -84,9 +53,8 @@ class RunState : public trainers::Client {
   absl::StatusOr<Figures> Evaluate(int64_t count, int64_t batch_size,
                                    const std::function<Figures(const at::Tensor&)>& test,
                                    const std::function<bool()>& needs_all = {});
-  // Gives all ranks what `work` makes of each batch of `count` samples, in eval mode and with replica 0's buffers. One
-  // rank runs it for each. If there is a `needs_all`, all run it for the first batch, and then for the rest if that
-  // holds.
+  // Gives all ranks what `work` makes of each batch of `count` samples, in eval mode and with replica 0's buffers.
+  // `needs_all` is as in BatchResults::Share.
   absl::StatusOr<std::vector<std::string>> MapBatches(int64_t count, int64_t batch_size,
                                                       absl::FunctionRef<std::string(const at::Tensor&)> work,
                                                       const std::function<bool()>& needs_all = {});
@@ -116,8 +84,6 @@ class RunState : public trainers::Client {
 
   Rehearsal rehearsal() const { return session_.rehearsal(); }
   absl::Status CheckPlacement();
-  absl::Status DescribeSettings(int64_t count);
-  absl::Status RequireSameData();
   absl::Status Restore(const Data& data);
   void CheckEarlyAllocations();
   void CheckIsSeeded();

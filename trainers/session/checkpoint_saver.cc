@@ -30,6 +30,9 @@ size_t BytesOf(const std::vector<models::NamedTensor>& tensors) {
   return bytes;
 }
 
+// What a tensor takes of the memory that it is copied to.
+size_t StagedBytes(const at::Tensor& tensor) { return (tensor.nbytes() + kAlignment - 1) / kAlignment * kAlignment; }
+
 bool IsFrozen(const models::NamedTensor& one) { return one.name.starts_with("model/") && !one.tensor.requires_grad(); }
 
 // What other programs leave of the node's memory.
@@ -44,7 +47,7 @@ double AvailableMemory() {
 
 void CheckpointSaver::Expect(const std::vector<models::NamedTensor>& own) {
   size_t bytes = 0;
-  for (const models::NamedTensor& one : own) bytes += IsFrozen(one) ? 0 : one.tensor.nbytes() + kAlignment;
+  for (const models::NamedTensor& one : own) bytes += IsFrozen(one) ? 0 : StagedBytes(one.tensor);
   if (bytes < kFewestBytesInBackground || !HasRoomFor(bytes)) return;
   touching_staging_ = std::async(std::launch::async, [bytes, memory = staging_.Get(bytes_with_room_, at::kByte)] {
     uint8_t* const first = memory.data_ptr<uint8_t>();
@@ -160,12 +163,13 @@ bool CheckpointSaver::HasRoomFor(size_t bytes) {
 models::StoredCopies CheckpointSaver::Stage(std::vector<models::NamedTensor> tensors, bool copy) {
   if (!copy) return models::ToStored(tensors);
   if (touching_staging_.valid()) touching_staging_.get();
+  size_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += StagedBytes(tensor);
   // What is to spare costs nothing until it is touched, and lets a checkpoint grow a little in the same memory.
-  const at::Tensor memory =
-      staging_.Get(std::max(bytes_with_room_, BytesOf(tensors) + kAlignment * tensors.size()), at::kByte);
+  const at::Tensor memory = staging_.Get(std::max(bytes_with_room_, bytes), at::kByte);
   for (int64_t offset = 0; auto& [name, tensor] : tensors) {
     const at::Tensor place = memory.narrow(0, offset, tensor.nbytes()).view(tensor.scalar_type()).view(tensor.sizes());
-    offset += (tensor.nbytes() + kAlignment - 1) / kAlignment * kAlignment;
+    offset += StagedBytes(tensor);
     tensor = place.copy_(tensor.detach());
   }
   return models::ToStored(tensors);
