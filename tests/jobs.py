@@ -4,6 +4,8 @@ A command is a list of words, or a text that is split as a shell would. Keywords
 In a pattern, `.` matches the end of a line too.
 """
 
+from __future__ import annotations  # The real Horovod runs on Python 3.9.
+
 import contextlib
 import hashlib
 import os
@@ -15,19 +17,20 @@ import subprocess
 import time
 from collections.abc import Callable, Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __tracebackhide__ = True  # pytest points at the case's own line.
 
 ROOT = Path(__file__).absolute().parents[1]  # Under Bazel, the test's runfiles.
 PLUGINS = ["gloo", "mpi"]
-Command = str | Sequence[str | Path]
+if TYPE_CHECKING:
+    Command = str | Sequence[str | Path]
 
 
 class Job(subprocess.Popen[str]):
     """A started command. Both of its streams go to one pipe, or to the file `log`, which a long job needs."""
 
-    started: list["Job"] = []
+    started: list[Job] = []
 
     def __init__(self, command: Command, log: str | None = None, **variables: str) -> None:
         self.log = Path(log).absolute() if log else None
@@ -104,7 +107,7 @@ def await_true(condition: Callable[[], object], what: str, pause: float = 0.05) 
 
 
 def await_file(path: Path, text: str = "") -> Path:
-    await_true(lambda: path.exists() and path.stat().st_size and text in path.read_text(), str(path))
+    await_true(lambda: path.exists() and path.stat().st_size and text.encode() in path.read_bytes(), str(path))
     return path
 
 
