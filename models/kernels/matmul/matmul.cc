@@ -166,8 +166,9 @@ int64_t BlockDepth(const Matrix& left, const Matrix& right) {
 }  // namespace
 
 void Multiply(const MicroKernel& kernel, const Matrix& left, const Matrix& right, const Matrix& result, bool add) {
-  // Each thread reads all of one factor, which should be the smaller.
-  const bool by_rows = result.rows >= result.columns;
+  // Each thread reads all of one factor, which should be the smaller. But a weight's gradient that is larger than its
+  // factors is cut by rows, as the optimizer cuts it, so that each part stays in one core's cache.
+  const bool by_rows = result.rows >= result.columns || (left.transposed && result.rows > right.rows);
   const int64_t unit = by_rows ? 2 : kernel.width(), length = by_rows ? result.rows : result.columns;
   const int64_t multiplies = result.rows * result.columns * left.columns / length * unit;
   at::parallel_for(0, DivideUp(length, unit), DivideUp(kLeastMultipliesAThread, multiplies),
