@@ -7,7 +7,7 @@
 namespace lockstep {
 
 // A file's text in UTF-8. PowerShell, Notepad and Excel save other encodings, and begin the file with a byte order
-// mark. The result is `bytes` itself if they have no mark, and else it lies in `storage`. They may have up to 1 GiB.
+// mark. The result is a part of `bytes` if they are UTF-8, and else it lies in `storage`. They may have up to 1 GiB.
 std::string_view AsUtf8(std::string_view bytes, std::string& storage);
 
 }  // namespace lockstep

@@ -48,6 +48,7 @@ TEST(Config, ErrorsGiveTheLineAndTheCause) {
   EXPECT_THAT(Parse("strategy = 'horovd'"), FailsWith("Did you mean 'horovod'?"));
   EXPECT_THAT(Parse("lr = 0,1"), FailsWith("a.toml:1: this is not valid TOML"));
   EXPECT_THAT(Parse("batch_size = 1\nbatch-size = 2"), FailsWith("set twice"));
+  EXPECT_THAT(Parse("\xEF\xBB\xBFname = 'caf\xE9'"), FailsWith("invalid utf-8"));
   EXPECT_THAT(Parse("[model]\nx = 1"), FailsWith("has no sections"));
   EXPECT_THAT(Parse(""), FailsWith("holds no settings"));
 }

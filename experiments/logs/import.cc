@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMostTagsListed = 20;
 
-// UTF-8, without a terminal's colour and cursor codes. `text` holds the result if it isn't `bytes`.
+// UTF-8, without a terminal's colour and cursor codes. `text` holds the result if it isn't a part of `bytes`.
 std::string_view PlainText(std::string_view bytes, std::string& text) {
   bytes = AsUtf8(bytes, text);
   if (std::ranges::none_of(bytes, [](char c) { return c == '\033' || c == '\b' || c == '\0'; })) return bytes;
