@@ -52,7 +52,11 @@ cc_library(
     name = "encoding",
     srcs = ["encoding.cc"],
     hdrs = ["encoding.h"],
-    deps = ["@deps//:icu"],
+    deps = [
+        ":status",
+        "@deps//:absl",
+        "@deps//:icu",
+    ],
 )
 
 cc_library(

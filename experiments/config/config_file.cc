@@ -80,7 +80,7 @@ absl::StatusOr<std::string> ReadTomlText(const std::filesystem::path& path) {
 
 absl::StatusOr<toml::table> ParseToml(std::string_view text, const std::string& source) {
   std::string storage;
-  text = AsUtf8(text, storage);
+  ASSIGN_OR_RETURN(text, AsUtf8(source, text, storage));
   RETURN_IF_ERROR(CheckKeyDepth(text, source));
   try {
     return toml::parse(text, std::string_view(source));

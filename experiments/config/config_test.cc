@@ -29,6 +29,14 @@ TEST(Config, ReadsUtf16InEitherByteOrder) {
   }
 }
 
+TEST(Config, RefusesBrokenUtf16) {
+  const auto parse = [](const std::u16string& wide, size_t bytes_cut) {
+    return Parse({reinterpret_cast<const char*>(wide.data()), 2 * wide.size() - bytes_cut});
+  };
+  EXPECT_THAT(parse(u"\ufeffname = 'a\xD800'", 0), FailsWith("a.toml is not valid UTF-16LE"));
+  EXPECT_THAT(parse(u"\ufeffepochs = 2  # Two", 1), FailsWith("a.toml is not valid UTF-16LE"));
+}
+
 TEST(Config, AFileFromBeforeArrayLayoutMeansAuto) {
   const Config config = {.dataset = "numpy"};
   std::string earlier = ToToml(config);

@@ -16,9 +16,8 @@ namespace {
 
 constexpr size_t kMostTagsListed = 20;
 
-// UTF-8, without a terminal's colour and cursor codes. `text` holds the result if it isn't a part of `bytes`.
+// Without a terminal's colour and cursor codes. `text` holds the result if it isn't a part of `bytes`.
 std::string_view PlainText(std::string_view bytes, std::string& text) {
-  bytes = AsUtf8(bytes, text);
   if (std::ranges::none_of(bytes, [](char c) { return c == '\033' || c == '\b' || c == '\0'; })) return bytes;
   if (text.empty()) text = bytes;
   size_t kept = 0;
@@ -112,6 +111,7 @@ absl::StatusOr<ImportedLog> ImportLog(const std::string& file, std::string_view 
     return ImportEvents(file, events, options);
   }
   std::string storage;
+  ASSIGN_OR_RETURN(bytes, AsUtf8(file, bytes, storage));
   const std::string_view text = PlainText(bytes, storage);
   if (absl::StripAsciiWhitespace(text).empty()) return Invalid(file, " is empty.\nCheck that the run wrote its log.");
   if (!options.pattern.empty()) {
