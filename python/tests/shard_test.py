@@ -281,6 +281,15 @@ class Mistakes(Case):
         with lockstep.Run(net, torch.optim.SGD(net.parameters()), out=self.folder / "run", shard="parameters"):
             torch.testing.assert_close(net.state_dict()["weight"], expected, rtol=0, atol=0)
 
+    def test_a_view_from_before_the_run_is_refused(self):
+        net = nn.Linear(2, 2)
+        transposed = net.weight.detach().t()
+        with (
+            lockstep.Run(net, torch.optim.SGD(net.parameters()), out=self.folder / "run", shard="parameters"),
+            self.assertRaisesRegex(RuntimeError, "a view of weight from before it was sharded"),
+        ):
+            torch.ones(2) @ transposed
+
     def test_two_parameters_in_one_memory_are_refused(self):
         net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
         net[1].weight.data = net[0].weight.data

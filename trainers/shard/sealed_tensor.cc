@@ -49,6 +49,13 @@ void Seal(const c10::Storage& storage) {
   storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(kSealed);
 }
 
+void SealFormerMemory(const c10::Storage& storage, const std::string& weight) {
+  storage.unsafeGetStorageImpl()->release_data_and_set_meta_custom_data_ptr_error_msg_(
+      "this is a view of " + weight +
+      " from before it was sharded, so it no longer follows the weight.\nTake the view where it is used, or keep a "
+      "clone().");
+}
+
 void Unseal(const c10::Storage& storage) { IsSealed(*storage.unsafeGetStorageImpl()) = false; }
 
 }  // namespace lockstep::trainers

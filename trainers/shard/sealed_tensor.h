@@ -16,6 +16,8 @@ at::Tensor NewValuesFor(const at::Tensor& sealed);
 void Attach(const c10::Storage& storage, const at::Tensor& values);
 void Seal(const c10::Storage& storage);
 void Unseal(const c10::Storage& storage);
+// For the storage that a weight had before it was sharded, of which the program may have kept a view.
+void SealFormerMemory(const c10::Storage& storage, const std::string& weight);
 
 }  // namespace lockstep::trainers
 

@@ -28,14 +28,9 @@ struct OutsideProgram {
 };
 
 at::Tensor FirstValues(const at::Tensor& parameter, const at::Tensor& sealed) {
-  if (parameter.storage().nbytes() == 0) {
-    at::Tensor blank = NewValuesFor(sealed);
-    AsBytes(blank).fill_(0xff);
-    return blank;
-  }
-  const bool has_own_memory =
-      parameter.storage().nbytes() == parameter.nbytes() && parameter.strides() == sealed.strides();
-  return has_own_memory ? parameter.variable_data() : NewValuesFor(sealed).copy_(parameter.detach());
+  const at::Tensor values = NewValuesFor(sealed);
+  parameter.storage().nbytes() == 0 ? AsBytes(values).fill_(0xff) : values.copy_(parameter.detach());
+  return values;
 }
 
 }  // namespace
@@ -60,6 +55,8 @@ ShardedTensors::ShardedTensors(const std::vector<models::NamedTensor>& parameter
     weight.storage = sealed.storage();
     if (weight.owner == collectives.rank()) SetValues(weight, FirstValues(weight.shown, sealed));
     weight.shown.mutable_grad().reset();
+    // A larger storage holds other tensors too, which stay in use.
+    if (weight.shown.storage().nbytes() == sealed.nbytes()) SealFormerMemory(weight.shown.storage(), weight.name);
     weight.shown.set_data(sealed);
     filled += sealed.nbytes();
     if (i == 0 || filled > block_bytes) ++weight_blocks_, filled = sealed.nbytes();
