@@ -44,8 +44,11 @@ class Speed:
     peer_names: str  # A regular expression.
 
     def ours(self, recipe: Recipe, *flags: str, briefly: bool = False) -> Start:
-        more_epochs, more_steps = (1, 1) if briefly else (8, 1) if recipe is MLP else (1, 2)
-        epochs, steps = 1 + TIMED_EPOCHS[recipe.name] * more_epochs, self.steps[recipe.name] * more_steps
+        timed, steps = TIMED_EPOCHS[recipe.name], self.steps[recipe.name]
+        if recipe is MLP:
+            epochs = 1 + timed * (1 if briefly else 8)
+        else:  # Each epoch ends in a checkpoint, which a real run writes once in hundreds of steps.
+            epochs, steps = 2, steps * timed * (1 if briefly else 3)
         usual = [f"--epochs={epochs}", f"--steps-per-epoch={steps}", "--no-eval", "--replicas=2", "--processes=2"]
         return functools.partial(self.contenders.lockstep, recipe, [*usual, *flags])
 
