@@ -113,7 +113,8 @@ struct Job::State {
     if (!next) return false;
     roster = *std::move(next);
     joining = false;
-    ASSIGN_OR_RETURN(interface, FindInterface());
+    // An interface that goes down may lose its address, and the ranks on this host can go on without it.
+    interface = FindInterface().value_or(interface);
     return true;
   }
 

@@ -99,6 +99,23 @@ int Listen(Address address, Descriptor& socket) {
   return bind(socket.get(), address.get(), address.size) == 0 && listen(socket.get(), 4096) == 0 ? 0 : errno;
 }
 
+std::vector<Interface> InterfacesWith(unsigned flags) {
+  std::vector<Interface> interfaces;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return interfaces;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family || (entry->ifa_flags & flags) != flags)
+        continue;
+      std::string address = Numeric(entry->ifa_addr);
+      // A link-local address carries a scope that means nothing to a peer.
+      if (!absl::StrContains(address, '%')) interfaces.push_back({entry->ifa_name, std::move(address)});
+    }
+  }
+  freeifaddrs(list);
+  return interfaces;
+}
+
 }  // namespace
 
 absl::StatusOr<Descriptor> ListenTcp(const std::string& host, int port) {
@@ -205,21 +222,7 @@ bool IsThisHost(const std::string& host) {
   return host == HostName() || std::ranges::any_of(Resolve(host, 0).value_or(std::vector<Address>()), is_own);
 }
 
-std::vector<Interface> Interfaces() {
-  std::vector<Interface> interfaces;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return interfaces;
-  for (const int family : {AF_INET, AF_INET6}) {
-    for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-      if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != family || !(entry->ifa_flags & IFF_UP)) continue;
-      std::string address = Numeric(entry->ifa_addr);
-      // A link-local address carries a scope that means nothing to a peer.
-      if (!absl::StrContains(address, '%')) interfaces.push_back({entry->ifa_name, std::move(address)});
-    }
-  }
-  freeifaddrs(list);
-  return interfaces;
-}
+std::vector<Interface> Interfaces() { return InterfacesWith(IFF_UP); }
 
 std::string OutwardAddress(const std::string& host) {
   constexpr char kOnNoNetwork[] = "192.0.2.1";  // Reserved for documentation, so only the default route leads there.
@@ -238,14 +241,16 @@ std::string OutwardAddress(const std::string& host) {
 }
 
 absl::StatusOr<Interface> ChooseInterface(const std::string& name, const std::string& address) {
-  const std::vector<Interface> interfaces = Interfaces();
-  for (const Interface& interface : interfaces) {
-    if (interface.address == address && (name.empty() || interface.name == name)) return interface;
+  // The address is in use, so an interface that has it will do even while it is down.
+  for (const unsigned flags : {unsigned{IFF_UP}, 0U}) {
+    for (const Interface& interface : InterfacesWith(flags)) {
+      if (interface.address == address && (name.empty() || interface.name == name)) return interface;
+    }
   }
   // A sandbox may hide its interfaces, and a job on one host may not need any.
   if (name.empty() && IsLoopback(address)) return Interface{"lo", address};
   std::set<std::string> names;
-  for (const Interface& interface : interfaces) {
+  for (const Interface& interface : Interfaces()) {
     if (interface.name == name) return interface;
     names.insert(interface.name);
   }
