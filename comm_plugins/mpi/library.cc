@@ -41,6 +41,9 @@ void SetDefaults(const LockstepConfig& config) {
              !IsSet("OMPI_MCA_btl_tcp_if_exclude")) {
     setenv("OMPI_MCA_btl_tcp_if_include", config.interface_name, 0);
   }
+  // Its files of shared memory are named by a job id of 16 bits, so two jobs on a host may share them, and read each
+  // other's messages. System V segments have no name.
+  setenv("OMPI_MCA_shmem_sysv_priority", "100", 0);
   // Reduce-scatter and all-gather. In place, the default sends whole buffers up and down a tree.
   setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "3", 0);
 }
