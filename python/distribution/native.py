@@ -83,6 +83,14 @@ def add_runtime(source: Path, runtime: Path, patchelf: Path) -> dict[str, str]:
     return names
 
 
+def drop_icu_data(runtime: Path, tools: Path) -> None:
+    """ICU decodes Unicode's own encodings without its 33 MB of tables, but needs their symbol."""
+    (library,) = runtime.glob("lib/libicudata*")
+    symbol = f"const char icudt{library.suffix[1:]}_dat[64] = {{0}};"
+    compiler = [str(tools / "x86_64-conda-linux-gnu-gcc"), "-shared", "-fPIC", "-x", "c", "-", "-o", str(library)]
+    subprocess.run(compiler, input=symbol, text=True, check=True)
+
+
 def relink(file: Path, runtime: Path, names: dict[str, str], tools: Path) -> None:
     subprocess.run([tools / "x86_64-conda-linux-gnu-strip", "--strip-unneeded", file], check=True)
     edits = ["--set-soname", file.name] if file.parent == runtime / "lib" else []
@@ -116,6 +124,7 @@ def add_builds(scratch: Path, builds: dict[str, Path]) -> None:
         names |= add_runtime(tree / "lib/lockstep/runtime", runtime, tools / "patchelf")
         shutil.copytree(tree / "share/doc/lockstep/licenses", scratch / "licenses", dirs_exist_ok=True)
         shutil.rmtree(tree)
+    drop_icu_data(runtime, tools)
     for file in (scratch / "builds").rglob("*"):
         if file.is_file() and is_elf(file):
             relink(file, runtime, names, tools)

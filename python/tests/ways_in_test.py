@@ -83,6 +83,12 @@ class WaysIn(Case):
     def test_the_nccl_plugin_finds_torchs_nccl(self):
         self.fails_with("nccl carries only GPU memory", program(with_run), LOCKSTEP_COMM="nccl")
 
+    def test_the_command_reads_utf_16(self):
+        experiment = self.folder / "saved.toml"
+        for encoding in ("utf-16-le", "utf-16-be"):
+            experiment.write_text("\ufeff'café' = 1", encoding)
+            self.fails_with("café", ["lockstep", "train", experiment])
+
     def test_the_command(self):
         self.succeeds(["lockstep", "study", "quickstart", f"--out={self.folder}/study"])
         short = ["--dataset=fashion-mnist", f"--data-dir={Path('data/sample').absolute()}", "--epochs=1"]
