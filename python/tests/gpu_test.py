@@ -34,13 +34,13 @@ def new_transformer():
     return model, TensorDataset(model.random_texts(36)), lambda net, text: (net(text), (text > 9).sum())
 
 
-def train(new, out, replicas=3, kill_at=None):
+def train(new, out, replicas=3, kill_at=None, epochs=1):
     model, data, loss_of = globals()[new]()
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     with lockstep.Run(
         model, optimizer, replicas=replicas, device="cuda", out=out, checkpoint_every=int(bool(kill_at))
     ) as run:
-        for step in run.steps(data, batch_size=3):
+        for step in run.steps(data, batch_size=3, epochs=epochs):
             if (step.index, run.rank) == (kill_at, 1):
                 os.kill(os.getpid(), signal.SIGKILL)
             for batch in step:
@@ -196,12 +196,15 @@ class HostWaits(Case):
         for line in lines:
             self.assertRegex(line, f" 0 host waits in the step and {before} before it")
 
-    # Between steps, at most five times a second, a Run reads the losses so far.
+    # Between steps, at most five times a second, a Run reads the losses so far. Checkpoints precede steps 4 and 6.
+    def assert_none_under_run(self, new):
+        self.assert_none(program(train, new=new, out=str(self.folder / "run"), replicas=4, epochs=2), 5, "[01]")
+
     def test_a_resnet_under_run(self):
-        self.assert_none(program(train, new="new_resnet", out=str(self.folder / "run"), replicas=4), 3, "[01]")
+        self.assert_none_under_run("new_resnet")
 
     def test_a_transformer_under_run(self):
-        self.assert_none(program(train, new="new_transformer", out=str(self.folder / "run"), replicas=4), 3, "[01]")
+        self.assert_none_under_run("new_transformer")
 
     # DDP itself times its first ten steps, and waits for that.
     def test_a_resnet_over_the_back_end(self):
