@@ -5,5 +5,9 @@ import gc
 import sys
 
 gc.set_threshold(1_000_000)
-# Triton would report its frozen objects as leaks.
-atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+
+
+@atexit.register
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # It would report its frozen objects as leaks.
+        gc.freeze()
