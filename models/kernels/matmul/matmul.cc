@@ -82,10 +82,21 @@ class Product {
     return *scratch;
   }
 
+  // The last panel has only the vectors that it needs, so that a narrow factor takes less of the cache.
   void PackRight(const Matrix& block) {
+    const auto pack = [this](const Matrix& part, int width, float* panels) {
+      if (kernel_.bfloat16 && !part.transposed) return PairIntoPanels(part, width, panels);
+      PackPanels(kernel_.bfloat16 ? PairRows(part, scratch_.pairs) : part, width, panels);
+    };
     tile_.depth = kernel_.bfloat16 ? DivideUp(block.rows, 2) : block.rows;
-    if (kernel_.bfloat16 && !block.transposed) return PairIntoPanels(block, kernel_.width(), scratch_.right);
-    PackPanels(kernel_.bfloat16 ? PairRows(block, scratch_.pairs) : block, kernel_.width(), scratch_.right);
+    const int64_t width = kernel_.width(), whole = block.columns / width, rest = block.columns % width;
+    if (whole > 0) pack(block.Columns(0, whole * width), width, scratch_.right);
+    if (rest == 0) return;
+    const int64_t last_width = DivideUp(rest, kernel_.lanes) * kernel_.lanes;
+    float* last = scratch_.right + whole * PanelStride(tile_.depth, width);
+    // What is left in the spare lanes might be subnormal, and slow.
+    if (rest < last_width) std::fill_n(last, tile_.depth * last_width, 0);
+    pack(block.Columns(whole * width, rest), last_width, last);
   }
 
   // Returns its cells. If they are transposed, each tile's rows are a panel.

@@ -17,7 +17,7 @@ inline constexpr int kMostTileVectors = 4;
 struct Tile {
   std::array<const float*, kTileRows> left;  // By row.
   int64_t left_step;                         // From one of a row's cells to the next.
-  const float* right;                        // `depth` rows of the micro-kernel's width.
+  const float* right;                        // `depth` rows of as many vectors as the tile has.
   int64_t depth;
   std::array<float*, kTileRows> result;  // By row.
   bool add;                              // To what `result` holds.
@@ -61,8 +61,7 @@ void ComputeTile(const Tile& tile) {
   }
   const float* right = tile.right;
 #pragma GCC unroll 2
-  for (int64_t at = 0, left = tile.depth; left > 0;
-       --left, at += tile.left_step, right += Isa::kLanes * Isa::kVectors) {
+  for (int64_t at = 0, left = tile.depth; left > 0; --left, at += tile.left_step, right += Isa::kLanes * kVectors) {
     Cells factors[kVectors];
 #pragma GCC unroll 4
     for (int i = 0; i < kVectors; ++i) std::memcpy(&factors[i], right + i * Isa::kLanes, sizeof(Cells));

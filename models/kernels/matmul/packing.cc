@@ -29,9 +29,12 @@ template <int kWidth>
 }
 
 LOCKSTEP_VECTORIZED void CopyRows(const Matrix block, int width, float* panels) {
+  if (width == 4) CopyRowsOf<4>(block, panels);
   if (width == 6) CopyRowsOf<6>(block, panels);
   if (width == 8) CopyRowsOf<8>(block, panels);
   if (width == 16) CopyRowsOf<16>(block, panels);
+  if (width == 32) CopyRowsOf<32>(block, panels);
+  if (width == 48) CopyRowsOf<48>(block, panels);
   if (width == 64) CopyRowsOf<64>(block, panels);
 }
 
@@ -71,12 +74,7 @@ LOCKSTEP_VECTORIZED void TransposeColumns(const Matrix block, int width, float* 
 
 }  // namespace
 
-void ClearLastPanel(int64_t rows, int64_t columns, int width, float* panels) {
-  if (columns % width != 0) std::fill_n(panels + columns / width * PanelStride(rows, width), rows * width, 0);
-}
-
 void PackPanels(const Matrix& block, int width, float* panels) {
-  ClearLastPanel(block.rows, block.columns, width, panels);
   block.transposed ? TransposeColumns(block, width, panels) : CopyRows(block, width, panels);
 }
 

@@ -11,11 +11,8 @@ namespace lockstep::models {
 // In floats. The extra cache line keeps the panels from competing for one set of the cache.
 inline int64_t PanelStride(int64_t rows, int width) { return DivideUp(rows * width, 16) * 16 + 16; }
 
-// Cuts `block` into panels of `width` columns, each dense by rows. Zeros fill the last. `width` is 6, 8, 16 or 64.
+// Cuts `block` into panels of `width` columns, each dense by rows. `width` is a tile's height or its width.
 void PackPanels(const Matrix& block, int width, float* panels);
-
-// If the columns don't fill it. What is left in there might be subnormal, and slow.
-void ClearLastPanel(int64_t rows, int64_t columns, int width, float* panels);
 
 }  // namespace lockstep::models
 

@@ -90,21 +90,16 @@ LOCKSTEP_VECTORIZED void PairInSoftware(const Matrix block, int64_t width, float
   Pair<InHardware>(block, width, cells);
 }
 
-void PairHere(const Matrix& block, int64_t width, float* cells) {
-  HasBfloat16Instructions() ? PairInHardware(block, width, cells) : PairInSoftware(block, width, cells);
-}
-
 }  // namespace
+
+void PairIntoPanels(const Matrix& block, int width, float* panels) {
+  HasBfloat16Instructions() ? PairInHardware(block, width, panels) : PairInSoftware(block, width, panels);
+}
 
 Matrix PairRows(const Matrix& block, float* cells) {
   const int64_t rows = DivideUp(block.rows, 2);
-  PairHere(block, block.columns, cells);
+  PairIntoPanels(block, block.columns, cells);
   return block.transposed ? Matrix::Dense(cells, block.columns, rows).t() : Matrix::Dense(cells, rows, block.columns);
-}
-
-void PairIntoPanels(const Matrix& block, int width, float* panels) {
-  ClearLastPanel(DivideUp(block.rows, 2), block.columns, width, panels);
-  PairHere(block, width, panels);
 }
 
 }  // namespace lockstep::models
